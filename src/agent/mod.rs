@@ -1,0 +1,1 @@
+//! Policies on their schedules, with metrics and systemd.

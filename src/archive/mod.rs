@@ -1,0 +1,1 @@
+//! The store, its Parquet files and the log that names them.

@@ -1,0 +1,1 @@
+//! What is done with an archive: verify, restore, find, hold, erase, expire, report.

@@ -1,0 +1,1 @@
+//! The local record of how far each run has come.

@@ -1,0 +1,14 @@
+//! The commands that work on an archive.
+
+use super::Globals;
+use crate::error::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    /// Returns the exit code.
+    pub async fn execute(self, _globals: &Globals) -> Result<u8> {
+        match self {}
+    }
+}

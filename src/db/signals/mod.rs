@@ -1,0 +1,1 @@
+//! Readings of replica lag, lock waits and load.

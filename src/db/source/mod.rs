@@ -1,0 +1,1 @@
+//! The statements of the loop, for any engine.

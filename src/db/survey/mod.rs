@@ -1,0 +1,1 @@
+//! A look over a whole database, for `init`.

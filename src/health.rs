@@ -1,0 +1,1 @@
+//! Readings of how the database and its replicas are doing.

@@ -1,0 +1,34 @@
+//! Ebbtide archives and purges expired rows from live databases.
+//!
+//! The command line is the interface. This library exports only its entry point.
+
+// Each module imports only from those before it.
+mod error;
+mod failpoint;
+
+mod health;
+mod row;
+mod schema;
+mod selector;
+
+mod policy;
+
+mod throttle;
+
+mod db;
+
+mod archive;
+
+mod checkpoint;
+
+mod preflight;
+
+mod run;
+
+mod audit;
+
+mod agent;
+
+mod cli;
+
+pub use cli::main;

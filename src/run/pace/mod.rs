@@ -1,0 +1,1 @@
+//! The throttle at work: readings, live controls and the rate limiter.

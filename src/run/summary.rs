@@ -1,0 +1,117 @@
+//! How a run ended. Its JSON is a promised interface.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// Ordered from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Complete,
+    Stopped,
+    Stuck,
+    Refused,
+    Failed,
+}
+
+impl Outcome {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Outcome::Complete => 0,
+            Outcome::Failed => 1,
+            Outcome::Refused => 2,
+            Outcome::Stopped => 3,
+            Outcome::Stuck => 5,
+        }
+    }
+}
+
+/// Why a run is not complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Signal,
+    TimeLimit,
+    Window,
+    RowsChanging,
+    Busy,
+    MaxPause,
+    RowsLocked,
+    RowsFailed,
+    MaxRows,
+    Preflight,
+    Connection,
+    Storage,
+    Damage,
+    SchemaChanged,
+    Error,
+}
+
+impl Reason {
+    pub fn outcome(self) -> Outcome {
+        use Reason::*;
+        match self {
+            Signal | TimeLimit | Window | RowsChanging | Busy => Outcome::Stopped,
+            MaxPause | RowsLocked | RowsFailed | MaxRows => Outcome::Stuck,
+            Preflight => Outcome::Refused,
+            Connection | Storage | Damage | SchemaChanged | Error => Outcome::Failed,
+        }
+    }
+}
+
+/// Rows that stay in the source, by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kept {
+    pub held: u64,
+    pub referenced: u64,
+    pub no_age: u64,
+    pub highest_id: u64,
+    pub changed: u64,
+    pub locked: u64,
+    pub failed: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChildCounts {
+    pub archived: u64,
+    pub deleted: u64,
+}
+
+/// Counts are of the policy's own table, in this invocation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub policy: String,
+    pub database: String,
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+    /// The reason, for a person.
+    pub message: Option<String>,
+    /// The table's name in the archive, once the catalog has given it.
+    pub table: Option<String>,
+    pub cutoff: Option<Timestamp>,
+    pub archived: u64,
+    pub deleted: u64,
+    pub unconfirmed: u64,
+    /// Rows written by `action = "copy"`.
+    pub copied: u64,
+    pub kept: Kept,
+    pub children: BTreeMap<String, ChildCounts>,
+    pub partitions_dropped: u64,
+    /// Expired rows that could go and have not. An estimate unless the run reached its recount.
+    pub backlog: Option<u64>,
+    /// How long the oldest of them has been expired. `None` where it could not be found cheaply.
+    pub overdue_seconds: Option<u64>,
+    pub started: Timestamp,
+    pub elapsed_ms: u64,
+    pub batches: u64,
+    pub rows_per_batch: u64,
+    pub batch_ms_p50: u64,
+    pub batch_ms_p99: u64,
+    pub retries: u64,
+    pub peak_lag_ms: u64,
+    /// The time that each signal cost.
+    pub throttled_ms: BTreeMap<String, u64>,
+    pub head: Option<String>,
+}

@@ -1,0 +1,167 @@
+//! Tables as the catalog describes them. Archive files and log entries carry these.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    Postgres,
+    Mysql,
+    Mariadb,
+    Sqlite,
+}
+
+impl Engine {
+    pub fn speaks_mysql(self) -> bool {
+        matches!(self, Engine::Mysql | Engine::Mariadb)
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Engine::Postgres => "PostgreSQL",
+            Engine::Mysql => "MySQL",
+            Engine::Mariadb => "MariaDB",
+            Engine::Sqlite => "SQLite",
+        })
+    }
+}
+
+/// A column's Parquet type. It follows from the declared type alone, never from the values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Type {
+    Bool,
+    Int32,
+    Int64,
+    Uint64,
+    Float32,
+    Float64,
+    /// Up to 38 digits. Wider and unbounded decimals are `Text`.
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    Date,
+    Time,
+    /// A date and time with no zone.
+    Timestamp,
+    /// An instant.
+    TimestampUtc,
+    Text,
+    Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// The type as the engine's own DDL spells it.
+    pub declared: String,
+    #[serde(rename = "type")]
+    pub kind: Type,
+    pub nullable: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub charset: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<String>,
+    /// Computed from other columns, so it cannot be inserted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub generated: bool,
+    /// SQLite's rowid, where no declared column stands for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub implicit: bool,
+}
+
+impl Column {
+    pub fn new(name: &str, declared: &str, kind: Type) -> Self {
+        Self {
+            name: name.to_owned(),
+            declared: declared.to_owned(),
+            kind,
+            nullable: true,
+            charset: None,
+            collation: None,
+            generated: false,
+            implicit: false,
+        }
+    }
+}
+
+/// One column of an index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyPart {
+    /// A position in [`Table::columns`].
+    pub column: usize,
+    pub descending: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    /// The schema on PostgreSQL, the database on MySQL, `main` on SQLite.
+    pub schema: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Table {
+    pub engine: Engine,
+    pub name: TableName,
+    /// The name in the archive and in messages: with the schema, unless that is the default one.
+    pub label: String,
+    pub columns: Vec<Column>,
+    /// The primary key, or what stands in for it. Empty if there is none, as a child may have.
+    pub key: Vec<KeyPart>,
+    /// The index that holds the key, where the engine names it.
+    pub key_index: Option<String>,
+}
+
+impl Table {
+    pub fn key_columns(&self) -> impl Iterator<Item = usize> + Clone + '_ {
+        self.key.iter().map(|part| part.column)
+    }
+
+    /// Finds a column as a person would name it: exactly, or else in another letter case.
+    pub fn find(&self, name: &str) -> Option<usize> {
+        let lower = name.to_lowercase();
+        let exact = self.columns.iter().position(|column| column.name == name);
+        exact.or_else(|| self.columns.iter().position(|column| column.name.to_lowercase() == lower))
+    }
+}
+
+/// Pairs of equal columns: the referencing table's first, the referenced table's second.
+pub type Join = Vec<(String, String)>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub table: Table,
+    /// The position of the member that this one hangs from. The root has none.
+    pub parent: Option<usize>,
+    pub join: Join,
+}
+
+/// The tables that leave together. The root is first, and each follows all that it references.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Family {
+    pub members: Vec<Member>,
+}
+
+impl Family {
+    pub fn lone(table: Table) -> Self {
+        Self { members: vec![Member { table, parent: None, join: Join::new() }] }
+    }
+
+    pub fn root(&self) -> &Table {
+        &self.members[0].table
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.members.len() > 1
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.members.iter().map(|member| &member.table)
+    }
+}

@@ -1,0 +1,1 @@
+//! Values, keys, ages, preflight and connections, on each engine.

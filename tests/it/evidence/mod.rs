@@ -1,0 +1,1 @@
+//! Verify, find, holds, erasure, expiry and the report.

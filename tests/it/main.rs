@@ -1,0 +1,8 @@
+//! Drives the real binary against real servers. Run it with `tests/run`.
+
+mod engines;
+mod evidence;
+mod ops;
+mod runs;
+mod support;
+mod throttle;

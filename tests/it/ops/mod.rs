@@ -1,0 +1,1 @@
+//! The agent, its metrics, `init` and the packaging.

@@ -1,0 +1,1 @@
+//! The loop: faults, families, destinations and restore.

@@ -1,0 +1,1 @@
+//! Servers, sandboxes and the binary under test.

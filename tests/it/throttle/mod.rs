@@ -1,0 +1,1 @@
+//! Lag, locks, load, windows and live control.
