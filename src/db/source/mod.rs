@@ -1,1 +1,191 @@
 //! The statements of the loop, for any engine.
+
+mod children;
+mod keys;
+mod predicate;
+mod read;
+mod session;
+mod take;
+
+use std::ops::Bound;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Server;
+use crate::error::Result;
+use crate::row::{Key, Roster, Rows};
+use crate::schema::Family;
+use crate::selector::Hold;
+
+pub use predicate::count_matching;
+pub use read::SPARSE;
+pub use session::Session;
+
+/// The most keys in one statement. InnoDB gives up its index for a much longer list.
+pub const MAX_KEY_LIST: usize = 5_000;
+
+/// Counts that are only reported stop here, so that they cannot cost a whole table.
+pub const COUNT_LIMIT: u64 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    Key,
+    /// The age column and then the key, among rows older than the cutoff.
+    Age,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Range {
+    pub order: Order,
+    pub start: Bound<Key>,
+    /// Inclusive.
+    pub end: Option<Key>,
+}
+
+impl Range {
+    pub fn whole(order: Order) -> Self {
+        Self { order, start: Bound::Unbounded, end: None }
+    }
+
+    /// The part up to a position, and the part after it.
+    pub fn split(self, at: Key) -> (Range, Range) {
+        let rest = Range { order: self.order, start: Bound::Excluded(at.clone()), end: self.end };
+        (Range { order: self.order, start: self.start, end: Some(at) }, rest)
+    }
+}
+
+/// What a pass takes as expired, and what keeps a row all the same.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub cutoff: Option<Timestamp>,
+    /// The holds in each family member's log.
+    pub holds: Vec<Vec<Hold>>,
+}
+
+/// The root rows that one transaction may delete.
+#[derive(Clone, Copy, Debug)]
+pub enum Span<'a> {
+    /// A range of keys, and how many rows it is known to hold.
+    Range(&'a Range, usize),
+    Keys(&'a Rows),
+}
+
+/// Removable rows of a range, in its order.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub rows: Rows,
+    /// Where the page ends, if its byte budget ran out before the range did.
+    pub cut: Option<Key>,
+}
+
+/// What an open transaction has deleted so far.
+#[derive(Debug, Default)]
+pub struct Taken {
+    pub roster: Roster,
+    /// Rows of each family member.
+    pub counts: Vec<u64>,
+}
+
+/// The rows of a stretch, by what becomes of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    pub seen: u64,
+    pub removable: u64,
+    pub held: u64,
+    pub referenced: u64,
+    pub highest_id: u64,
+    pub no_age: u64,
+}
+
+impl std::ops::AddAssign for Census {
+    fn add_assign(&mut self, other: Self) {
+        self.seen += other.seen;
+        self.removable += other.removable;
+        self.held += other.held;
+        self.referenced += other.referenced;
+        self.highest_id += other.highest_id;
+        self.no_age += other.no_age;
+    }
+}
+
+/// One connection to the source, bound to one selection. It is all that the loop sees of a database.
+#[async_trait]
+pub trait Source: Send {
+    fn session_id(&self) -> Option<u64>;
+
+    async fn server(&mut self) -> Result<Server>;
+
+    async fn ping(&mut self) -> Result<()>;
+
+    /// Takes the slot on every table of the family, or fails with `Kind::Busy`.
+    async fn lock(&mut self, slot: u8) -> Result<()>;
+
+    async fn unlock(&mut self, slot: u8) -> Result<()>;
+
+    /// Sets what "removable" means in every later call.
+    async fn aim(&mut self, scope: &Scope) -> Result<()>;
+
+    async fn last_key(&mut self) -> Result<Option<Key>>;
+
+    /// A range of keys that is mostly expired rows, if the age index shows one.
+    async fn dense_range(&mut self) -> Result<Option<Range>>;
+
+    /// The position of the range's `rows`-th row, removable or not.
+    async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>>;
+
+    async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page>;
+
+    async fn read_keys(&mut self, range: &Range) -> Result<Rows>;
+
+    /// The rows of one child table that belong to these roots. `None` if they pass either limit.
+    async fn read_children(
+        &mut self,
+        member: usize,
+        roots: &Rows,
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<Option<Rows>>;
+
+    /// The families that have these keys now, expired or not, as `family` describes them.
+    async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster>;
+
+    /// Counts the range's first `rows` rows. In age order it does not see rows with no age.
+    async fn census(&mut self, range: &Range, rows: usize) -> Result<Census>;
+
+    /// Counts rows with no age through the age index, up to [`COUNT_LIMIT`].
+    async fn count_ageless(&mut self) -> Result<u64>;
+
+    /// The age of the range's oldest removable row.
+    async fn oldest(&mut self, range: &Range) -> Result<Option<Timestamp>>;
+
+    /// About how many rows are expired.
+    async fn estimate(&mut self) -> Result<Option<u64>>;
+
+    async fn begin(&mut self) -> Result<()>;
+
+    /// Deletes the removable families of the span, and returns exactly what they held.
+    async fn take(&mut self, span: Span<'_>) -> Result<Taken>;
+
+    /// Deletes the removable families of the span, and returns the rows of each member.
+    async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>>;
+
+    /// Fails with `Kind::SchemaChanged` unless the tables are as preflight saw them.
+    async fn confirm_schema(&mut self) -> Result<()>;
+
+    async fn commit(&mut self) -> Result<()>;
+
+    async fn rollback(&mut self) -> Result<()>;
+
+    /// Those of the keys whose rows nobody has locked. `None` if this server or account cannot tell.
+    async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>>;
+
+    async fn close(&mut self);
+
+    /// The real connection, for the work that the simulation does not model.
+    fn session(&mut self) -> Option<&mut Session> {
+        None
+    }
+}

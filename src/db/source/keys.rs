@@ -1,0 +1,168 @@
+//! SQL for an index's columns: their order, a range of them, a list of them.
+
+use std::ops::Bound;
+
+use super::Range;
+use crate::db::Dialect;
+use crate::row::{Row, Rows};
+use crate::schema::{Column, Engine, Join, KeyPart, Table};
+
+/// Columns with their quoted names, as `Dialect::select_list` takes them.
+pub(super) type Named<'a> = Vec<(String, &'a Column)>;
+
+pub(super) fn qualify(dialect: &dyn Dialect, alias: &str, column: &str) -> String {
+    format!("{alias}.{}", dialect.name(column))
+}
+
+pub(super) fn all_columns<'a>(
+    dialect: &dyn Dialect,
+    alias: Option<&str>,
+    table: &'a Table,
+) -> Named<'a> {
+    let quote = |name: &str| {
+        alias.map_or_else(|| dialect.name(name), |alias| qualify(dialect, alias, name))
+    };
+    table.columns.iter().map(|column| (quote(&column.name), column)).collect()
+}
+
+pub(super) fn descriptors<'a>(named: &Named<'a>) -> Vec<&'a Column> {
+    named.iter().map(|(_, column)| *column).collect()
+}
+
+/// The referenced side comes first, since SQLite compares in the collation of the left.
+pub(super) fn joined(
+    dialect: &dyn Dialect,
+    join: &Join,
+    referencing: &str,
+    referenced: &str,
+) -> String {
+    let equal = |(from, to): &(String, String)| {
+        format!("{} = {}", qualify(dialect, referenced, to), qualify(dialect, referencing, from))
+    };
+    join.iter().map(equal).collect::<Vec<_>>().join(" AND ")
+}
+
+pub(super) struct Keys<'a> {
+    dialect: &'a dyn Dialect,
+    parts: Vec<KeyPart>,
+    pub(super) named: Named<'a>,
+}
+
+impl<'a> Keys<'a> {
+    pub(super) fn new(
+        dialect: &'a dyn Dialect,
+        alias: &str,
+        table: &'a Table,
+        parts: &[KeyPart],
+    ) -> Self {
+        let columns = parts.iter().map(|part| &table.columns[part.column]);
+        let named = columns.map(|column| (qualify(dialect, alias, &column.name), column)).collect();
+        Self { dialect, parts: parts.to_vec(), named }
+    }
+
+    pub(super) fn positions(&self) -> impl Iterator<Item = usize> + '_ {
+        self.parts.iter().map(|part| part.column)
+    }
+
+    pub(super) fn select_list(&self) -> String {
+        self.dialect.select_list(&self.named)
+    }
+
+    pub(super) fn names(&self) -> String {
+        self.named.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    pub(super) fn order_by(&self, reversed: bool) -> String {
+        let terms = self.named.iter().zip(&self.parts).map(|((name, _), part)| {
+            if part.descending == reversed { name.clone() } else { format!("{name} DESC") }
+        });
+        terms.collect::<Vec<_>>().join(", ")
+    }
+
+    pub(super) fn within(&self, range: &Range) -> String {
+        let start = match &range.start {
+            Bound::Included(key) => Some(self.compare(key.row(), true, true)),
+            Bound::Excluded(key) => Some(self.compare(key.row(), true, false)),
+            Bound::Unbounded => None,
+        };
+        let end = range.end.as_ref().map(|key| self.compare(key.row(), false, true));
+        match (start, end) {
+            (Some(start), Some(end)) => format!("{start} AND {end}"),
+            (start, end) => start.or(end).unwrap_or_else(|| "1 = 1".to_owned()),
+        }
+    }
+
+    /// Rows after, or else before, a position in the index's order.
+    fn compare(&self, position: Row<'_>, after: bool, inclusive: bool) -> String {
+        let literals = self.literals(position);
+        let sign = |index: usize| if after == self.parts[index].descending { "<" } else { ">" };
+        let or_equal = if inclusive { "=" } else { "" };
+        let name = |index: usize| &self.named[index].0;
+        let last = literals.len() - 1;
+        let mut test = format!("{} {}{or_equal} {}", name(last), sign(last), literals[last]);
+        if last == 0 {
+            return test;
+        }
+        // The bound on the first column alone is what every planner can turn into a range.
+        let lead = format!("{} {}= {}", name(0), sign(0), literals[0]);
+        let one_direction =
+            self.parts.iter().all(|part| part.descending == self.parts[0].descending);
+        if one_direction && !self.dialect.engine().speaks_mysql() {
+            return format!(
+                "{lead} AND ({}) {}{or_equal} ({})",
+                self.names(),
+                sign(0),
+                literals.join(", ")
+            );
+        }
+        for index in (0..last).rev() {
+            let (name, literal) = (name(index), &literals[index]);
+            test = format!("({name} {} {literal} OR ({name} = {literal} AND {test}))", sign(index));
+        }
+        format!("{lead} AND {test}")
+    }
+
+    pub(super) fn among(&self, keys: &Rows) -> String {
+        let each = |spell: &dyn Fn(Vec<String>) -> String, separator: &str| {
+            keys.iter().map(|key| spell(self.literals(key))).collect::<Vec<_>>().join(separator)
+        };
+        let tuple = |literals: Vec<String>| format!("({})", literals.join(","));
+        match (self.named.as_slice(), self.dialect.engine()) {
+            _ if keys.is_empty() => "1 = 0".to_owned(),
+            ([(name, column)], _) => {
+                let mut list = format!("{name} IN (");
+                for value in keys.iter().flat_map(Row::values) {
+                    self.dialect.literal(column, value, &mut list);
+                    list.push(',');
+                }
+                list.pop();
+                list + ")"
+            }
+            (_, Engine::Postgres) => {
+                format!("({}) IN (VALUES {})", self.names(), each(&tuple, ","))
+            }
+            // SQLite scans the table for a bare VALUES list.
+            (_, Engine::Sqlite) => {
+                format!("({}) IN (SELECT * FROM (VALUES {}))", self.names(), each(&tuple, ","))
+            }
+            // Row constructors do not always use the index, or the columns' collations.
+            (named, Engine::Mysql | Engine::Mariadb) => {
+                let equal = |literals: Vec<String>| {
+                    let pairs = named.iter().zip(literals);
+                    let tests = pairs.map(|((name, _), literal)| format!("{name} = {literal}"));
+                    format!("({})", tests.collect::<Vec<_>>().join(" AND "))
+                };
+                format!("({})", each(&equal, " OR "))
+            }
+        }
+    }
+
+    fn literals(&self, key: Row<'_>) -> Vec<String> {
+        let spell = |((_, column), value): (&(String, &Column), _)| {
+            let mut literal = String::new();
+            self.dialect.literal(column, value, &mut literal);
+            literal
+        };
+        self.named.iter().zip(key.values()).map(spell).collect()
+    }
+}

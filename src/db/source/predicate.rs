@@ -1,0 +1,256 @@
+//! The conditions that make a row expired, and those that keep it all the same.
+
+use std::collections::HashSet;
+
+use super::keys::{Keys, joined, qualify};
+use super::{COUNT_LIMIT, Scope};
+use crate::db::{AgeTests, Dialect, Driver, Reference, Selection};
+use crate::error::{Error, Result};
+use crate::row::Key;
+use crate::schema::{Column, Family, Table};
+use crate::selector::Hold;
+
+/// Conditions on the root table, which statements call by its own name, as the user's clause may.
+#[derive(Clone, Debug)]
+pub(super) struct Predicate {
+    pub(super) age: Option<AgeTests>,
+    pub(super) clause: Option<String>,
+    pub(super) held: Option<String>,
+    pub(super) referenced: Option<String>,
+    pub(super) highest: Option<String>,
+    /// Whether a locked row that matches is sure to go on matching.
+    pub(super) is_stable: bool,
+}
+
+impl Predicate {
+    pub(super) fn new(
+        dialect: &dyn Dialect,
+        selection: &Selection,
+        scope: &Scope,
+        highest: Option<&Key>,
+    ) -> Result<Self> {
+        let family = &selection.family;
+        let table = family.root();
+        let root = dialect.name(&table.name.name);
+        let age = match (&selection.age, scope.cutoff) {
+            (Some(age), Some(cutoff)) => {
+                let column = column_of(table, &age.column)?;
+                Some(dialect.age(&qualify(dialect, &root, &column.name), column, age, cutoff)?)
+            }
+            (Some(_), None) => return Err(Error::failed("an age column was given no cutoff")),
+            (None, _) => None,
+        };
+
+        // A hold stands in the log of each table below it too. The topmost copy says it all.
+        let mut seen = HashSet::new();
+        let mut holds = Vec::new();
+        for (member, hold) in scope
+            .holds
+            .iter()
+            .enumerate()
+            .flat_map(|(member, holds)| holds.iter().map(move |hold| (member, hold)))
+        {
+            if seen.insert(&hold.id) {
+                let alias = alias_of(&root, member);
+                let test = hold_test(dialect, &family.members[member].table, &alias, hold)
+                    .map_err(|error| error.during(format!("cannot apply hold {}", hold.id)))?;
+                holds.push(in_family(dialect, family, &root, member, test));
+            }
+        }
+
+        let references = selection.references.iter();
+        let references =
+            references.map(|reference| reference_test(dialect, family, &root, reference));
+        let highest = selection.highest_id.zip(highest).and_then(|(column, key)| {
+            let column = &table.columns[column];
+            let mut test = format!("{} >= ", qualify(dialect, &root, &column.name));
+            dialect.literal(column, key.row().get(0)?, &mut test);
+            Some(test)
+        });
+        Ok(Self {
+            age,
+            is_stable: selection.clause.is_none()
+                && holds.is_empty()
+                && selection.references.is_empty(),
+            clause: selection.clause.as_ref().map(|clause| format!("({clause})")),
+            held: any(holds),
+            referenced: any(references.collect()),
+            highest,
+        })
+    }
+
+    pub(super) fn expired(&self) -> String {
+        let age = self.age.as_ref().map(|age| format!("({})", age.before));
+        all(age.into_iter().chain(self.clause.clone()).collect())
+    }
+
+    /// Expired and not kept. No planner can use an index for it, so the walk's own index is used.
+    pub(super) fn removable(&self) -> String {
+        let keeps = [&self.held, &self.referenced, &self.highest].into_iter().flatten();
+        let kept: String = keeps.map(|test| format!("WHEN {test} THEN 0 ")).collect();
+        if kept.is_empty() {
+            return format!("CASE WHEN {} THEN 1 ELSE 0 END = 1", self.expired());
+        }
+        format!("CASE WHEN {} THEN CASE {kept}ELSE 1 END ELSE 0 END = 1", self.expired())
+    }
+
+    /// One letter for what becomes of a row, as `Census` counts it.
+    pub(super) fn verdict(&self) -> String {
+        let keeps = [(&self.held, 'h'), (&self.referenced, 'r'), (&self.highest, 'i')];
+        let kept = keeps
+            .iter()
+            .filter_map(|(test, letter)| Some(format!("WHEN {} THEN '{letter}' ", test.as_ref()?)));
+        let expired = match kept.collect::<String>() {
+            kept if kept.is_empty() => "'x'".to_owned(),
+            kept => format!("CASE {kept}ELSE 'x' END"),
+        };
+        let ageless =
+            self.ageless().map(|test| format!("WHEN {test} THEN 'n' ")).unwrap_or_default();
+        format!("CASE WHEN {} THEN {expired} {ageless}ELSE '-' END", self.expired())
+    }
+
+    /// Rows that the policy is about, but whose age cannot be read.
+    pub(super) fn ageless(&self) -> Option<String> {
+        let ageless = format!("({})", self.age.as_ref()?.ageless);
+        Some(all([ageless].into_iter().chain(self.clause.clone()).collect()))
+    }
+}
+
+/// Counts the live rows that a hold takes, up to [`COUNT_LIMIT`].
+pub async fn count_matching(driver: &mut dyn Driver, table: &Table, hold: &Hold) -> Result<u64> {
+    let dialect = driver.dialect();
+    let test = hold_test(&*dialect, table, "_t", hold)?;
+    let from = dialect.table(&table.name);
+    count_limited(driver, &format!("{from} AS _t"), &test).await
+}
+
+pub(super) async fn count_limited(driver: &mut dyn Driver, from: &str, test: &str) -> Result<u64> {
+    let rows = format!("SELECT 1 AS one FROM {from} WHERE {test} LIMIT {COUNT_LIMIT}");
+    number(driver, &format!("SELECT COUNT(*) FROM ({rows}) AS _rows")).await
+}
+
+pub(super) async fn number(driver: &mut dyn Driver, sql: &str) -> Result<u64> {
+    let rows = driver.query(sql).await?;
+    let number = rows.first().and_then(|row| row.first()?.as_ref()?.parse().ok());
+    number.ok_or_else(|| Error::failed("the server answered a count with no number"))
+}
+
+pub(super) fn column_of<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
+    let missing = || Error::refused(format!("{} has no column {name}", table.label));
+    table.find(name).map(|index| &table.columns[index]).ok_or_else(missing)
+}
+
+fn all(tests: Vec<String>) -> String {
+    if tests.is_empty() { "1 = 1".to_owned() } else { tests.join(" AND ") }
+}
+
+fn any(tests: Vec<String>) -> Option<String> {
+    (!tests.is_empty()).then(|| format!("(({}))", tests.join(") OR (")))
+}
+
+fn exists(dialect: &dyn Dialect, table: &Table, alias: &str, link: &str, test: &str) -> String {
+    format!(
+        "EXISTS (SELECT 1 FROM {} AS {alias} WHERE {link} AND {test})",
+        dialect.table(&table.name)
+    )
+}
+
+fn alias_of(root: &str, member: usize) -> String {
+    if member == 0 { root.to_owned() } else { format!("_m{member}") }
+}
+
+/// Lifts a condition on one member's row to its family's root.
+fn in_family(
+    dialect: &dyn Dialect,
+    family: &Family,
+    root: &str,
+    member: usize,
+    test: String,
+) -> String {
+    let own = &family.members[member];
+    let Some(parent) = own.parent else { return test };
+    let alias = alias_of(root, member);
+    let link = joined(dialect, &own.join, &alias, &alias_of(root, parent));
+    in_family(dialect, family, root, parent, exists(dialect, &own.table, &alias, &link, &test))
+}
+
+/// Whether a row of one member's table belongs to the family of the root row at hand.
+fn belongs(
+    dialect: &dyn Dialect,
+    family: &Family,
+    root: &str,
+    member: usize,
+    alias: &str,
+) -> String {
+    let own = &family.members[member];
+    match own.parent {
+        None => {
+            let names = |alias: &str| Keys::new(dialect, alias, &own.table, &own.table.key).names();
+            format!("({}) = ({})", names(alias), names(root))
+        }
+        Some(0) => joined(dialect, &own.join, alias, root),
+        Some(parent) => {
+            let above = format!("_b{parent}");
+            let link = joined(dialect, &own.join, alias, &above);
+            let rest = belongs(dialect, family, root, parent, &above);
+            exists(dialect, &family.members[parent].table, &above, &link, &rest)
+        }
+    }
+}
+
+fn reference_test(
+    dialect: &dyn Dialect,
+    family: &Family,
+    root: &str,
+    reference: &Reference,
+) -> String {
+    let mut test = joined(dialect, &reference.join, "_r", &alias_of(root, reference.member));
+    if let Some(member) = family.tables().position(|table| table.name == reference.from) {
+        let own = belongs(dialect, family, root, member, "_r");
+        test += &format!(" AND CASE WHEN {own} THEN 0 ELSE 1 END = 1");
+    }
+    let used =
+        format!("EXISTS (SELECT 1 FROM {} AS _r WHERE {test})", dialect.table(&reference.from));
+    in_family(dialect, family, root, reference.member, used)
+}
+
+fn hold_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold) -> Result<String> {
+    let alias_at = |depth: usize| if depth == 0 { alias.to_owned() } else { format!("_a{depth}") };
+    let held = hold.ancestors.last().map_or(table, |(_, ancestor)| ancestor);
+    let mut test = selector_test(dialect, held, &alias_at(hold.ancestors.len()), hold)?;
+    for (depth, (join, ancestor)) in hold.ancestors.iter().enumerate().rev() {
+        let above = alias_at(depth + 1);
+        test = exists(
+            dialect,
+            ancestor,
+            &above,
+            &joined(dialect, join, &alias_at(depth), &above),
+            &test,
+        );
+    }
+    Ok(test)
+}
+
+fn selector_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold) -> Result<String> {
+    let mut tests = Vec::new();
+    for (name, values) in &hold.selector.matches {
+        let column = column_of(table, name)?;
+        tests.push(format!(
+            "({})",
+            dialect.matches(&qualify(dialect, alias, &column.name), column, values)?
+        ));
+    }
+    for (bound, is_start) in [(hold.selector.since, true), (hold.selector.before, false)] {
+        let Some(bound) = bound else { continue };
+        let undated = || Error::refused("--since and --before need a policy with an age_column");
+        let age = hold.age.as_ref().ok_or_else(undated)?;
+        let column = column_of(table, &age.column)?;
+        let AgeTests { before, ageless, .. } =
+            dialect.age(&qualify(dialect, alias, &column.name), column, age, bound)?;
+        tests.push(match is_start {
+            true => format!("CASE WHEN ({before}) OR ({ageless}) THEN 0 ELSE 1 END = 1"),
+            false => format!("({before})"),
+        });
+    }
+    Ok(all(tests))
+}

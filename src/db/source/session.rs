@@ -1,0 +1,240 @@
+//! [`Source`] on a real connection.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::keys::Keys;
+use super::predicate::Predicate;
+use super::read::fetch_key;
+use super::{Census, Order, Page, Range, Scope, Source, Span, Taken, children};
+use crate::db::{Dialect, Driver, Selection, Server};
+use crate::error::{Error, Kind, Result};
+use crate::row::{Key, Roster, Row, Rows};
+use crate::schema::{Engine, Family, KeyPart, TableName};
+
+pub struct Session {
+    pub(super) driver: Box<dyn Driver>,
+    pub(super) text: Text,
+}
+
+/// The pieces that statements are made of.
+pub(super) struct Text {
+    pub(super) dialect: Arc<dyn Dialect>,
+    pub(super) selection: Arc<Selection>,
+    /// What statements call the root table.
+    pub(super) root: String,
+    /// Where its rows are: the table itself, or one of its partitions.
+    pub(super) from: String,
+    predicate: Option<Predicate>,
+}
+
+impl Text {
+    pub(super) fn predicate(&self) -> Result<&Predicate> {
+        self.predicate
+            .as_ref()
+            .ok_or_else(|| Error::failed("a statement was built before its cutoff was set"))
+    }
+
+    pub(super) fn keys(&self, order: Order) -> Keys<'_> {
+        let table = self.selection.family.root();
+        let mut parts = table.key.clone();
+        if let (Order::Age, Some(column)) =
+            (order, self.selection.age.as_ref().and_then(|age| table.find(&age.column)))
+        {
+            parts.retain(|part| part.column != column);
+            parts.insert(0, KeyPart { column, descending: false });
+        }
+        Keys::new(&*self.dialect, &self.root, table, &parts)
+    }
+
+    /// The table with the index that a walk must use, on the engines that take a hint.
+    pub(super) fn indexed(&self, order: Order) -> String {
+        let index = match order {
+            Order::Key => &self.selection.family.root().key_index,
+            Order::Age => &self.selection.age_index,
+        };
+        match (self.dialect.engine(), index) {
+            (Engine::Mysql | Engine::Mariadb, Some(index)) => {
+                format!("{} FORCE INDEX ({})", self.from, self.dialect.name(index))
+            }
+            _ => self.from.clone(),
+        }
+    }
+}
+
+impl Session {
+    pub fn new(driver: Box<dyn Driver>, selection: Arc<Selection>) -> Self {
+        let dialect = driver.dialect();
+        let name = &selection.family.root().name;
+        let (root, from) = (dialect.name(&name.name), dialect.table(name));
+        Self { driver, text: Text { dialect, selection, root, from, predicate: None } }
+    }
+
+    pub fn driver(&mut self) -> &mut dyn Driver {
+        &mut *self.driver
+    }
+}
+
+#[async_trait]
+impl Source for Session {
+    fn session_id(&self) -> Option<u64> {
+        self.driver.session_id()
+    }
+
+    async fn server(&mut self) -> Result<Server> {
+        self.driver.server().await
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        self.driver.query("SELECT 1").await.map(drop)
+    }
+
+    async fn lock(&mut self, slot: u8) -> Result<()> {
+        for table in self.text.selection.family.tables() {
+            if !self.driver.try_lock(&table.name, slot).await? {
+                let holder = self.driver.lock_holder(&table.name, slot).await.ok().flatten();
+                let holder = holder.map(|holder| format!(": {holder}")).unwrap_or_default();
+                return Err(Error::new(
+                    Kind::Busy,
+                    format!("another runner holds {}{holder}", table.label),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn unlock(&mut self, slot: u8) -> Result<()> {
+        for table in self.text.selection.family.tables() {
+            self.driver.unlock(&table.name, slot).await?;
+        }
+        Ok(())
+    }
+
+    async fn aim(&mut self, scope: &Scope) -> Result<()> {
+        let text = &self.text;
+        let mut highest = None;
+        if let Some(column) = text.selection.highest_id {
+            let parts = [KeyPart { column, descending: false }];
+            let id = Keys::new(&*text.dialect, &text.root, text.selection.family.root(), &parts);
+            let rest = format!("{} ORDER BY {} LIMIT 1", text.from, id.order_by(true));
+            highest = fetch_key(&mut *self.driver, &id, &rest).await?;
+        }
+        self.text.predicate =
+            Some(Predicate::new(&*text.dialect, &text.selection, scope, highest.as_ref())?);
+        Ok(())
+    }
+
+    async fn last_key(&mut self) -> Result<Option<Key>> {
+        let keys = self.text.keys(Order::Key);
+        let rest =
+            format!("{} ORDER BY {} LIMIT 1", self.text.indexed(Order::Key), keys.order_by(true));
+        fetch_key(&mut *self.driver, &keys, &rest).await
+    }
+
+    async fn dense_range(&mut self) -> Result<Option<Range>> {
+        self.find_dense_range().await
+    }
+
+    async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>> {
+        self.probe(range, rows).await
+    }
+
+    async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page> {
+        self.read_page(range, max_bytes).await
+    }
+
+    async fn read_keys(&mut self, range: &Range) -> Result<Rows> {
+        self.removable_keys(range).await
+    }
+
+    async fn read_children(
+        &mut self,
+        member: usize,
+        roots: &Rows,
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<Option<Rows>> {
+        let mut rows = Some(Rows::default());
+        let mut keep = |row: Row<'_>| {
+            rows.take_if(|rows| rows.len() >= max_rows || rows.bytes() + row.0.len() > max_bytes);
+            rows.iter_mut().for_each(|rows| rows.push(row));
+        };
+        let limit = format!(" LIMIT {}", max_rows + 1);
+        children::fetch(
+            &mut *self.driver,
+            &self.text.selection.family,
+            member,
+            roots,
+            &limit,
+            &mut keep,
+        )
+        .await?;
+        Ok(rows)
+    }
+
+    async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster> {
+        self.find_families(family, keys).await
+    }
+
+    async fn census(&mut self, range: &Range, rows: usize) -> Result<Census> {
+        self.count(range, rows).await
+    }
+
+    async fn count_ageless(&mut self) -> Result<u64> {
+        self.ageless().await
+    }
+
+    async fn oldest(&mut self, range: &Range) -> Result<Option<Timestamp>> {
+        self.oldest_age(range).await
+    }
+
+    async fn estimate(&mut self) -> Result<Option<u64>> {
+        self.expected_rows().await
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        self.driver.begin().await
+    }
+
+    async fn take(&mut self, span: Span<'_>) -> Result<Taken> {
+        self.take_span(span).await
+    }
+
+    async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>> {
+        self.purge_span(span).await
+    }
+
+    async fn confirm_schema(&mut self) -> Result<()> {
+        let selection = &self.text.selection;
+        let tables: Vec<&TableName> = selection.family.tables().map(|table| &table.name).collect();
+        if self.driver.fingerprint(&tables).await? == selection.fingerprint {
+            return Ok(());
+        }
+        Err(Error::new(
+            Kind::SchemaChanged,
+            format!("the definition of {} changed", selection.family.root().label),
+        ))
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.driver.commit().await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.driver.rollback().await
+    }
+
+    async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>> {
+        self.free_keys(keys).await
+    }
+
+    async fn close(&mut self) {
+        self.driver.close().await;
+    }
+
+    fn session(&mut self) -> Option<&mut Session> {
+        Some(self)
+    }
+}
