@@ -1,22 +1,39 @@
 //! The policy file, checked and resolved.
 
+pub mod clause;
+mod date;
+mod document;
+mod endpoint;
+mod file;
+mod limits;
+mod retention;
+mod rule;
+mod schedule;
+#[cfg(test)]
+mod tests;
+mod units;
+mod window;
+
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use secrecy::SecretString;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub use date::parse_date;
+pub use endpoint::{Endpoint, Location};
+pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Probe, Throttle};
+pub use retention::Retention;
+pub use schedule::Schedule;
+pub use units::parse_duration;
+pub use window::Window;
 
 use crate::error::Result;
 use crate::schema::Join;
 use crate::selector::Age;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Location {
-    Folder(PathBuf),
-    /// `s3://bucket/prefix`
-    Bucket(String),
-}
 
 #[derive(Debug)]
 pub struct Config {
@@ -24,24 +41,29 @@ pub struct Config {
     pub archive: Location,
     pub state: PathBuf,
     pub signing_key: Option<PathBuf>,
+    pub agent: Agent,
     pub databases: BTreeMap<String, Arc<Database>>,
     /// One for each policy and database, in the file's order.
     pub policies: Vec<Arc<Policy>>,
 }
 
-/// Where a database is. Its `Debug` never shows a password.
-#[derive(Clone, Debug)]
-pub struct Endpoint(SecretString);
-
-impl Endpoint {
-    pub fn literal(url: &str) -> Result<Self> {
-        Ok(Self(url.into()))
+impl Config {
+    /// The named policies on each of their databases, or all of them if none is named.
+    pub fn select(&self, names: &[String]) -> Result<Vec<Arc<Policy>>> {
+        let known = || self.policies.iter().map(|policy| policy.name.as_str());
+        if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
+            return Err(document::unknown("policy", name, known()).during(self.path.display()));
+        }
+        let wanted = |policy: &&Arc<Policy>| names.is_empty() || names.contains(&policy.name);
+        Ok(self.policies.iter().filter(wanted).cloned().collect())
     }
+}
 
-    /// Reads `url_env` or `url_file` anew. A SQLite path comes back absolute, as `sqlite:/path`.
-    pub fn resolve(&self) -> Result<SecretString> {
-        Ok(self.0.clone())
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Agent {
+    pub listen: Option<SocketAddr>,
+    /// How many policies run at once on one database.
+    pub max_concurrent: usize,
 }
 
 #[derive(Debug)]
@@ -49,6 +71,12 @@ pub struct Database {
     pub name: String,
     pub url: Endpoint,
     pub replicas: Vec<Endpoint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    Retain(Retention),
+    Before(Timestamp),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,4 +134,73 @@ pub struct Policy {
     /// Whether CSV cells that a spreadsheet would run as formulas get an apostrophe in front.
     pub guard_formulas: bool,
     pub drop_partitions: bool,
+    /// Set exactly when `age` is.
+    pub expiry: Option<Expiry>,
+    pub keep_archive: Option<Retention>,
+    pub schedule: Option<Schedule>,
+    pub throttle: Arc<Throttle>,
+}
+
+impl Policy {
+    /// Rows whose age is before this have expired. It is in whole seconds, and never early.
+    pub fn cutoff(&self, now: Timestamp) -> Result<Option<Timestamp>> {
+        let cutoff = self.expiry.map(|expiry| match expiry {
+            Expiry::Retain(retention) => retention.cutoff(now),
+            Expiry::Before(date) => Ok(date),
+        });
+        cutoff.transpose()
+    }
+
+    /// The rule in force, for the log. Keys at their default are left out, so that a key added
+    /// in a later release does not change the record of a policy that does not use it.
+    pub fn record(&self) -> Value {
+        let child = |child: &Child| {
+            if child.on.is_empty() {
+                return json!(child.table);
+            }
+            let on: Value = child.on.iter().cloned().collect();
+            without_defaults(json!({ "table": child.table, "on": on, "parent": child.parent }))
+        };
+        let (retain, before) = match self.expiry {
+            Some(Expiry::Retain(retention)) => (Some(retention.to_string()), None),
+            Some(Expiry::Before(date)) => (None, Some(date)),
+            None => (None, None),
+        };
+        let into =
+            |into: &IntoTable| json!({ "database": into.database.name, "table": into.table });
+        let age = self.age.as_ref();
+        let mut record = without_defaults(json!({
+            "database": self.database.name,
+            "table": self.table,
+            "action": self.action,
+            "age_column": age.map(|age| &age.column),
+            "age_format": age.and_then(|age| age.format),
+            "age_zone": age.and_then(|age| age.zone.as_ref()),
+            "retain": retain,
+            "before": before,
+            "where": self.clause,
+            "children": self.children.iter().map(child).collect::<Value>(),
+            "allow_triggers": self.allow_triggers,
+            "keep_referenced_by": self.keep_referenced_by,
+            "waive": self.waive,
+            "max_rows": self.max_rows,
+            "max_share": self.max_share,
+            "keep_highest_id": self.keep_highest_id,
+            "into": self.into.as_ref().map(into),
+            "format": (self.action == Action::Copy).then_some(self.format),
+            "drop_partitions": self.drop_partitions,
+            "keep_archive": self.keep_archive.map(|period| period.to_string()),
+        }));
+        if !self.guard_formulas {
+            record["guard_formulas"] = json!(false);
+        }
+        record
+    }
+}
+
+fn without_defaults(mut record: Value) -> Value {
+    if let Some(keys) = record.as_object_mut() {
+        keys.retain(|_, value| ![Value::Null, json!(false), json!([])].contains(value));
+    }
+    record
 }

@@ -1,0 +1,246 @@
+//! Reads typed values out of TOML, with errors that show the line and never a password.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, Result};
+
+const SHOWN_CHARACTERS: usize = 100;
+/// Text with one of these may be a URL or a connection string, even a malformed one.
+const SECRET_MARKS: [&str; 5] = [":/", "@", "password", "pwd", "secret"];
+const SECRET_KEYS: [&str; 8] = ["url", "uri", "dsn", "replica", "pass", "token", "key", "cred"];
+
+#[derive(Clone, Copy)]
+pub struct Document<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(self) -> Result<Spanned<DeValue<'a>>> {
+        let table = DeTable::parse(self.text).map_err(|cause| {
+            let error = Error::refused(format!("this is not valid TOML: {}", cause.message()));
+            self.locate(error, cause.span().map(|span| span.start))
+        })?;
+        Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
+    }
+
+    pub fn root(self, parsed: &'a Spanned<DeValue<'a>>) -> Field<'a> {
+        Field { document: self, key: "the file", at: None, value: parsed.get_ref() }
+    }
+
+    fn locate(self, mut error: Error, at: Option<usize>) -> Error {
+        let Some(at) = at else { return error.during(self.path.display()) };
+        let breaks = self.text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+        let line = without_secrets(self.text.lines().nth(breaks).unwrap_or_default().trim());
+        let (path, number) = (self.path.display(), breaks + 1);
+        error.message = format!("{path}, line {number}: {}\n  {number} | {line}", error.message);
+        error
+    }
+}
+
+fn has_any(text: &str, marks: &[&str]) -> bool {
+    let text = text.to_lowercase();
+    marks.iter().any(|mark| text.contains(mark))
+}
+
+fn clipped(text: &str) -> String {
+    let printable = |c: char| if c.is_control() { ' ' } else { c };
+    let mut start: String = text.chars().take(SHOWN_CHARACTERS).map(printable).collect();
+    start.extend(text.chars().nth(SHOWN_CHARACTERS).map(|_| '…'));
+    start
+}
+
+fn without_secrets(line: &str) -> String {
+    let is_bare = |key: &&str| key.chars().all(|c| c.is_alphanumeric() || "_-. \t".contains(c));
+    let key = line.split_once('=').map(|(key, _)| key).filter(is_bare);
+    let names_secret = has_any(line.rsplit_once('=').map_or("", |(keys, _)| keys), &SECRET_KEYS);
+    match key {
+        _ if !names_secret && !has_any(line, &SECRET_MARKS) => clipped(line),
+        Some(key) => format!("{}= …", clipped(key)),
+        None => "…".to_owned(),
+    }
+}
+
+/// Quotes the user's text for a message, unless it may hold a password.
+pub fn shown(text: &str) -> String {
+    if has_any(text, &SECRET_MARKS) { "`…`".to_owned() } else { format!("`{}`", clipped(text)) }
+}
+
+pub fn unknown<'k>(what: &str, name: &str, known: impl Iterator<Item = &'k str>) -> Error {
+    let error = Error::refused(format!("unknown {what} {}", shown(name)));
+    let typed = clipped(name).to_lowercase();
+    let likeness = |known: &str| {
+        let known = clipped(known).to_lowercase();
+        strsim::jaro_winkler(&typed, &known)
+            + strsim::normalized_damerau_levenshtein(&typed, &known)
+    };
+    match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => error.advise(format!("The nearest known {what} is {}.", shown(nearest))),
+        None => error.advise(format!("The policy file defines no {what}.")),
+    }
+}
+
+/// One value, and where it stands in the file.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    document: Document<'a>,
+    pub key: &'a str,
+    at: Option<usize>,
+    value: &'a DeValue<'a>,
+}
+
+impl<'a> Field<'a> {
+    pub fn blame(self, error: Error) -> Error {
+        self.document.locate(error, self.at)
+    }
+
+    pub fn refuse(self, message: impl Into<String>) -> Error {
+        self.blame(Error::refused(message))
+    }
+
+    pub fn must_be(self, expected: impl Display) -> Error {
+        self.refuse(format!("{} must be {expected}", shown(self.key)))
+    }
+
+    pub fn is_table(self) -> bool {
+        self.value.is_table()
+    }
+
+    /// Whether the value switches its key off, or leaves it empty.
+    pub fn is_off(self) -> bool {
+        let is_word = |text: &str| ["off", "none", "false"].contains(&&*text.trim().to_lowercase());
+        self.value.as_bool() == Some(false)
+            || self.value.as_str().is_some_and(is_word)
+            || self.value.as_array().is_some_and(|items| items.is_empty())
+    }
+
+    pub fn text(self) -> Result<String> {
+        match self.value.as_str().map(str::trim) {
+            Some("") => Err(self.refuse(format!("{} is empty", shown(self.key)))),
+            Some(text) if text.contains('\0') => Err(self.must_be("free of NUL characters")),
+            Some(text) => Ok(text.to_owned()),
+            None => Err(self.must_be("text in quotes")),
+        }
+    }
+
+    /// Hands the value to a parser as text, whether or not it was written in quotes.
+    pub fn parsed<T>(self, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+        let text = match self.value {
+            DeValue::Integer(number) => number.to_string(),
+            DeValue::Float(number) => number.to_string(),
+            DeValue::Boolean(flag) => flag.to_string(),
+            DeValue::Datetime(date) => date.to_string(),
+            _ => self.text()?,
+        };
+        parse(&text).map_err(|error| self.blame(error.during(shown(self.key))))
+    }
+
+    pub fn whole(self, least: u64, most: u64) -> Result<u64> {
+        let number = self.parsed(|text| Ok(text.parse().ok()))?;
+        number.filter(|number| (least..=most).contains(number)).ok_or_else(|| match most {
+            u64::MAX => self.must_be(format!("a whole number, at least {least}")),
+            _ => self.must_be(format!("a whole number from {least} to {most}")),
+        })
+    }
+
+    pub fn flag(self) -> Result<bool> {
+        self.choice(&[("true", true), ("false", false)])
+    }
+
+    pub fn choice<T: Copy>(self, choices: &[(&str, T)]) -> Result<T> {
+        let word = self.parsed(|text| Ok(text.to_lowercase()))?;
+        let chosen = choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value);
+        chosen.ok_or_else(|| {
+            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+            self.must_be(format!("one of: {}", names.join(", ")))
+        })
+    }
+
+    /// The items of a list. A lone value is a list of one.
+    pub fn items(self) -> Vec<Field<'a>> {
+        let Some(items) = self.value.as_array() else { return vec![self] };
+        let item = |item: &'a Spanned<_>| Field {
+            at: Some(item.span().start),
+            value: item.get_ref(),
+            ..self
+        };
+        items.iter().map(item).collect()
+    }
+
+    pub fn names(self) -> Result<Vec<String>> {
+        let mut seen = HashSet::new();
+        let name = |item: Field<'_>| match item.text()? {
+            name if seen.insert(name.clone()) => Ok(name),
+            name => Err(item.refuse(format!("{} is listed twice", shown(&name)))),
+        };
+        self.items().into_iter().map(name).collect()
+    }
+
+    /// The entries of a table whose keys the user chooses, in the file's order.
+    pub fn entries(self) -> Result<Vec<Field<'a>>> {
+        let table = self.value.as_table().ok_or_else(|| self.must_be("a table of keys"))?;
+        let mut entries: Vec<Field<'a>> = Vec::new();
+        for (key, value) in table {
+            let (key, at) = (key.get_ref(), Some(key.span().start));
+            entries.push(Field { key, at, value: value.get_ref(), ..self });
+        }
+        entries.sort_by_key(|entry| entry.at);
+        Ok(entries)
+    }
+
+    /// A table that may have only the known keys.
+    pub fn section(self, known: &[&str]) -> Result<Section<'a>> {
+        let entries = self.entries()?;
+        match entries.iter().find(|entry| !known.contains(&entry.key)) {
+            Some(entry) => Err(entry.blame(unknown("key", entry.key, known.iter().copied()))),
+            None => Ok(Section { header: self, entries }),
+        }
+    }
+}
+
+pub struct Section<'a> {
+    pub header: Field<'a>,
+    entries: Vec<Field<'a>>,
+}
+
+impl<'a> Section<'a> {
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.entries.iter().find(|entry| entry.key == key).copied()
+    }
+
+    pub fn need(&self, key: &str) -> Result<Field<'a>> {
+        self.get(key).ok_or_else(|| self.header.refuse(format!("the key `{key}` is missing")))
+    }
+
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(Field<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// Whichever of some keys that exclude each other is there.
+    pub fn one_of(&self, keys: &[&str]) -> Result<Option<Field<'a>>> {
+        let mut found = self.entries.iter().filter(|entry| keys.contains(&entry.key));
+        match (found.next(), found.next()) {
+            (Some(first), Some(second)) => {
+                Err(second.refuse(format!("give `{}` or `{}`, not both", first.key, second.key)))
+            }
+            (first, _) => Ok(first.copied()),
+        }
+    }
+
+    /// Refuses any of these keys that is switched on.
+    pub fn forbid(&self, keys: &[&str], why: &str) -> Result<()> {
+        match self.entries.iter().find(|entry| keys.contains(&entry.key) && !entry.is_off()) {
+            Some(entry) => Err(entry.refuse(format!("`{}` {why}", entry.key))),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Finds the policy file, and reads everything in it but the policies.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::document::{Document, Field, Section, unknown};
+use super::endpoint::{anchored, read_text};
+use super::{Agent, Config, Database, Endpoint, Location, Policy, Throttle, rule};
+use crate::error::{Context, Error, Kind, Result};
+use crate::schema::Engine;
+
+const MAX_FILE_KIB: u64 = 1024;
+/// Each database of a policy counts once.
+const MAX_POLICIES: usize = 10_000;
+const MAX_NAME_BYTES: usize = 80;
+const USUAL_PLACES: [&str; 2] = ["ebbtide.toml", "/etc/ebbtide/ebbtide.toml"];
+const KEYS: [&str; 7] =
+    ["archive", "state", "signing_key", "agent", "databases", "throttle", "policies"];
+const URL_KEYS: [&str; 3] = ["url", "url_env", "url_file"];
+
+impl Config {
+    /// Reads the given file, or else the first that exists in the usual places.
+    pub fn load(explicit: Option<&Path>) -> Result<Self> {
+        let usual =
+            || USUAL_PLACES.iter().map(Path::new).find(|path| path.try_exists().unwrap_or(true));
+        let path = explicit.or_else(usual).ok_or_else(|| {
+            Error::refused("there is no policy file at ./ebbtide.toml or /etc/ebbtide/ebbtide.toml")
+                .advise("Name one with -c FILE, draft one with `ebbtide init URL`, or try `ebbtide demo`.")
+        })?;
+        Self::parse(&read_text(path, MAX_FILE_KIB)?, path)
+    }
+
+    /// Reads `text` as if it were the file at `path`.
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let document = Document { path, text };
+        let path =
+            std::path::absolute(path).or_kind(Kind::Refused, "cannot resolve the policy file")?;
+        let base = path.parent().unwrap_or(&path);
+        let parsed = document.parse()?;
+        let root = document.root(&parsed).section(&KEYS)?;
+
+        let mut databases = BTreeMap::new();
+        let mut database_layers = BTreeMap::new();
+        for entry in named_entries(&root, "databases")? {
+            let section = entry.section(&[&URL_KEYS[..], &["replicas", "throttle"]].concat())?;
+            databases.insert(entry.key.to_owned(), Arc::new(read_database(&section, base)?));
+            database_layers.insert(entry.key, section.read("throttle", Throttle::layer)?);
+        }
+
+        let common_layer = root.read("throttle", Throttle::layer)?;
+        let mut policies: Vec<Arc<Policy>> = Vec::new();
+        for entry in named_entries(&root, "policies")? {
+            let section = entry.section(&rule::KEYS)?;
+            let own_layer = section.read("throttle", Throttle::layer)?;
+            let (policy, shards) = rule::read(&section, &databases)?;
+            if policies.len() + shards.len() > MAX_POLICIES {
+                let limit = format!("{MAX_POLICIES} policies, counting each database of each");
+                return Err(entry.refuse(format!("the file has more than {limit}")));
+            }
+            for database in shards {
+                let database_layer =
+                    database_layers.get(database.name.as_str()).and_then(Option::as_ref);
+                let layers = [common_layer.as_ref(), database_layer, own_layer.as_ref()];
+                let layers: Vec<&Section<'_>> = layers.into_iter().flatten().collect();
+                let throttle = Arc::new(Throttle::merge(&layers, &database, &databases)?);
+                policies.push(Arc::new(Policy { database, throttle, ..policy.clone() }));
+            }
+        }
+
+        let read_path = |key| root.read(key, |field| field.parsed(|text| anchored(text, base)));
+        Ok(Self {
+            archive: root.need("archive")?.parsed(|text| Location::parse(text, base))?,
+            state: read_path("state")?.unwrap_or_else(|| default_state(base)),
+            signing_key: read_path("signing_key")?,
+            agent: read_agent(&root)?,
+            databases,
+            policies,
+            path,
+        })
+    }
+}
+
+fn default_state(base: &Path) -> PathBuf {
+    // systemd lists a unit's state folders with colons between them.
+    let from_systemd = std::env::var_os("STATE_DIRECTORY").filter(|list| !list.is_empty());
+    let first = from_systemd.and_then(|list| std::env::split_paths(&list).next());
+    first.unwrap_or_else(|| base.join(".ebbtide"))
+}
+
+fn named_entries<'a>(root: &Section<'a>, key: &str) -> Result<Vec<Field<'a>>> {
+    let entries = root.read(key, Field::entries)?.unwrap_or_default();
+    for entry in &entries {
+        let name = entry.key;
+        if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control)
+        {
+            return Err(
+                entry.refuse(format!("a name is 1 to {MAX_NAME_BYTES} bytes of printable text"))
+            );
+        }
+        if !entry.is_table() {
+            return Err(
+                entry.refuse(format!("this key belongs under a heading such as [{key}.NAME]"))
+            );
+        }
+    }
+    Ok(entries)
+}
+
+fn read_agent(root: &Section<'_>) -> Result<Agent> {
+    let mut agent = Agent { listen: None, max_concurrent: 1 };
+    let Some(section) = root.read("agent", |agent| agent.section(&["listen", "max_concurrent"]))?
+    else {
+        return Ok(agent);
+    };
+    agent.listen = section.read("listen", |field| {
+        let address = field.text()?.to_lowercase().replace("localhost:", "127.0.0.1:").parse();
+        address.map_err(|_| field.must_be("an IP address and a port, such as 127.0.0.1:9477"))
+    })?;
+    if let Some(field) = section.get("max_concurrent") {
+        agent.max_concurrent = field.whole(1, 1000)? as usize;
+    }
+    Ok(agent)
+}
+
+fn read_endpoint(section: &Section<'_>, base: &Path) -> Result<Endpoint> {
+    let missing = || section.header.refuse("one of `url`, `url_env` and `url_file` is needed");
+    Endpoint::read(section.one_of(&URL_KEYS)?.ok_or_else(missing)?, base)
+}
+
+fn read_database(section: &Section<'_>, base: &Path) -> Result<Database> {
+    let url = read_endpoint(section, base)?;
+    let replica = |item: Field<'_>| {
+        let replica = match item.is_table() {
+            true => read_endpoint(&item.section(&URL_KEYS)?, base)?,
+            false => Endpoint::read(item, base)?,
+        };
+        let fits = |engine: &Engine| *engine != Engine::Sqlite && url.engines().contains(engine);
+        match replica.engines().iter().any(fits) {
+            true => Ok(replica),
+            false => Err(item.refuse("a replica must be a server of the same kind as its primary")),
+        }
+    };
+    let replicas = section.get("replicas").map(Field::items).unwrap_or_default();
+    let replicas = replicas.into_iter().map(replica).collect::<Result<_>>()?;
+    Ok(Database { name: section.header.key.to_owned(), url, replicas })
+}
+
+pub(super) fn find_database(
+    field: Field<'_>,
+    databases: &BTreeMap<String, Arc<Database>>,
+) -> Result<Arc<Database>> {
+    let name = field.text()?;
+    let unknown = || field.blame(unknown("database", &name, databases.keys().map(String::as_str)));
+    databases.get(&name).cloned().ok_or_else(unknown)
+}

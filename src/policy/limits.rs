@@ -1,0 +1,246 @@
+//! The `throttle` sections, merged key by key.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::document::{Field, Section};
+use super::file::find_database;
+use super::units::{parse_bytes, parse_duration, parse_positive};
+use super::{Database, Window, clause};
+use crate::error::Result;
+
+pub const MAX_BATCH: usize = 1_000_000;
+pub const MAX_WORKERS: usize = 8;
+const MAX_WINDOWS: usize = 100;
+
+/// The keys that a window may override.
+const LIMIT_KEYS: [&str; 13] = [
+    "batch_time",
+    "min_batch",
+    "max_batch",
+    "max_lag",
+    "max_pause",
+    "max_rows_per_second",
+    "workers",
+    "give_way_after",
+    "max_history_length",
+    "max_active_sessions",
+    "max_slot_backlog",
+    "max_wal_size",
+    "max_probe",
+];
+const OTHER_KEYS: [&str; 4] = ["windows", "probe", "probe_database", "ignore_standbys"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub batch_time: Duration,
+    pub min_batch: usize,
+    pub max_batch: usize,
+    pub max_lag: Duration,
+    pub max_pause: Duration,
+    pub max_rows_per_second: Option<u64>,
+    pub workers: usize,
+    /// How long the application may wait on one of our locks before we roll back.
+    pub give_way_after: Duration,
+    pub max_history_length: Option<u64>,
+    /// Whether the user chose `max_history_length`, so that it may not go unread.
+    pub history_required: bool,
+    pub max_active_sessions: Option<u64>,
+    /// In bytes.
+    pub max_slot_backlog: Option<u64>,
+    /// SQLite's write-ahead log, in bytes.
+    pub max_wal_size: Option<u64>,
+    pub max_probe: Option<f64>,
+    /// Only in a window.
+    pub pause: bool,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            batch_time: Duration::from_millis(100),
+            min_batch: 1,
+            max_batch: 50_000,
+            max_lag: Duration::from_secs(1),
+            max_pause: Duration::from_mins(30),
+            max_rows_per_second: None,
+            workers: 1,
+            give_way_after: Duration::from_millis(250),
+            max_history_length: Some(1_000_000),
+            history_required: false,
+            max_active_sessions: None,
+            max_slot_backlog: None,
+            max_wal_size: Some(64 << 20),
+            max_probe: None,
+            pause: false,
+        }
+    }
+}
+
+impl Limits {
+    fn overridden(mut self, section: &Section<'_>) -> Result<Self> {
+        for field in LIMIT_KEYS.iter().filter_map(|key| section.get(key)) {
+            let duration = || field.parsed(parse_duration);
+            let up_to = |most: usize| field.whole(1, most as u64).map(|number| number as usize);
+            let on = (!field.is_off()).then_some(field);
+            let count = || on.map(|field| field.whole(1, u32::MAX.into())).transpose();
+            let size = || on.map(|field| field.parsed(parse_bytes)).transpose();
+            match field.key {
+                "batch_time" => self.batch_time = duration()?,
+                "min_batch" => self.min_batch = up_to(MAX_BATCH)?,
+                "max_batch" => self.max_batch = up_to(MAX_BATCH)?,
+                "max_lag" => self.max_lag = duration()?,
+                "max_pause" => self.max_pause = duration()?,
+                "max_rows_per_second" => self.max_rows_per_second = count()?,
+                "workers" => self.workers = up_to(MAX_WORKERS)?,
+                "give_way_after" => self.give_way_after = duration()?,
+                "max_history_length" => {
+                    self.max_history_length = count()?;
+                    self.history_required = on.is_some();
+                }
+                "max_active_sessions" => self.max_active_sessions = count()?,
+                "max_slot_backlog" => self.max_slot_backlog = size()?,
+                "max_wal_size" => self.max_wal_size = size()?,
+                _ => self.max_probe = on.map(|field| field.parsed(parse_positive)).transpose()?,
+            }
+        }
+        Ok(self)
+    }
+
+    fn describe(&self) -> Value {
+        let spelt = |duration| humantime::format_duration(duration).to_string();
+        json!({
+            "batch_time": spelt(self.batch_time),
+            "min_batch": self.min_batch,
+            "max_batch": self.max_batch,
+            "max_lag": spelt(self.max_lag),
+            "max_pause": spelt(self.max_pause),
+            "max_rows_per_second": self.max_rows_per_second,
+            "workers": self.workers,
+            "give_way_after": spelt(self.give_way_after),
+            "max_history_length": self.max_history_length,
+            "max_active_sessions": self.max_active_sessions,
+            "max_slot_backlog": self.max_slot_backlog,
+            "max_wal_size": self.max_wal_size,
+            "max_probe": self.max_probe,
+        })
+    }
+}
+
+/// The user's own query, which returns one number.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub sql: String,
+    /// Where it runs, if not on the policy's database.
+    pub database: Option<Arc<Database>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Throttle {
+    /// In force outside every window.
+    pub limits: Limits,
+    pub windows: Vec<(Window, Limits)>,
+    pub probe: Option<Probe>,
+    /// The names or addresses of PostgreSQL standbys whose lag does not count.
+    pub ignore_standbys: Vec<String>,
+}
+
+impl Throttle {
+    /// The limits in force, and the window that sets them.
+    pub fn at(&self, now: Timestamp) -> (Limits, Option<&Window>) {
+        let open = self.windows.iter().find(|(window, _)| window.contains(now));
+        open.map_or((self.limits, None), |(window, limits)| (*limits, Some(window)))
+    }
+
+    /// Whether something is true of the limits at any time of the week.
+    pub fn ever(&self, test: impl Fn(&Limits) -> bool) -> bool {
+        test(&self.limits) || self.windows.iter().any(|(_, limits)| test(limits))
+    }
+
+    /// Every setting, for `check`.
+    pub fn describe(&self) -> Value {
+        let window = |(window, limits): &(Window, Limits)| json!({ "when": window.to_string(), "pause": limits.pause, "limits": limits.describe() });
+        let probe = self.probe.as_ref();
+        let mut settings = self.limits.describe();
+        settings["probe"] = json!(probe.map(|probe| &probe.sql));
+        settings["probe_database"] =
+            json!(probe.and_then(|probe| Some(&probe.database.as_ref()?.name)));
+        settings["ignore_standbys"] = json!(self.ignore_standbys);
+        settings["windows"] = self.windows.iter().map(window).collect();
+        settings
+    }
+
+    /// Checks one section alone, so that a mistake shows even where it is overridden or unused.
+    pub(super) fn layer(field: Field<'_>) -> Result<Section<'_>> {
+        let section = field.section(&[&LIMIT_KEYS[..], &OTHER_KEYS].concat())?;
+        let limits = Limits::default().overridden(&section)?;
+        section.read("windows", |windows| read_windows(windows, limits))?;
+        section.read("ignore_standbys", Field::names)?;
+        Ok(section)
+    }
+
+    /// Merges the sections, of which the last is the most particular.
+    pub(super) fn merge(
+        layers: &[&Section<'_>],
+        source: &Database,
+        databases: &BTreeMap<String, Arc<Database>>,
+    ) -> Result<Self> {
+        let last = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
+        let on = |key: &str| last(key).filter(|field| !field.is_off());
+        let limits =
+            layers.iter().try_fold(Limits::default(), |limits, layer| limits.overridden(layer))?;
+        let windows = on("windows").map(|windows| read_windows(windows, limits)).transpose()?;
+        let database =
+            on("probe_database").map(|name| find_database(name, databases)).transpose()?;
+        let engines = database.as_deref().unwrap_or(source).url.engines();
+        let query = |sql: &str| clause::check_offline(sql.trim_end_matches(';'), engines);
+        let sql = on("probe").map(|probe| probe.parsed(query)).transpose()?;
+        let throttle = Self {
+            limits,
+            windows: windows.unwrap_or_default(),
+            probe: sql.map(|sql| Probe { sql, database }),
+            ignore_standbys: on("ignore_standbys")
+                .map(Field::names)
+                .transpose()?
+                .unwrap_or_default(),
+        };
+
+        if let Some(field) = last("min_batch").or(last("windows"))
+            && throttle.ever(|limits| limits.min_batch > limits.max_batch)
+        {
+            return Err(field.refuse("`min_batch` is larger than `max_batch`"));
+        }
+        let limited = throttle.ever(|limits| limits.max_probe.is_some());
+        let for_probe =
+            on("probe_database").or(on("max_probe")).or(on("windows").filter(|_| limited));
+        match (last("probe"), for_probe) {
+            (Some(probe), _) if !probe.is_off() && !limited => {
+                Err(probe.refuse("`probe` needs `max_probe`, the value at which the run pauses"))
+            }
+            (None, Some(field)) => {
+                Err(field.refuse("`max_probe` and `probe_database` need a `probe`"))
+            }
+            _ => Ok(throttle),
+        }
+    }
+}
+
+fn read_windows(field: Field<'_>, outside: Limits) -> Result<Vec<(Window, Limits)>> {
+    let items = field.items();
+    if items.len() > MAX_WINDOWS {
+        return Err(field.refuse(format!("there are more than {MAX_WINDOWS} windows")));
+    }
+    let window = |item: Field<'_>| {
+        let section = item.section(&[&LIMIT_KEYS[..], &Window::KEYS, &["pause"]].concat())?;
+        let pause = section.read("pause", Field::flag)?.unwrap_or(false);
+        if pause {
+            section.forbid(&LIMIT_KEYS, "has no effect in a window with `pause = true`")?;
+        }
+        Ok((Window::read(&section)?, Limits { pause, ..outside.overridden(&section)? }))
+    };
+    items.into_iter().map(window).collect()
+}
