@@ -1,1 +1,3 @@
-//! The agent, its metrics, `init` and the packaging.
+//! The agent, its metrics and units, `init`, and the harness itself.
+
+mod harness;

@@ -1,0 +1,124 @@
+//! The servers that `tests/servers` starts: shared ones, and ones that a test has to itself.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::{Engine, Session, admin_password, project_file, setting, tool, unique_name};
+
+/// A private server ends when its last clone is dropped.
+#[derive(Clone)]
+pub struct Server {
+    pub engine: Engine,
+    pub port: u16,
+    folder: Arc<Folder>,
+    gtid: bool,
+}
+
+struct Folder {
+    path: PathBuf,
+    private: bool,
+}
+
+impl Server {
+    /// Other tests use it too, so its settings must be left alone.
+    pub fn shared(engine: Engine) -> Self {
+        Self::at(engine, Folder { path: servers().join(engine.name()), private: false }, false)
+    }
+
+    /// An option is `--gtid`, `--tls`, or a server setting as `name=value`.
+    pub fn private(engine: Engine, options: &[&str]) -> Self {
+        let folder = Folder::create("create", engine.name().as_ref(), options);
+        Self::at(engine, folder, options.contains(&"--gtid"))
+    }
+
+    /// Starts a replica of this private server. It gets all that the server already holds.
+    pub fn replica(&self, options: &[&str]) -> Self {
+        let options = [options, if self.gtid { &["--gtid"] } else { &[] }].concat();
+        Self::at(self.engine, Folder::create("replica", self.folder(), &options), self.gtid)
+    }
+
+    /// Starts PgBouncer in front, in `session` or `transaction` mode. It admits only `admin`.
+    pub fn pgbouncer(&self, mode: &str) -> Self {
+        Self::at(self.engine, Folder::create("pgbouncer", self.folder(), &[mode]), false)
+    }
+
+    fn at(engine: Engine, folder: Folder, gtid: bool) -> Self {
+        Self { engine, port: number_in(&folder.path.join("port")), folder: Arc::new(folder), gtid }
+    }
+
+    /// Holds `log`, `data/` and the Unix socket (named `socket` on MySQL and MariaDB).
+    /// With `--tls` it also holds `ca.pem`, which vouches for `localhost` but not for 127.0.0.1.
+    pub fn folder(&self) -> &Path {
+        &self.folder.path
+    }
+
+    pub(super) fn is_private(&self) -> bool {
+        self.folder.private
+    }
+
+    pub fn url(&self, database: &str) -> String {
+        self.url_as("admin", &admin_password(), database)
+    }
+
+    pub fn url_as(&self, user: &str, password: &str, database: &str) -> String {
+        let scheme = if self.engine.speaks_mysql() { "mysql" } else { "postgres" };
+        format!("{scheme}://{user}:{password}@127.0.0.1:{}/{database}", self.port)
+    }
+
+    /// A new session as the administrator, outside any test's database.
+    pub fn admin(&self) -> Session {
+        Session::new(&self.url(if self.engine.speaks_mysql() { "mysql" } else { "postgres" }))
+    }
+
+    pub fn stop(&self) {
+        self.control("stop");
+    }
+
+    /// Ends it with no shutdown, as a crash would.
+    pub fn kill(&self) {
+        self.control("kill");
+    }
+
+    /// Starts it again on the same port.
+    pub fn start(&self) {
+        self.control("start");
+    }
+
+    fn control(&self, verb: &str) {
+        assert!(self.is_private(), "other tests are using this server");
+        tool(&mut script(verb, self.folder()));
+    }
+}
+
+impl Folder {
+    fn create(verb: &str, subject: &Path, options: &[&str]) -> Self {
+        let folder = Self { path: servers().join(unique_name()), private: true };
+        tool(script(verb, &folder.path).arg(subject).args(options));
+        folder
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.private {
+            // Whatever this leaves, `tests/servers down` ends with the shared servers.
+            let _ = script("down", &self.path).output();
+        }
+    }
+}
+
+fn script(verb: &str, folder: &Path) -> Command {
+    let mut command = Command::new(project_file("tests/servers"));
+    command.arg(verb).arg(folder);
+    command
+}
+
+pub(super) fn servers() -> PathBuf {
+    setting("EBBTIDE_TEST_SERVERS").into()
+}
+
+pub(super) fn number_in(file: &Path) -> u16 {
+    let text = std::fs::read_to_string(file);
+    text.unwrap_or_else(|error| panic!("no such server: {file:?}: {error}")).trim().parse().unwrap()
+}

@@ -1,0 +1,59 @@
+# shellcheck shell=bash
+# Finds the programs that the tests need, and installs those that are missing.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ebbtide
+mysql_version=${EBBTIDE_TEST_MYSQL_VERSION:-9.6}
+mysql_prefix=$cache/mysql-server-$mysql_version
+minio_prefix=$cache/minio-server
+duckdb_prefix=$cache/duckdb-cli
+postgres_version=${EBBTIDE_TEST_POSTGRES_VERSION:-}
+postgres_prefix=$cache/postgresql-$postgres_version
+# Root runs PostgreSQL as another user, who cannot enter root's home.
+((EUID != 0)) || postgres_prefix=/var/cache/ebbtide/postgresql-$postgres_version
+PATH=$PATH:/usr/sbin
+
+postgres_bin() {
+    if [[ $postgres_version ]]; then
+        echo "$postgres_prefix/bin"
+    else
+        printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1
+    fi
+}
+
+# Takes pairs of the form PROGRAM:PACKAGE.
+install_from_debian() {
+    local pair missing=() sudo=()
+    for pair; do
+        command -v "${pair%:*}" >/dev/null || missing+=("${pair##*:}")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${sudo[@]}" apt-get update -qq >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# Takes a prefix, a program in it and its package. Without micromamba the program stays missing.
+install_from_conda() {
+    [[ ! -x $1/bin/$2 ]] || return 0
+    if command -v micromamba >/dev/null; then
+        echo "Installing $3 in $1" >&2
+        micromamba create -q -y -p "$1" --override-channels -c conda-forge "$3" >&2
+    elif [[ ${CI:-} ]]; then
+        die "$3 is missing, and micromamba is needed to install it"
+    fi
+}
+
+install_programs() {
+    if [[ $postgres_version ]]; then
+        install_from_conda "$postgres_prefix" postgres "postgresql=$postgres_version"
+        [[ -x $postgres_prefix/bin/postgres ]] || die "PostgreSQL $postgres_version needs micromamba"
+    fi
+    install_from_debian "$(postgres_bin)/initdb:postgresql" pgbouncer:pgbouncer \
+        mariadbd:mariadb-server mariadb:mariadb-client sqlite3:sqlite3 promtool:prometheus \
+        systemd-analyze:systemd jq:jq openssl:openssl curl:curl shellcheck:shellcheck
+    install_from_conda "$mysql_prefix" mysqld "mysql-server=$mysql_version"
+    install_from_conda "$minio_prefix" minio minio-server
+    install_from_conda "$duckdb_prefix" duckdb duckdb-cli
+}
