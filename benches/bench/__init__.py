@@ -1,0 +1,1 @@
+"""The scenarios of benches/run, and what they share."""

@@ -1,0 +1,45 @@
+"""What people use today."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from .lab import Table
+from .measure import Result, check, timed
+from .servers import Mysql
+
+BULK = ["--bulk-delete", "--limit", "1000", "--commit-each", "--no-check-charset"]
+
+
+def one_delete(table: Table) -> str:
+    return f"DELETE FROM events WHERE id <= {table.expired}"
+
+
+def limit_loop(table: Table) -> str:
+    """The usual purge on PostgreSQL."""
+    return f"""DO $$ BEGIN LOOP
+        DELETE FROM events WHERE id IN (SELECT id FROM events WHERE {table.is_expired()} LIMIT 1000);
+        EXIT WHEN NOT FOUND;
+        COMMIT;
+    END LOOP; END $$"""
+
+
+def pt_archiver(table: Table, *options: object) -> Result:
+    assert isinstance(table.engine, Mysql)
+    job = ["--source", table.engine.dsn(), "--where", table.is_expired()]
+    return timed(["pt-archiver", "--no-version-check", *job, *BULK, *options])
+
+
+def writing(file: Path, rows: int, work: Callable[[], Result]) -> Callable[[], Result]:
+    """Checks that the work writes a line for each row."""
+
+    def checked() -> Result:
+        result = work()
+        with file.open("rb") as text:
+            lines = sum(block.count(b"\n") for block in iter(lambda: text.read(1 << 20), b""))
+        check(lines == rows, f"the peer wrote {lines} lines for {rows} rows")
+        result.rows = rows
+        result.figures["file bytes a row"] = file.stat().st_size / rows
+        file.unlink()
+        return result
+
+    return checked

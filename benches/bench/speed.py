@@ -1,0 +1,90 @@
+"""Each action on the reference table, against the best that its peers do."""
+
+from . import peers
+from .lab import MILLION, Lab, Table
+from .measure import Result, check, in_turn, ratio, report, report_memory, timed
+from .servers import Mysql
+
+
+def reference(lab: Lab, engine: str) -> Table:
+    # PostgreSQL deletes half a million rows too quickly to be timed well.
+    return lab.table(engine, 4 * MILLION if engine == "postgres" else MILLION)
+
+
+def purge(lab: Lab, engine: str) -> None:
+    """purge against one unbatched DELETE by key range"""
+    table = reference(lab, engine)
+    contenders = {
+        "One DELETE": table.statement(peers.one_delete(table)),
+        "Ebbtide, 1 worker": lab.ebbtide(table, "purge", workers=1),
+    }
+    if engine != "sqlite":
+        contenders["Ebbtide, 2 workers"] = lab.ebbtide(table, "purge")
+    peer, one, *two = in_turn(lab.runs, contenders)
+    report("rate against one DELETE, 1 worker", ratio(peer, one))
+    for results in two:
+        least = 0.7 if engine == "postgres" else 0.8
+        report("rate against one DELETE, 2 workers", ratio(peer, results), least=least)
+
+
+def archive(lab: Lab, engine: str) -> None:
+    """archive against pt-archiver's bulk mode, or one DELETE … RETURNING to a file"""
+    table, file = reference(lab, engine), lab.folder / "rows.txt"
+    returning = f"{peers.one_delete(table)} RETURNING *"
+    if isinstance(table.engine, Mysql):
+        name, least = "pt-archiver", (1.5 if engine == "mariadb" else None, 2.5)
+        peer = table.removing(lambda: peers.pt_archiver(table, "--file", file, "--buffer"))
+    elif engine == "postgres":
+        name, least = "COPY (DELETE … RETURNING)", (None, 0.6)
+        peer = table.statement(f"\\copy ({returning}) TO '{file}'")
+    else:
+        name, least = "DELETE … RETURNING", (None, None)
+        peer = table.statement(f".output '{file}'\n{returning};")
+    contenders = {
+        name: peers.writing(file, table.expired, peer),
+        "Ebbtide, 1 worker": lab.ebbtide(table, "archive", workers=1),
+    }
+    if engine != "sqlite":
+        contenders["Ebbtide, 2 workers"] = lab.ebbtide(table, "archive")
+    theirs, *ours = in_turn(lab.runs, contenders)
+    for workers, results, target in zip(["1 worker", "2 workers"], ours, least):
+        report(f"rate against {name}, {workers}", ratio(theirs, results), least=target)
+    report("size against the peer's text file", ratio(ours[0], theirs, "file bytes a row"))
+    report_memory(*ours)
+
+
+def copy(lab: Lab, engine: str) -> None:
+    """copy to Parquet against the engine's own client writing a file"""
+    table, file = reference(lab, engine), lab.folder / "rows.txt"
+    table.reset()
+
+    def ebbtide() -> Result:
+        lab.write_policy(table, "copy")
+        result = timed(lab.command("run"))
+        result.figures["file bytes a row"] = lab.check_files("copies", table.rows) / table.rows
+        result.rows = table.rows
+        return result
+
+    dump = peers.writing(file, table.rows, lambda: table.engine.dump(file))
+    theirs, ours = in_turn(lab.runs, {"The engine's client": dump, "Ebbtide": ebbtide})
+    report("rate against the client", ratio(theirs, ours), least=None if engine == "sqlite" else 0.5)
+    report_memory(ours)
+
+
+def into(lab: Lab, engine: str) -> None:
+    """archive into a table against pt-archiver --dest --bulk-insert"""
+    table = reference(lab, engine)
+    server = table.engine
+    assert isinstance(server, Mysql)
+    table.prepare = "CREATE TABLE history LIKE events"
+    options = ["--dest", server.dsn("history"), "--bulk-insert"]
+    theirs = table.removing(lambda: peers.pt_archiver(table, *options))
+    ours = lab.ebbtide(table, "archive", keys='into = { database = "main", table = "history" }')
+
+    def filled(result: Result) -> Result:
+        rows = int(server.sql("SELECT count(*) FROM history"))
+        check(rows == table.expired, f"the destination has {rows} rows")
+        return result
+
+    contenders = {"pt-archiver": lambda: filled(theirs()), "Ebbtide": lambda: filled(ours())}
+    report("rate against pt-archiver", ratio(*in_turn(lab.runs, contenders)), least=2)
