@@ -1,0 +1,1 @@
+eval "$(ebbtide completions bash)"

@@ -1,0 +1,1 @@
+ebbtide completions fish | source

@@ -1,0 +1,3 @@
+#compdef ebbtide
+eval "$(ebbtide completions zsh)"
+_ebbtide "$@"
