@@ -1,1 +1,53 @@
-//! The store, its Parquet files and the log that names them.
+//! The archive: its store, its files and the log that names them.
+//!
+//! One rule keeps it safe. A file is announced before it is written, counts only once an entry
+//! names it with its hash, and is removed only after an entry has retired it.
+
+mod columnar;
+mod compute;
+mod copy;
+mod draft;
+mod inventory;
+mod log;
+mod merge;
+mod reader;
+mod rewrite;
+mod seal;
+mod segment;
+mod select;
+mod signing;
+mod store;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+pub use copy::CopyWriter;
+pub use inventory::{Inventory, Segment};
+pub use log::{
+    Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, RunRecord,
+    SegmentInfo,
+};
+pub use seal::{Counts, OpenSegment, Tally, Unsealed};
+pub use segment::SegmentWriter;
+pub use select::Filter;
+pub use signing::{PublicKey, Signer};
+pub use store::{Control, Store};
+
+use sha2::{Digest, Sha256};
+
+use crate::error::{Context, Kind, Result};
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// `N` random bytes, in hex.
+pub fn random_hex<const N: usize>() -> Result<String> {
+    random_bytes::<N>().map(hex::encode)
+}
+
+fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).or_kind(Kind::Failed, "cannot get random bytes")?;
+    Ok(bytes)
+}

@@ -1,0 +1,262 @@
+//! What a table's archive holds now, from the whole of its log.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::columnar::Layout;
+use super::log::event::Replacement;
+use super::log::state::State;
+use super::reader::FileReader;
+use super::seal::receipt_name;
+use super::{Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, sha256};
+use crate::error::{Error, Result};
+use crate::policy::Format;
+use crate::row::Rows;
+use crate::selector::Selector;
+
+/// Rows that were copied together, or merged since. Within one, no key comes twice.
+#[derive(Clone)]
+pub struct Segment {
+    pub id: String,
+    /// In an inventory, segments share this, and its `cutoff` is left out.
+    pub info: Arc<SegmentInfo>,
+    /// In the family's order. A table with no rows here has no file.
+    pub files: Vec<FileRecord>,
+    pub sealed: bool,
+    /// Rows of the root that the seal counted as deleted or unconfirmed.
+    pub taken: u64,
+    /// The SHA-256 of the receipt, for rows that went into a table.
+    pub receipt: Option<String>,
+    /// The run and the format, for a part of an export.
+    pub export: Option<(String, Format)>,
+    store: Store,
+}
+
+impl Segment {
+    pub(super) fn new(
+        store: &Store,
+        id: String,
+        info: Arc<SegmentInfo>,
+        files: Vec<FileRecord>,
+    ) -> Self {
+        let store = store.clone();
+        Self { id, info, files, sealed: false, taken: 0, receipt: None, export: None, store }
+    }
+
+    pub fn file(&self, member: usize) -> Option<&FileRecord> {
+        self.files.iter().find(|file| file.member == member)
+    }
+
+    pub fn rows(&self, member: usize) -> u64 {
+        self.file(member).map_or(0, |file| file.rows)
+    }
+
+    /// The rows of one of the family's tables, in blocks. A child's end with their family's id.
+    /// The selector applies to the root only.
+    pub fn read(
+        &self,
+        member: usize,
+        selector: Option<&Selector>,
+    ) -> BoxStream<'static, Result<Rows>> {
+        let selector = selector.filter(|selector| member == 0 && **selector != Selector::default());
+        let filter = selector.map(|selector| self.filter(selector)).transpose();
+        let (segment, file) = (self.clone(), self.file(member).cloned());
+        let open = async move {
+            let filter = filter?;
+            let wanted =
+                |file: &FileRecord| filter.as_ref().is_none_or(|f| f.may_take_from_file(file));
+            let Some(file) = file.filter(wanted) else { return Ok(stream::empty().boxed()) };
+            let reader = segment.open(&file, filter.map(Arc::new)).await?;
+            let next = |mut reader: FileReader| async move {
+                Ok(reader.next().await?.map(|rows| (rows, reader)))
+            };
+            Ok::<_, Error>(stream::try_unfold(reader, next).boxed())
+        };
+        stream::once(open).try_flatten().boxed()
+    }
+
+    pub fn filter(&self, selector: &Selector) -> Result<Filter> {
+        Filter::new(self.info.family.root(), self.info.age.as_ref(), selector)
+    }
+
+    /// Checked against the log.
+    pub async fn read_receipt(&self, log: &Log) -> Result<Option<Bytes>> {
+        let Some(hash) = &self.receipt else { return Ok(None) };
+        let name = receipt_name(&self.id, hash);
+        let bytes = log.control.get(&name).await?.filter(|bytes| sha256(bytes) == *hash);
+        let lost =
+            || Error::damage(format!("control/{name} of {} is missing or changed", log.table()));
+        bytes.map(Some).ok_or_else(lost)
+    }
+
+    pub(super) async fn open(
+        &self,
+        file: &FileRecord,
+        filter: Option<Arc<Filter>>,
+    ) -> Result<FileReader> {
+        let member = self.info.family.members.get(file.member);
+        let member = member.ok_or_else(|| Error::damage(format!("{} has no table", file.path)))?;
+        FileReader::open(&self.store, file, Layout::new(&member.table, file.member > 0), filter)
+            .await
+    }
+
+    /// Counts from the family's `first` table on.
+    pub(super) fn rows_by_table(
+        &self,
+        files: &[FileRecord],
+        first: usize,
+    ) -> BTreeMap<String, u64> {
+        let mut counts = BTreeMap::new();
+        for (member, table) in self.info.family.tables().enumerate().skip(first) {
+            let rows = files.iter().filter(|file| file.member == member).map(|file| file.rows);
+            *counts.entry(table.label.clone()).or_default() += rows.sum::<u64>();
+        }
+        counts
+    }
+}
+
+pub struct Inventory {
+    store: Store,
+    /// By the number of the entry that opened them.
+    segments: BTreeMap<u64, Segment>,
+    positions: HashMap<String, u64>,
+    /// The newest few, since consecutive segments nearly always have the same.
+    infos: Vec<Arc<SegmentInfo>>,
+    pub(super) state: State,
+}
+
+impl Inventory {
+    pub async fn read(log: &Arc<Log>) -> Result<Self> {
+        Self::read_with(log, |_| {}).await
+    }
+
+    /// Also shows each entry to `observe`, oldest first.
+    pub async fn read_with(log: &Log, mut observe: impl FnMut(&Entry) + Send) -> Result<Self> {
+        let mut inventory = Self::empty(&log.files);
+        let mut entries = log.shelf.read(1..=log.head().map_or(0, |head| head.sequence));
+        let mut previous = None;
+        while let Some(stored) = entries.try_next().await? {
+            let damage = |problem: &str| log.shelf.damage(stored.entry.sequence, problem);
+            if stored.entry.previous != previous.replace(stored.hash) {
+                return Err(damage("does not follow from the entry before it"));
+            }
+            inventory.apply(&stored.entry).map_err(|problem| damage(&problem))?;
+            observe(&stored.entry);
+        }
+        Ok(inventory)
+    }
+
+    /// Archived rows, oldest first: segments with files or a receipt, and any that are not sealed.
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> + Clone {
+        self.segments.values().filter(|segment| segment.export.is_none())
+    }
+
+    /// The parts of exports, oldest first.
+    pub fn exports(&self) -> impl DoubleEndedIterator<Item = &Segment> + Clone {
+        self.segments.values().filter(|segment| segment.export.is_some())
+    }
+
+    /// Refuses a selector that fits no segment, which would otherwise just find nothing.
+    pub fn check(&self, selector: &Selector) -> Result<()> {
+        let mut lacking = None;
+        for segment in self.segments.values() {
+            match segment.filter(selector)?.missing() {
+                Some(what) => lacking = Some((what.to_owned(), segment.info.family.root())),
+                None => return Ok(()),
+            }
+        }
+        let Some((what, table)) = lacking else { return Ok(()) };
+        let names: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
+        Err(Error::refused(format!("the archive of {} has no {what}", table.label))
+            .advise(format!("Select with --match on one of: {}", names.join(", "))))
+    }
+
+    pub(super) fn empty(store: &Store) -> Self {
+        Self {
+            store: store.clone(),
+            segments: BTreeMap::new(),
+            positions: HashMap::new(),
+            infos: Vec::new(),
+            state: State::default(),
+        }
+    }
+
+    /// Takes in what it can of any entry. The error completes the sentence "The entry …".
+    pub(super) fn apply(&mut self, entry: &Entry) -> Result<(), String> {
+        let admitted = self.state.admits(&entry.event);
+        self.state.apply(entry);
+        let outcome = match &entry.event {
+            Event::Open { segment, info, files } => {
+                self.insert(entry.sequence, self.segment(segment, info, files))
+            }
+            Event::Copy { segment, run, format, info, files, .. } => {
+                let export = Some((run.clone(), *format));
+                let segment =
+                    Segment { export, sealed: true, ..self.segment(segment, info, files) };
+                self.insert(entry.sequence, segment)
+            }
+            Event::Seal { segment, deleted, unconfirmed, receipt, change, .. } => {
+                self.replace(std::slice::from_ref(segment), change, |segment| {
+                    segment.taken = deleted.saturating_add(*unconfirmed);
+                    segment.receipt = receipt.clone();
+                })
+            }
+            Event::Rewrite { sources, segment: id, change, .. } => {
+                self.replace(sources, change, |segment| segment.id = id.clone())
+            }
+            _ => Ok(()),
+        };
+        admitted.and(outcome)
+    }
+
+    fn segment(&self, id: &str, info: &Arc<SegmentInfo>, files: &[FileRecord]) -> Segment {
+        Segment::new(&self.store, id.to_owned(), info.clone(), files.to_vec())
+    }
+
+    fn insert(&mut self, position: u64, mut segment: Segment) -> Result<(), String> {
+        if segment.info.family.members.is_empty() || self.positions.contains_key(&segment.id) {
+            return Err(format!("opens segment {} again, or with no table", segment.id));
+        }
+        if !self.infos.iter().any(|known| Arc::ptr_eq(known, &segment.info)) {
+            let info = SegmentInfo { cutoff: None, ..(*segment.info).clone() };
+            let known = self.infos.iter().find(|known| ***known == info).cloned();
+            segment.info = known.unwrap_or_else(|| {
+                self.infos.truncate(15);
+                self.infos.insert(0, Arc::new(info));
+                self.infos[0].clone()
+            });
+        }
+        self.positions.insert(segment.id.clone(), position);
+        self.segments.insert(position, segment);
+        Ok(())
+    }
+
+    /// The first source's place and description pass to the segment that follows them all.
+    fn replace(
+        &mut self,
+        sources: &[String],
+        change: &Replacement,
+        amend: impl FnOnce(&mut Segment),
+    ) -> Result<(), String> {
+        let positions = sources.iter().filter_map(|id| self.positions.remove(id));
+        let old: Vec<_> = positions.filter_map(|at| self.segments.remove_entry(&at)).collect();
+        let paths = old.iter().flat_map(|(_, segment)| &segment.files).map(|file| &file.path);
+        let keeps_files = change.retired.is_empty() && change.files.is_empty() && old.len() == 1;
+        let sound = old.len() == sources.len() && (keeps_files || paths.eq(&change.retired));
+        if let Some((position, mut segment)) = old.into_iter().next() {
+            segment.sealed = true;
+            if !keeps_files {
+                segment.files = change.files.clone();
+            }
+            amend(&mut segment);
+            if !segment.files.is_empty() || segment.info.into.is_some() {
+                self.insert(position, segment)?;
+            }
+        }
+        sound.then_some(()).ok_or_else(|| "replaces files that the log does not have".to_owned())
+    }
+}

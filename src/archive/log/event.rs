@@ -1,0 +1,221 @@
+//! What an entry can say. No event holds a key or a value of a row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::policy::{Action, Format};
+use crate::schema::{Family, TableName};
+use crate::selector::Age;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    /// Files are about to be written.
+    Announce {
+        draft: String,
+        paths: Vec<String>,
+    },
+    /// Announced files will never count.
+    Abandon {
+        drafts: Vec<String>,
+    },
+    /// Rows are safe in these files, and deleting may begin. The draft has the segment's id.
+    Open {
+        segment: String,
+        #[serde(flatten)]
+        info: Arc<SegmentInfo>,
+        files: Vec<FileRecord>,
+    },
+    /// Deleting from a segment is over.
+    Seal {
+        segment: String,
+        deleted: u64,
+        unconfirmed: u64,
+        spared: u64,
+        children: BTreeMap<String, u64>,
+        exact: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        receipt: Option<String>,
+        #[serde(flatten)]
+        change: Replacement,
+    },
+    /// The files of one or more sealed segments give way to those of one.
+    Rewrite {
+        #[serde(flatten)]
+        cause: Cause,
+        sources: Vec<String>,
+        segment: String,
+        /// Rows that were destroyed, by table.
+        destroyed: BTreeMap<String, u64>,
+        #[serde(flatten)]
+        change: Replacement,
+    },
+    /// One part of an export. Its rows were read between `started` and the entry's own time.
+    Copy {
+        segment: String,
+        run: String,
+        part: u64,
+        format: Format,
+        started: Timestamp,
+        #[serde(flatten)]
+        info: Arc<SegmentInfo>,
+        files: Vec<FileRecord>,
+    },
+    Partition {
+        partition: String,
+        step: PartitionStep,
+        details: Value,
+    },
+    Run {
+        policy: String,
+        rule: Value,
+        summary: Value,
+        waived: Vec<String>,
+    },
+    Refusal {
+        policy: String,
+        rule: Value,
+        message: String,
+    },
+    Restore {
+        policy: String,
+        details: Value,
+    },
+    Hold(HoldRecord),
+    Release {
+        hold: String,
+        reason: String,
+    },
+    /// A person accepted a `keep_archive`, or it grew longer.
+    Approve {
+        policy: String,
+        rule: Value,
+        keep_archive: String,
+    },
+    /// An erasure or an expiry went through every file. Its `rewrite` entries have the counts.
+    Sweep {
+        #[serde(flatten)]
+        cause: Cause,
+        rule: Value,
+        held: u64,
+        not_covered: Vec<String>,
+    },
+}
+
+impl Event {
+    /// Whether only the holder of the table's lock writes such an entry.
+    pub(super) fn needs_lock(&self) -> bool {
+        use Event::*;
+        matches!(
+            self,
+            Announce { .. }
+                | Abandon { .. }
+                | Open { .. }
+                | Seal { .. }
+                | Rewrite { .. }
+                | Copy { .. }
+                | Partition { .. }
+        )
+    }
+}
+
+/// Without `retired`, a segment keeps the files that it has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Replacement {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draft: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<FileRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "cause", rename_all = "snake_case")]
+pub enum Cause {
+    Merge,
+    Erase { id: String, policy: String, reason: String, columns: Vec<String> },
+    Expire { id: String, policy: String, keep_archive: String, before: Timestamp },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PartitionStep {
+    Detaching,
+    Returned,
+    Dropped,
+}
+
+/// Where a segment's rows came from, and under which rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SegmentInfo {
+    pub policy: String,
+    pub rule: Value,
+    pub action: Action,
+    pub cutoff: Option<Timestamp>,
+    pub age: Option<Age>,
+    pub server: String,
+    pub fingerprint: String,
+    pub family: Arc<Family>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub into: Option<IntoRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct IntoRecord {
+    pub database: String,
+    pub table: TableName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRecord {
+    /// From the database's folder.
+    pub path: String,
+    /// The table's position in the family.
+    pub member: usize,
+    pub rows: u64,
+    pub bytes: u64,
+    pub sha256: String,
+    /// Lets a search trust the statistics of a Parquet file without reading the rest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footer: Option<FooterRecord>,
+    /// Whole UTC days, half-open, that hold every readable age in a root's file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ages: Option<(Timestamp, Timestamp)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FooterRecord {
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HoldRecord {
+    pub hold: String,
+    pub policy: String,
+    pub rule: Value,
+    pub reason: String,
+    pub placed: Timestamp,
+    pub until: Option<Timestamp>,
+    /// The table that it was placed on: the log's own, or an ancestor.
+    pub subject: String,
+    /// The columns that it selects by. The values are in the side file.
+    pub columns: Vec<String>,
+    /// Whether it binds the same table on the policy's other shards.
+    pub all_shards: bool,
+    /// Of the side file, which is salted.
+    pub sha256: String,
+}
+
+impl HoldRecord {
+    pub fn in_force(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}

@@ -1,0 +1,251 @@
+//! What a run must know of all the entries so far. Its size does not grow with the log's age.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::entry::Entry;
+use super::event::{Event, FileRecord, HoldRecord, PartitionStep, Replacement, SegmentInfo};
+
+const RUNS_PER_POLICY: usize = 5;
+const ABANDONED_KEPT: usize = 8;
+const RELEASED_KEPT: usize = 64;
+const SMALL_KEPT: usize = 64;
+const SMALL_BYTES: u64 = 4 << 20;
+const SMALL_ROWS: u64 = 100_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// Paths by draft.
+    pub announced: BTreeMap<String, Vec<String>>,
+    pub unsealed: Vec<Opened>,
+    /// Files that no longer count, and that nobody has reported gone.
+    pub retired: Vec<String>,
+    /// The newest abandoned files. Their writer may have been slow, not dead, and may finish them.
+    pub abandoned: Vec<String>,
+    pub holds: Vec<HoldRecord>,
+    pub hold_revision: u64,
+    /// The newest released holds, which must not be adopted back from another shard.
+    pub released: Vec<String>,
+    pub detached: BTreeMap<String, Value>,
+    /// The newest export of each policy, and how many parts it has.
+    pub copies: BTreeMap<String, (String, u64)>,
+    /// The accepted `keep_archive` of each policy.
+    pub approved: BTreeMap<String, String>,
+    pub small: Vec<Small>,
+    pub runs: Vec<RunRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Opened {
+    pub segment: String,
+    pub sequence: u64,
+    pub info: Arc<SegmentInfo>,
+    pub files: Vec<FileRecord>,
+}
+
+/// A sealed segment that is worth merging, and the entries that describe it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Small {
+    pub segment: String,
+    pub info_at: u64,
+    pub files_at: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub at: Timestamp,
+    pub policy: String,
+    pub summary: Value,
+}
+
+impl State {
+    /// Whether the event can follow. The error completes the sentence "The entry …".
+    pub fn admits(&self, event: &Event) -> Result<(), String> {
+        match event {
+            Event::Announce { paths, .. } => paths.iter().try_for_each(|path| check_path(path)),
+            Event::Open { segment, info, files } | Event::Copy { segment, info, files, .. } => {
+                check_family(info, files)?;
+                self.check_announced(Some(segment), files)
+            }
+            Event::Seal { segment, change, .. } => {
+                let opened = self.unsealed.iter().find(|opened| opened.segment == *segment);
+                let opened = opened.ok_or(format!("seals segment {segment}, which is not open"))?;
+                check_family(&opened.info, &change.files)?;
+                self.check_announced(change.draft.as_ref(), &change.files)?;
+                change.retired.iter().try_for_each(|path| check_path(path))
+            }
+            Event::Rewrite { change, .. } => {
+                self.check_announced(change.draft.as_ref(), &change.files)?;
+                change.retired.iter().try_for_each(|path| check_path(path))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_announced(&self, draft: Option<&String>, files: &[FileRecord]) -> Result<(), String> {
+        let paths = draft.and_then(|draft| self.announced.get(draft));
+        match files.iter().find(|file| !paths.is_some_and(|paths| paths.contains(&file.path))) {
+            Some(file) => Err(format!("names {}, which is not announced", file.path)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn apply(&mut self, entry: &Entry) {
+        let sequence = entry.sequence;
+        self.retired.retain(|path| !entry.removed.contains(path));
+        match &entry.event {
+            Event::Announce { draft, paths } => {
+                self.announced.insert(draft.clone(), paths.clone());
+            }
+            // A draft that was opened after all is no longer announced, so its files stay.
+            Event::Abandon { drafts } => {
+                for paths in drafts.iter().filter_map(|draft| self.announced.remove(draft)) {
+                    let kept = ABANDONED_KEPT.max(paths.len());
+                    self.retired.extend_from_slice(&paths);
+                    self.abandoned.extend(paths);
+                    keep_last(&mut self.abandoned, kept);
+                }
+            }
+            Event::Open { segment, info, files } => {
+                self.announced.remove(segment);
+                let (segment, info, files) = (segment.clone(), info.clone(), files.clone());
+                self.unsealed.push(Opened { segment, sequence, info, files });
+            }
+            Event::Seal { segment, change, .. } => {
+                self.replace(change);
+                let sealed = self.unsealed.extract_if(.., |open| open.segment == *segment).next();
+                match sealed {
+                    Some(open) if change.retired.is_empty() => {
+                        self.note_if_small(segment, &open.files, open.sequence, open.sequence);
+                    }
+                    Some(open) => {
+                        self.note_if_small(segment, &change.files, open.sequence, sequence)
+                    }
+                    None => {}
+                }
+            }
+            Event::Rewrite { sources, segment, change, .. } => {
+                self.replace(change);
+                let was_small = self.small.extract_if(.., |small| sources.contains(&small.segment));
+                if let Some(first) = was_small.map(|small| small.info_at).min() {
+                    self.note_if_small(segment, &change.files, first, sequence);
+                }
+            }
+            Event::Copy { segment, run, info, .. } => {
+                self.announced.remove(segment);
+                let parts = self.copies.get(&info.policy).filter(|(known, _)| known == run);
+                let parts = parts.map_or(0, |(_, parts)| *parts).saturating_add(1);
+                self.copies.insert(info.policy.clone(), (run.clone(), parts));
+            }
+            Event::Partition { partition, step: PartitionStep::Detaching, details } => {
+                self.detached.insert(partition.clone(), details.clone());
+            }
+            Event::Partition { partition, .. } => {
+                self.detached.remove(partition);
+            }
+            Event::Run { policy, rule, summary, .. } => {
+                if rule["keep_archive"].is_null() {
+                    self.approved.remove(policy);
+                }
+                let (policy, summary) = (policy.clone(), summary.clone());
+                self.note_run(RunRecord { at: entry.at, policy, summary });
+            }
+            Event::Hold(record) => {
+                self.holds.retain(|known| known.hold != record.hold);
+                self.holds.push(record.clone());
+                self.hold_revision = sequence;
+            }
+            Event::Release { hold, .. } => {
+                self.holds.retain(|known| known.hold != *hold);
+                self.released.push(hold.clone());
+                keep_last(&mut self.released, RELEASED_KEPT);
+                self.hold_revision = sequence;
+            }
+            Event::Approve { policy, keep_archive, .. } => {
+                self.approved.insert(policy.clone(), keep_archive.clone());
+            }
+            Event::Refusal { .. } | Event::Restore { .. } | Event::Sweep { .. } => {}
+        }
+    }
+
+    /// Whether a summary says the same of everything that keeps or removes rows.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let open = |state: &Self| -> Vec<_> {
+            state.unsealed.iter().map(|open| (open.segment.clone(), open.files.clone())).collect()
+        };
+        let holds = |state: &Self| -> Vec<_> {
+            state.holds.iter().map(|hold| (hold.sha256.clone(), hold.until)).collect()
+        };
+        self.announced == other.announced
+            && self.retired == other.retired
+            && other.abandoned.iter().all(|path| self.abandoned.contains(path))
+            && self.approved == other.approved
+            && self.detached.keys().eq(other.detached.keys())
+            && open(self) == open(other)
+            && holds(self) == holds(other)
+    }
+
+    fn replace(&mut self, change: &Replacement) {
+        if let Some(draft) = &change.draft {
+            self.announced.remove(draft);
+        }
+        self.retired.extend_from_slice(&change.retired);
+    }
+
+    fn note_if_small(&mut self, segment: &str, files: &[FileRecord], info_at: u64, files_at: u64) {
+        let total = |of: fn(&FileRecord) -> u64| files.iter().map(of).fold(0, u64::saturating_add);
+        let (bytes, rows) = (total(|file| file.bytes), total(|file| file.rows));
+        if rows > 0 && rows < SMALL_ROWS && bytes < SMALL_BYTES {
+            self.small.push(Small { segment: segment.to_owned(), info_at, files_at });
+            self.small.sort_by_key(|small| small.info_at);
+            keep_last(&mut self.small, SMALL_KEPT);
+        }
+    }
+
+    fn note_run(&mut self, run: RunRecord) {
+        let policy = run.policy.clone();
+        self.runs.push(run);
+        let (mut newer, mut complete_seen) = (0, false);
+        self.runs.reverse();
+        self.runs.retain(|run| {
+            if run.policy != policy {
+                return true;
+            }
+            let last_complete = !complete_seen && run.summary["outcome"] == "complete";
+            complete_seen |= last_complete;
+            newer += 1;
+            newer <= RUNS_PER_POLICY || last_complete
+        });
+        self.runs.reverse();
+    }
+}
+
+fn keep_last<T>(items: &mut Vec<T>, count: usize) {
+    items.drain(..items.len().saturating_sub(count));
+}
+
+/// Whatever an entry says, nothing but a data file is ever removed.
+fn check_path(path: &str) -> Result<(), String> {
+    let plain = path.split('/').all(|part| !matches!(part, "" | "." | ".."));
+    match path.split('/').nth(1) {
+        Some("data" | "copies") if plain => Ok(()),
+        _ => Err(format!("names {path}, which is no place for a data file")),
+    }
+}
+
+/// Readers index by these positions.
+fn check_family(info: &SegmentInfo, files: &[FileRecord]) -> Result<(), String> {
+    let members = &info.family.members;
+    let sound = !members.is_empty()
+        && files.iter().all(|file| file.member < members.len())
+        && members.iter().enumerate().all(|(position, member)| {
+            member.parent.is_none_or(|parent| parent < position)
+                && member.table.key_columns().all(|column| column < member.table.columns.len())
+        });
+    sound.then_some(()).ok_or_else(|| "describes tables that do not fit together".to_owned())
+}

@@ -1,0 +1,192 @@
+//! The values that one column must equal, as a person typed them.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use jiff::civil::Time;
+
+use super::age::{DAY_MICROS, Moment, parse_moment};
+use crate::error::{Error, Result};
+use crate::row::Value;
+use crate::schema::{Column, Engine, Type};
+
+/// Each typed value is kept in every reading that it has, since SQLite mixes types in a column.
+#[derive(Clone, Default)]
+pub struct Wanted {
+    pub column: usize,
+    /// Digits and scale, with no zeros at the end of the fraction.
+    numbers: BTreeSet<(i128, u8)>,
+    floats: Vec<f64>,
+    moments: BTreeSet<i64>,
+    times: BTreeSet<i64>,
+    texts: BTreeSet<String>,
+    bytes: BTreeSet<Vec<u8>>,
+    ignores_case: bool,
+    ignores_padding: bool,
+    /// Whether the source may take letters for equal that we cannot tell are.
+    has_own_alphabet: bool,
+}
+
+impl Wanted {
+    pub fn new(engine: Engine, position: usize, column: &Column, typed: &[String]) -> Result<Self> {
+        let declared = column.declared.to_lowercase();
+        let collation = column.collation.as_deref().unwrap_or_default().to_lowercase();
+        let mut wanted = Self {
+            column: position,
+            ignores_case: collation.ends_with("_ci")
+                || collation == "nocase"
+                || declared.ends_with("citext"),
+            ignores_padding: match engine {
+                Engine::Postgres => declared.starts_with("character(") || declared == "bpchar",
+                Engine::Sqlite => collation == "rtrim",
+                _ => collation.ends_with("_ci") && !collation.contains("0900"),
+            },
+            has_own_alphabet: collation.ends_with("_ci"),
+            ..Self::default()
+        };
+        for text in typed {
+            let fits = wanted.add(column.kind, text);
+            if declared == "uuid" {
+                wanted.texts.insert(text.trim().to_lowercase());
+            }
+            if !fits && engine != Engine::Sqlite {
+                let (name, declared) = (&column.name, &column.declared);
+                let message = format!("`{text}` is not a value of the column {name} ({declared})");
+                return Err(Error::refused(message));
+            }
+        }
+        Ok(wanted)
+    }
+
+    /// Returns whether the text can be a value of that type.
+    fn add(&mut self, kind: Type, text: &str) -> bool {
+        self.texts.insert(self.fold(text).into_owned());
+        self.bytes.insert(text.into());
+        let text = text.trim();
+        let lower = text.to_lowercase();
+        let digits = lower.strip_prefix("\\x").or_else(|| lower.strip_prefix("0x"));
+        let uuid = Some(lower.replace('-', "")).filter(|digits| digits.len() == 32);
+        self.bytes.extend(digits.or(uuid.as_deref()).and_then(|digits| hex::decode(digits).ok()));
+
+        let number = match lower.as_str() {
+            "true" | "t" | "yes" | "on" if kind != Type::Text => Some((1, 0)),
+            "false" | "f" | "no" | "off" if kind != Type::Text => Some((0, 0)),
+            _ => parse_decimal(text).map(|(digits, scale)| shortest(digits, scale)),
+        };
+        let float = match kind {
+            Type::Float32 => text.parse::<f32>().ok().map(f64::from),
+            _ => text.parse().ok(),
+        };
+        let moment = parse_moment(text).map(|(Moment::Instant(at) | Moment::Local(at))| at);
+        let time = text.parse::<Time>().ok();
+        let time = time.map(|time| time.duration_since(Time::midnight()).as_micros() as i64);
+        self.numbers.extend(number);
+        self.floats.extend(float);
+        self.moments.extend(moment);
+        self.times.extend(time);
+        match kind {
+            Type::Bool | Type::Int32 | Type::Int64 | Type::Uint64 => number.is_some(),
+            Type::Float32 | Type::Float64 | Type::Decimal { .. } => float.is_some(),
+            Type::Date | Type::Timestamp | Type::TimestampUtc => {
+                let marks = ["-00", "0000", "infinity", " bc"];
+                moment.is_some() || marks.iter().any(|mark| lower.contains(mark))
+            }
+            Type::Time => text.contains(':'),
+            Type::Text | Type::Bytes => true,
+        }
+    }
+
+    fn fold<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let text = if self.ignores_padding { text.trim_end_matches(' ') } else { text };
+        match self.ignores_case && text.chars().any(char::is_uppercase) {
+            true => text.to_lowercase().into(),
+            false => text.into(),
+        }
+    }
+
+    pub fn equals(&self, value: Value<'_>) -> bool {
+        match value {
+            Value::Null => false,
+            Value::Bool(flag) => self.numbers.contains(&(flag.into(), 0)),
+            Value::Int(number) => self.numbers.contains(&(number.into(), 0)),
+            Value::UInt(number) => self.numbers.contains(&(number.into(), 0)),
+            Value::Decimal(digits, scale) => self.numbers.contains(&shortest(digits, scale)),
+            Value::Float(number) => {
+                self.floats.iter().any(|own| *own == number || own.is_nan() && number.is_nan())
+            }
+            Value::Date(days) => self.moments.contains(&i64::from(days).saturating_mul(DAY_MICROS)),
+            Value::Time(micros) => self.times.contains(&micros),
+            Value::Timestamp(micros) => self.moments.contains(&micros),
+            Value::Text(text) => self.texts.contains(&*self.fold(text)),
+            Value::Bytes(bytes) => self.bytes.contains(bytes),
+        }
+    }
+
+    /// Also true where only the source's collation or character set could say.
+    pub fn may_equal(&self, value: Value<'_>) -> bool {
+        let text = match value {
+            _ if self.equals(value) => return true,
+            Value::Text(text) if self.has_own_alphabet => Cow::from(text),
+            Value::Bytes(bytes) if self.has_own_alphabet => String::from_utf8_lossy(bytes),
+            _ => return false,
+        };
+        let text = self.fold(&text);
+        let alike =
+            |(one, other): (char, char)| one == other || !one.is_ascii() != !other.is_ascii();
+        let decoded = matches!(value, Value::Text(_));
+        self.texts.iter().any(|own| match decoded {
+            true => {
+                own.chars().count() == text.chars().count()
+                    && own.chars().zip(text.chars()).all(alike)
+            }
+            false => !own.is_ascii(),
+        })
+    }
+
+    /// Whether a value between two bounds, both of the column's own type, can be wanted.
+    pub fn may_lie_within(&self, least: Value<'_>, most: Value<'_>) -> bool {
+        let number = |least: i128, most: i128, scale: u8| {
+            self.numbers.iter().any(|(digits, own_scale)| {
+                let shift = scale.checked_sub(*own_scale).map(u32::from);
+                let scaled = shift.and_then(|shift| digits.checked_mul(10i128.checked_pow(shift)?));
+                scaled.is_some_and(|digits| (least..=most).contains(&digits))
+            })
+        };
+        let moment = |least, most| self.moments.iter().any(|at| (least..=most).contains(at));
+        match (least, most) {
+            (Value::Int(least), Value::Int(most)) => number(least.into(), most.into(), 0),
+            (Value::UInt(least), Value::UInt(most)) => number(least.into(), most.into(), 0),
+            (Value::Decimal(least, scale), Value::Decimal(most, _)) => number(least, most, scale),
+            (Value::Timestamp(least), Value::Timestamp(most)) => moment(least, most),
+            (Value::Date(least), Value::Date(most)) => {
+                let micros = |days: i32| i64::from(days).saturating_mul(DAY_MICROS);
+                moment(micros(least), micros(most))
+            }
+            (Value::Text(least), Value::Text(most)) => {
+                self.ignores_case
+                    || self.ignores_padding
+                    || self.texts.iter().any(|text| (least..=most).contains(&text.as_str()))
+            }
+            (Value::Bytes(least), Value::Bytes(most)) => {
+                self.bytes.iter().any(|bytes| (least..=most).contains(&bytes.as_slice()))
+            }
+            _ => true,
+        }
+    }
+}
+
+/// `-12.50` is `(-1250, 2)`.
+pub fn parse_decimal(text: &str) -> Option<(i128, u8)> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    Some((format!("{whole}{fraction}").parse().ok()?, fraction.len().try_into().ok()?))
+}
+
+fn shortest(mut digits: i128, mut scale: u8) -> (i128, u8) {
+    while scale > 0 && digits % 10 == 0 {
+        (digits, scale) = (digits / 10, scale - 1);
+    }
+    (digits, scale)
+}

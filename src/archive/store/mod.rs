@@ -1,0 +1,257 @@
+//! A folder or a bucket, behind one small interface. Paths are relative, with `/` between parts.
+
+mod control;
+mod folder;
+mod names;
+mod upload;
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+
+pub use control::Control;
+pub use names::{escape, unescape};
+pub use upload::Upload;
+
+use super::compute::compute;
+use super::random_hex;
+use crate::error::{Context, Error, Kind, Result};
+use crate::policy::Location;
+
+#[derive(Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    /// Empty, or ends with `/`.
+    prefix: Arc<str>,
+    /// What stands before the prefix in a message: `/` for a folder.
+    origin: Arc<str>,
+}
+
+impl Store {
+    /// Creates nothing until the first write.
+    pub fn open(location: &Location) -> Result<Self> {
+        match location {
+            Location::Folder(path) => {
+                let activity = format!("cannot use {} as an archive", path.display());
+                let root = folder::resolve(path).or_kind(Kind::Refused, &activity)?;
+                let root = Path::from_absolute_path(root).or_kind(Kind::Refused, &activity)?;
+                Ok(Self::at(Arc::new(LocalFileSystem::new().with_fsync(true)), "/", &root))
+            }
+            Location::Bucket(url) => {
+                let activity = format!("cannot use {url} as an archive");
+                let place = url.split_once("://").map_or(url.as_str(), |(_, place)| place);
+                let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+                let retry_timeout = Duration::from_secs(30);
+                let retry = RetryConfig { max_retries: 5, retry_timeout, ..Default::default() };
+                let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                let endpoint = s3.get_config_value(&AmazonS3ConfigKey::Endpoint);
+                if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
+                    s3 = s3.with_allow_http(true);
+                }
+                let objects = Arc::new(s3.build().or_kind(Kind::Refused, &activity)?);
+                let prefix = Path::parse(prefix).or_kind(Kind::Refused, &activity)?;
+                Ok(Self::at(objects, &format!("s3://{bucket}/"), &prefix))
+            }
+        }
+    }
+
+    #[cfg(test)]
+    pub fn over(objects: Arc<dyn ObjectStore>) -> Self {
+        Self::at(objects, "memory:", &Path::ROOT)
+    }
+
+    fn at(objects: Arc<dyn ObjectStore>, origin: &str, root: &Path) -> Self {
+        let prefix = if root.is_root() { String::new() } else { format!("{root}/") };
+        Self { objects, prefix: prefix.into(), origin: origin.into() }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        &*self.origin == "/"
+    }
+
+    /// A path in full, for a message.
+    pub fn describe(&self, path: &str) -> String {
+        format!("{}{}{path}", self.origin, self.prefix).trim_end_matches('/').to_owned()
+    }
+
+    pub fn control(&self, database: &str, table: &str) -> Control {
+        Control(self.within(&format!("{}/{}/control", escape(database), escape(table))))
+    }
+
+    /// Two runners could overwrite each other's entries in a store that ignores create-if-absent.
+    pub async fn check_create_if_absent(&self, database: &str, table: &str) -> Result<()> {
+        if self.is_folder() {
+            return Ok(());
+        }
+        let Control(control) = self.control(database, table);
+        let probe = format!("probe-{}", random_hex::<8>()?);
+        let second = match control.create(&probe, Bytes::from_static(b"1")).await {
+            Ok(_) => control.create(&probe, Bytes::from_static(b"2")).await,
+            failed => failed,
+        };
+        let removed = control.remove(&probe).await;
+        if second? {
+            let store = self.describe("");
+            let message = format!("{store} overwrites a file that it was told only to create");
+            return Err(Error::refused(message).advise(
+                "Nothing was changed. The log needs a store that honours `If-None-Match: *`, \
+                 as Amazon S3 and MinIO do.",
+            ));
+        }
+        removed
+    }
+
+    pub(super) fn within(&self, folder: &str) -> Self {
+        Self { prefix: format!("{}{folder}/", self.prefix).into(), ..self.clone() }
+    }
+
+    /// A file over `limit` bytes is damage, and is not read.
+    pub(super) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>> {
+        let too_large = || {
+            let (place, mebibytes) = (self.describe(path), limit >> 20);
+            Error::damage(format!("{place} is larger than the limit of {mebibytes} MiB"))
+        };
+        if self.is_folder() {
+            let read = move |path: &std::path::Path| match folder::size(path)? {
+                Some(size) if size > limit => Ok(Some(None)),
+                Some(_) => match std::fs::read(path) {
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+                    bytes => Ok(Some(Some(Bytes::from(bytes?)))),
+                },
+                None => Ok(None),
+            };
+            let found = self.on_disk("read", path, read).await?;
+            return found.map(|bytes| bytes.ok_or_else(too_large)).transpose();
+        }
+        let failed = |cause| self.failure("read", path, cause);
+        match self.objects.get(&self.location(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(failed(cause)),
+            Ok(found) if found.meta.size > limit => Err(too_large()),
+            Ok(found) => found.bytes().await.map(Some).map_err(failed),
+        }
+    }
+
+    pub(super) async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        let bytes = self.objects.get_range(&self.location(path)?, range).await;
+        bytes.map_err(|cause| self.failure("read", path, cause))
+    }
+
+    pub(super) async fn size(&self, path: &str) -> Result<Option<u64>> {
+        if self.is_folder() {
+            return self.on_disk("read", path, folder::size).await;
+        }
+        match self.objects.head(&self.location(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(self.failure("read", path, cause)),
+            Ok(found) => Ok(Some(found.size)),
+        }
+    }
+
+    /// Whether the store gave the file a version id, and so may keep it after it is removed.
+    pub(super) async fn is_versioned(&self, path: &str) -> Result<bool> {
+        let found = self.objects.head(&self.location(path)?).await;
+        let found = found.map_err(|cause| self.failure("read", path, cause))?;
+        Ok(found.version.is_some_and(|version| version != "null"))
+    }
+
+    pub(super) async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let outcome = self.objects.put(&self.location(path)?, bytes.into()).await;
+        outcome.map(drop).map_err(|cause| self.failure("write", path, cause))
+    }
+
+    /// False if the file exists. After an error it may have been created, or may be yet.
+    pub(super) async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
+        let location = self.location(path)?;
+        match self.objects.put_opts(&location, bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(cause) => Err(self.failure("write", path, cause)),
+        }
+    }
+
+    pub(super) async fn remove(&self, path: &str) -> Result<()> {
+        if self.is_folder() {
+            return self.on_disk("remove", path, folder::remove).await;
+        }
+        match self.objects.delete(&self.location(path)?).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(cause) => Err(self.failure("remove", path, cause)),
+        }
+    }
+
+    /// Removes what a writer that was killed left of a file, and never the file itself.
+    pub(super) async fn remove_staging(&self, path: &str) -> Result<()> {
+        if self.is_folder() {
+            self.on_disk("tidy", path, folder::remove_staging).await?;
+        }
+        Ok(())
+    }
+
+    /// Every file below a folder, in order.
+    pub(super) async fn list(&self, folder: &str) -> Result<Vec<String>> {
+        self.list_after(folder, None).await
+    }
+
+    pub(super) async fn list_after(
+        &self,
+        folder: &str,
+        after: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let location = self.location(folder)?;
+        let found = match after {
+            Some(path) => self.objects.list_with_offset(Some(&location), &self.location(path)?),
+            None => self.objects.list(Some(&location)),
+        };
+        let paths = found.map_ok(|found| self.relative(&found.location)).try_collect().await;
+        let mut paths: Vec<_> = paths.map_err(|cause| self.failure("list", folder, cause))?;
+        paths.sort_unstable();
+        Ok(paths)
+    }
+
+    pub(super) async fn has_files(&self, folder: &str) -> Result<bool> {
+        let first = self.objects.list(Some(&self.location(folder)?)).next().await.transpose();
+        Ok(first.map_err(|cause| self.failure("list", folder, cause))?.is_some())
+    }
+
+    /// The folders and the files that lie directly in a folder.
+    pub(super) async fn children(&self, folder: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let found = self.objects.list_with_delimiter(Some(&self.location(folder)?)).await;
+        let found = found.map_err(|cause| self.failure("list", folder, cause))?;
+        let name = |path: &Path| path.filename().unwrap_or_default().to_owned();
+        let files = found.objects.iter().map(|file| name(&file.location)).collect();
+        Ok((found.common_prefixes.iter().map(name).collect(), files))
+    }
+
+    pub(super) async fn on_disk<T: Send + 'static>(
+        &self,
+        verb: &str,
+        path: &str,
+        work: impl FnOnce(&std::path::Path) -> std::io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let full = format!("/{}", self.location(path)?);
+        let outcome = compute(move || Ok(work(full.as_ref()))).await?;
+        outcome.map_err(|cause| self.failure(verb, path, cause))
+    }
+
+    fn relative(&self, location: &Path) -> String {
+        location.as_ref().strip_prefix(&*self.prefix).unwrap_or_default().to_owned()
+    }
+
+    /// Rejects `..`, so no name leads out of the archive.
+    fn location(&self, path: &str) -> Result<Path> {
+        Path::parse(format!("{}{path}", self.prefix)).or_kind(Kind::Damage, "not an archive path")
+    }
+
+    fn failure(&self, verb: &str, path: &str, cause: impl Display) -> Error {
+        Error::new(Kind::Storage, format!("cannot {verb} {}: {cause}", self.describe(path)))
+    }
+}
