@@ -31,7 +31,7 @@ pub use seal::{Counts, OpenSegment, Tally, Unsealed};
 pub use segment::SegmentWriter;
 pub use select::Filter;
 pub use signing::{PublicKey, Signer};
-pub use store::{Control, Store};
+pub use store::{Control, Store, escape};
 
 use sha2::{Digest, Sha256};
 

@@ -168,7 +168,7 @@ impl Draft {
     }
 
     async fn read_back(
-        &self,
+        &mut self,
         file: &FileRecord,
         layout: Arc<Layout>,
         written: Content,
