@@ -55,6 +55,16 @@ pub enum Type {
     Bytes,
 }
 
+impl Type {
+    pub fn is_integer(self) -> bool {
+        matches!(self, Type::Int32 | Type::Int64 | Type::Uint64)
+    }
+
+    pub fn is_number(self) -> bool {
+        self.is_integer() || matches!(self, Type::Float32 | Type::Float64 | Type::Decimal { .. })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,

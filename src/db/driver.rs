@@ -61,6 +61,11 @@ pub trait Driver: Send {
     /// Streams a statement whose result is [`Dialect::select_list`] of these columns.
     async fn fetch(&mut self, sql: &str, columns: &[&Column], sink: Sink<'_>) -> Result<()>;
 
+    /// Has the server parse and plan exactly one statement, without running it.
+    async fn rehearse(&mut self, sql: &str) -> Result<()> {
+        self.query(&format!("EXPLAIN {sql}")).await.map(drop)
+    }
+
     /// Starts a transaction in which each statement sees the latest committed rows.
     async fn begin(&mut self) -> Result<()>;
 

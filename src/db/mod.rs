@@ -1,21 +1,49 @@
 //! All SQL. The engines sit behind [`Driver`]; the statements that they share are in `source`.
 
+pub mod access;
+mod address;
+mod age;
+pub mod catalog;
 mod driver;
+mod link;
+mod mysql;
+mod postgres;
 mod selection;
+pub mod session;
 pub mod signals;
 pub mod source;
+mod sqlite;
 pub mod survey;
+mod typed;
+mod wire;
 
+pub use address::redacted;
 pub use driver::{AgeTests, Dialect, Driver, Role, Server, Sink, TextRows};
 pub use selection::{Reference, Selection};
+pub use session::prepare_session;
 
-use crate::error::{Error, Result};
+use self::address::Address;
+use crate::error::Result;
 use crate::policy::Endpoint;
 
-pub async fn connect(endpoint: &Endpoint, _role: Role) -> Result<Box<dyn Driver>> {
-    Err(Error::refused(format!("no driver for {} yet", redacted(endpoint))))
+pub async fn connect(endpoint: &Endpoint, role: Role) -> Result<Box<dyn Driver>> {
+    fn boxed(driver: impl Driver + 'static) -> Box<dyn Driver> {
+        Box::new(driver)
+    }
+    let address = Address::of(endpoint)?;
+    let driver = match &address {
+        Address::Postgres(url) => postgres::Postgres::connect(url, role).await.map(boxed),
+        Address::Mysql(url) => mysql::Mysql::connect(url, role).await.map(boxed),
+        Address::Sqlite(path) => sqlite::Sqlite::connect(path, role).await.map(boxed),
+    };
+    driver.map_err(|error| error.during(format!("cannot connect to {}", address.shown())))
 }
 
-pub fn redacted(_endpoint: &Endpoint) -> String {
-    "the database".to_owned()
+fn host_name() -> String {
+    whoami::hostname().unwrap_or_else(|_| "an unnamed host".to_owned())
+}
+
+/// How this process names itself to a runner that finds a table taken.
+fn runner_name() -> String {
+    format!("ebbtide process {} on {}", std::process::id(), host_name())
 }

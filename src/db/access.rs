@@ -1,0 +1,82 @@
+//! What an account needs to be granted, how to tell whether it has that, and how to grant it.
+
+use super::catalog::{cell, first_row};
+use super::{Dialect, Driver};
+use crate::error::{Kind, Result};
+use crate::schema::{Engine, TableName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Privilege {
+    Select,
+    Delete,
+    /// PostgreSQL locks rows only for an account that may update some column, such as this one.
+    Lock(String),
+    /// MySQL shows a table's triggers only to an account that may change them.
+    Trigger,
+}
+
+/// The session's account, as GRANT spells it.
+pub struct Account {
+    pub quoted: String,
+    dialect: std::sync::Arc<dyn Dialect>,
+}
+
+impl Account {
+    /// SQLite has no accounts.
+    pub async fn of(driver: &mut dyn Driver) -> Result<Option<Self>> {
+        let dialect = driver.dialect();
+        if dialect.engine() == Engine::Sqlite {
+            return Ok(None);
+        }
+        let rows = driver.query("SELECT CURRENT_USER").await?;
+        let name = cell(first_row(&rows), 0);
+        let quoted = match name.rsplit_once('@').filter(|_| dialect.engine().speaks_mysql()) {
+            Some((user, host)) => format!("{}@{}", dialect.name(user), dialect.name(host)),
+            None => dialect.name(name),
+        };
+        Ok(Some(Self { quoted, dialect }))
+    }
+
+    pub fn grant(&self, privileges: &[Privilege], table: &TableName) -> String {
+        let word = |privilege: &Privilege| match privilege {
+            Privilege::Select => "SELECT".to_owned(),
+            Privilege::Delete => "DELETE".to_owned(),
+            Privilege::Lock(column) => format!("UPDATE ({})", self.dialect.name(column)),
+            Privilege::Trigger => "TRIGGER".to_owned(),
+        };
+        let words: Vec<_> = privileges.iter().map(word).collect();
+        format!("GRANT {} ON {} TO {};", words.join(", "), self.dialect.table(table), self.quoted)
+    }
+
+    pub fn grant_schema(&self, schema: &str) -> String {
+        format!("GRANT USAGE ON SCHEMA {} TO {};", self.dialect.name(schema), self.quoted)
+    }
+
+    pub fn grant_process(&self) -> String {
+        format!("GRANT PROCESS ON *.* TO {};", self.quoted)
+    }
+}
+
+/// Asks the server by planning a statement that needs the privilege, so that roles count.
+pub async fn holds(
+    driver: &mut dyn Driver,
+    privilege: &Privilege,
+    table: &TableName,
+) -> Result<bool> {
+    let name = driver.dialect().table(table);
+    let statement = match privilege {
+        // The catalog leaves out the columns that the account may not read, and `*` does not.
+        Privilege::Select => format!("SELECT * FROM {name} WHERE 1 = 0"),
+        Privilege::Delete => format!("DELETE FROM {name} WHERE 1 = 0"),
+        Privilege::Lock(_) => format!("SELECT 1 FROM {name} WHERE 1 = 0 FOR UPDATE"),
+        Privilege::Trigger => {
+            let seen =
+                super::catalog::triggers(driver, table, super::catalog::Event::Delete).await?;
+            return Ok(seen.complete);
+        }
+    };
+    match driver.execute(&format!("EXPLAIN {statement}")).await {
+        Err(error) if error.kind == Kind::Denied => Ok(false),
+        planned => planned.map(|_| true),
+    }
+}

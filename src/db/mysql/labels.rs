@@ -1,0 +1,59 @@
+//! ENUM and SET columns, which an index orders by their labels' positions and not by their text.
+
+use crate::schema::Column;
+
+/// The labels in `enum('a','b''c')` or `set(...)`.
+fn labels(declared: &str) -> Option<Vec<String>> {
+    let list = declared.strip_prefix("enum(").or_else(|| declared.strip_prefix("set("))?;
+    let (mut labels, mut label) = (Vec::new(), None::<String>);
+    let mut letters = list.chars().peekable();
+    while let Some(letter) = letters.next() {
+        match (&mut label, letter) {
+            (None, '\'') => label = Some(String::new()),
+            (None, _) => {}
+            (Some(text), '\'') if letters.next_if_eq(&'\'').is_some() => text.push('\''),
+            (Some(_), '\'') => labels.extend(label.take()),
+            (Some(text), '\\') => text.push(match letters.next()? {
+                '0' => '\0',
+                'n' => '\n',
+                'r' => '\r',
+                other => other,
+            }),
+            (Some(text), other) => text.push(other),
+        }
+    }
+    Some(labels)
+}
+
+/// The number that the server stores for this value. The invalid ENUM value, `''`, is 0.
+pub fn number(column: &Column, value: &str) -> Option<u64> {
+    let labels = labels(&column.declared)?;
+    let position = |text: &str| labels.iter().position(|label| label == text);
+    match position(value) {
+        None if value.is_empty() => Some(0),
+        found if column.declared.starts_with("enum") => found.map(|at| at as u64 + 1),
+        _ => value
+            .split(',')
+            .try_fold(0, |bits, member| Some(bits | 1u64 << (position(member)? % 64))),
+    }
+}
+
+/// The catalog shows an emoji in a label as `?`, so such a label cannot be told from the catalog.
+pub fn are_garbled(column: &Column) -> bool {
+    labels(&column.declared).is_some_and(|labels| labels.iter().any(|label| label.contains('?')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::schema::Type;
+
+    #[test]
+    fn labels_are_numbered_in_their_declared_order() {
+        let sizes = Column::new("c", r"enum('z','it''s, ok','a\\b')", Type::Text);
+        let numbers = ["", "z", "it's, ok", r"a\b", "other"].map(|text| number(&sizes, text));
+        assert_eq!(numbers, [Some(0), Some(1), Some(2), Some(3), None]);
+        let flags = Column::new("c", "set('z','y','x')", Type::Text);
+        assert_eq!(["", "y", "z,x"].map(|text| number(&flags, text)), [0, 2, 5].map(Some));
+    }
+}

@@ -1,0 +1,193 @@
+//! Finding, describing and creating MySQL and MariaDB tables.
+
+use super::catalog::{inbound_keys_sql, indexes, named, triggers_sql};
+use super::{Mysql, labels};
+use crate::db::catalog::{Event, cell, choose, choose_key, digest, readings, require_same_family};
+use crate::db::{Dialect, Driver};
+use crate::error::{Kind, Result};
+use crate::schema::{Column, Table, TableName, Type};
+
+/// InnoDB's longest index entry, in characters of four bytes, less room for small columns.
+const INDEX_CHARACTERS: usize = 700;
+
+pub async fn find(driver: &mut Mysql, spelling: &str) -> Result<Option<Table>> {
+    let dialect = driver.dialect;
+    let mut found = Vec::new();
+    for (schema, name) in readings(spelling) {
+        // Naming the schema exactly keeps the server from opening every other one.
+        let schemas = match schema {
+            None => vec![driver.database.clone()],
+            Some(schema) => {
+                let sql = format!(
+                    "SELECT schema_name FROM information_schema.schemata
+                     WHERE LOWER(CONVERT(schema_name USING utf8mb4)) = LOWER({})",
+                    dialect.text(schema)
+                );
+                crate::db::catalog::first_cells(&driver.query(&sql).await?)
+            }
+        };
+        for schema in schemas {
+            let sql = format!(
+                "SELECT table_name FROM information_schema.tables WHERE table_schema = {}
+                 AND LOWER(CONVERT(table_name USING utf8mb4)) = LOWER({})",
+                dialect.text(&schema),
+                dialect.text(name)
+            );
+            for row in driver.query(&sql).await? {
+                let name = TableName { schema: schema.clone(), name: cell(&row, 0).to_owned() };
+                let candidate = (name, schema == driver.database);
+                if !found.contains(&candidate) {
+                    found.push(candidate);
+                }
+            }
+        }
+    }
+    match choose(spelling, &found)? {
+        Some(name) => describe(driver, &name).await,
+        None => Ok(None),
+    }
+}
+
+pub async fn describe(driver: &mut Mysql, name: &TableName) -> Result<Option<Table>> {
+    let sql = format!(
+        "SELECT column_name, column_type, data_type, is_nullable, character_set_name,
+           collation_name, extra, numeric_precision, numeric_scale
+         FROM information_schema.columns WHERE {} ORDER BY ordinal_position",
+        named(&driver.dialect, "table_schema", "table_name", name)
+    );
+    let column = |row: &Vec<Option<String>>| {
+        let charset = row.get(4).cloned().flatten().filter(|charset| charset != "binary");
+        Column {
+            nullable: cell(row, 3) == "YES",
+            collation: row.get(5).cloned().flatten().filter(|_| charset.is_some()),
+            charset,
+            generated: ["VIRTUAL", "STORED", "PERSISTENT"]
+                .iter()
+                .any(|it| cell(row, 6).contains(it)),
+            ..Column::new(cell(row, 0), cell(row, 1), kind(row))
+        }
+    };
+    let columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    let label = if name.schema == driver.database {
+        name.name.clone()
+    } else {
+        format!("{}.{}", name.schema, name.name)
+    };
+    let (engine, key) = (driver.dialect.engine, Vec::new());
+    let mut table = Table { engine, name: name.clone(), label, columns, key, key_index: None };
+    choose_key(&mut table, &indexes(driver, name).await?);
+    Ok(Some(table))
+}
+
+fn kind(row: &[Option<String>]) -> Type {
+    let unsigned = cell(row, 1).contains("unsigned");
+    match cell(row, 2) {
+        "bigint" if unsigned => Type::Uint64,
+        "bigint" => Type::Int64,
+        "int" if unsigned => Type::Int64,
+        "tinyint" | "smallint" | "mediumint" | "int" | "year" => Type::Int32,
+        "decimal" => match (cell(row, 7).parse(), cell(row, 8).parse()) {
+            (Ok(precision @ ..=38), Ok(scale)) => Type::Decimal { precision, scale },
+            _ => Type::Text,
+        },
+        "float" => Type::Float32,
+        "double" => Type::Float64,
+        "date" => Type::Date,
+        "time" => Type::Time,
+        "datetime" => Type::Timestamp,
+        "timestamp" => Type::TimestampUtc,
+        "json" | "uuid" | "inet4" | "inet6" | "enum" | "set" => Type::Text,
+        _ if !matches!(cell(row, 4), "" | "binary") => Type::Text,
+        _ => Type::Bytes,
+    }
+}
+
+pub async fn fingerprint(driver: &mut Mysql, tables: &[&TableName]) -> Result<String> {
+    let dialect = driver.dialect;
+    let transaction = driver.link.transaction;
+    let sql = |sees_all_keys| {
+        let statements = tables.iter().flat_map(|table| {
+            [
+                format!("SHOW CREATE TABLE {}", dialect.table(table)),
+                triggers_sql(&dialect, table, Event::Delete),
+                inbound_keys_sql(&dialect, table, sees_all_keys),
+            ]
+        });
+        statements.collect::<Vec<_>>().join(";")
+    };
+    let rows = match driver.query(&sql(driver.sees_all_keys.unwrap_or(true))).await {
+        // A denied SELECT leaves the transaction as it was.
+        Err(error) if error.kind == Kind::Denied && driver.sees_all_keys.is_none() => {
+            driver.link.transaction = transaction;
+            driver.sees_all_keys = Some(false);
+            driver.query(&sql(false)).await?
+        }
+        rows => rows?,
+    };
+    let cells = rows.iter().flatten().flatten();
+    Ok(digest(&cells.flat_map(|text| lasting_lines(text)).collect::<Vec<_>>().join("\n")))
+}
+
+/// A definition without what changes by itself or with the session: the next auto-increment
+/// value, the partitions, and a TIMESTAMP's default, which is shown in the session's zone.
+fn lasting_lines(definition: &str) -> impl Iterator<Item = &str> {
+    let mut ended = false;
+    definition.lines().map_while(move |line| {
+        if std::mem::replace(&mut ended, line.starts_with(')')) {
+            return None;
+        }
+        Some(match line.split_once(" DEFAULT '") {
+            _ if ended => line.split(' ').nth(1).unwrap_or_default(),
+            Some((head, _)) if head.contains(" timestamp") => head,
+            _ => line,
+        })
+    })
+}
+
+pub async fn create_like(driver: &mut Mysql, name: &TableName, model: &Table) -> Result<()> {
+    let dialect = driver.dialect;
+    require_same_family(dialect.engine, model)?;
+    let define = |column: &Column| {
+        let declared = if labels::are_garbled(column) { "text" } else { &column.declared };
+        let mut definition = format!("{} {declared}", dialect.name(&column.name));
+        if let Some(charset) = &column.charset {
+            definition.push_str(&format!(" CHARACTER SET {}", dialect.name(charset)));
+        }
+        if let Some(collation) = &column.collation {
+            definition.push_str(&format!(" COLLATE {}", dialect.name(collation)));
+        }
+        definition + " NULL"
+    };
+    let mut parts: Vec<_> = model.columns.iter().map(define).collect();
+    let key: Vec<_> = model.key_columns().map(|column| &model.columns[column]).collect();
+    let lengths: Vec<_> = key.iter().map(|column| string_length(column)).collect();
+    let fits = lengths.iter().sum::<usize>() <= INDEX_CHARACTERS;
+    let share = INDEX_CHARACTERS / key.len().max(1);
+    let index_part = |(column, length): (&&Column, &usize)| match dialect.name(&column.name) {
+        name if fits || *length <= share => name,
+        name if column.declared.starts_with("tiny") => format!("{name}({})", share.min(63)),
+        name => format!("{name}({share})"),
+    };
+    if !key.is_empty() {
+        let index: Vec<_> = key.iter().zip(&lengths).map(index_part).collect();
+        parts.push(format!("KEY ({})", index.join(", ")));
+    }
+    let (table, parts) = (dialect.table(name), parts.join(", "));
+    let sql = format!("CREATE TABLE {table} ({parts}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC");
+    driver.execute(&sql).await.map(drop)
+}
+
+/// How many characters or bytes a string column holds, as far as an index cares.
+fn string_length(column: &Column) -> usize {
+    let (name, rest) = column.declared.split_once('(').unwrap_or((&column.declared, ""));
+    if name.ends_with("text") || name.ends_with("blob") {
+        INDEX_CHARACTERS + 1
+    } else if name.ends_with("char") || name.ends_with("binary") {
+        rest.split(')').next().and_then(|length| length.parse().ok()).unwrap_or(0)
+    } else {
+        0
+    }
+}

@@ -1,0 +1,72 @@
+//! What to select of each MySQL column so that nothing is lost, and how to read the result.
+
+use crate::db::wire;
+use crate::row::Value;
+use crate::schema::{Column, Type};
+
+pub const ZERO_TIMESTAMP: &str = "0000-00-00 00:00:00";
+
+#[derive(Clone, Copy)]
+pub enum Reader<'a> {
+    Plain(Type),
+    /// A FLOAT, or a DOUBLE with a fixed scale, whose own text drops digits.
+    Rounded,
+    /// A TIMESTAMP, as the stored number: the session's wall clock repeats an hour each year.
+    Instant,
+    /// Text in this other character set: as UTF-8 if that converts back, and as it is stored.
+    Foreign(&'a str),
+}
+
+impl<'a> Reader<'a> {
+    pub fn of(column: &'a Column) -> Self {
+        match (column.kind, column.charset.as_deref()) {
+            (Type::Float32, _) => Reader::Rounded,
+            (Type::Float64, _) if column.declared.contains('(') => Reader::Rounded,
+            (Type::TimestampUtc, _) => Reader::Instant,
+            (Type::Text, Some(charset)) if !is_utf8(charset) => Reader::Foreign(charset),
+            (kind, _) => Reader::Plain(kind),
+        }
+    }
+
+    /// The server would name each result after its expression, cut in the middle of a character.
+    pub fn select(self, c: &str, position: usize) -> String {
+        let alias = format!("_ebbtide_{position}");
+        match self {
+            Reader::Plain(_) => c.to_owned(),
+            Reader::Rounded => format!("CAST({c} AS DOUBLE) AS {alias}"),
+            Reader::Instant => {
+                format!("IF({c} <=> NULL, NULL, COALESCE(UNIX_TIMESTAMP({c}), 0)) AS {alias}")
+            }
+            Reader::Foreign(charset) => {
+                let text = format!("CONVERT({c} USING utf8mb4)");
+                let back = format!("CAST(CONVERT({text} USING `{charset}`) AS BINARY)");
+                format!("IF({back} = CAST({c} AS BINARY), {text}, NULL) AS {alias}, {c}")
+            }
+        }
+    }
+
+    #[inline]
+    pub fn read<'r>(
+        self,
+        next: &mut impl FnMut() -> sqlx::Result<Option<&'r [u8]>>,
+    ) -> sqlx::Result<Value<'r>> {
+        Ok(match (self, next()?) {
+            (Reader::Foreign(_), text) => match (text.map(str::from_utf8), next()?) {
+                (Some(Ok(text)), _) => Value::Text(text),
+                (_, stored) => stored.map_or(Value::Null, Value::Bytes),
+            },
+            (_, None) => Value::Null,
+            (Reader::Plain(kind), Some(text)) => wire::value(kind, text),
+            (Reader::Rounded, Some(text)) => wire::value(Type::Float64, text),
+            (Reader::Instant, Some(text)) => match wire::decimal(text, 6).map(i64::try_from) {
+                Some(Ok(0)) => Value::Text(ZERO_TIMESTAMP),
+                Some(Ok(micros)) => Value::Timestamp(micros),
+                _ => Value::text_or_bytes(text),
+            },
+        })
+    }
+}
+
+fn is_utf8(charset: &str) -> bool {
+    matches!(charset, "utf8mb4" | "utf8mb3" | "utf8" | "ascii")
+}

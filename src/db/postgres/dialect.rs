@@ -1,0 +1,101 @@
+//! How PostgreSQL spells names and values.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+
+use super::values::spelling;
+use crate::db::{AgeTests, Dialect, age, typed};
+use crate::error::Result;
+use crate::row::Value;
+use crate::schema::{Column, Engine, TableName, Type};
+use crate::selector::Age;
+
+pub struct PostgresDialect;
+
+/// The column's type without a length, since a cast to a length silently cuts the value.
+fn cast_type(column: &Column) -> String {
+    let name = match column.kind {
+        Type::Bool => "bool",
+        Type::Int32 | Type::Int64 => "int8",
+        Type::Uint64 | Type::Decimal { .. } => "numeric",
+        Type::Float32 => "float4",
+        Type::Float64 => "float8",
+        Type::Date => "date",
+        Type::Time => "time",
+        Type::Timestamp => "timestamp",
+        Type::TimestampUtc => "timestamptz",
+        Type::Bytes => "bytea",
+        Type::Text => "",
+    };
+    if !name.is_empty() {
+        return name.to_owned();
+    }
+    let declared = &column.declared;
+    let modifier = declared.rsplit_once('(').and_then(|(head, rest)| {
+        let (_, tail) = rest.split_once(')').filter(|_| !rest.contains('"'))?;
+        Some((head, tail))
+    });
+    match modifier {
+        Some(("character", tail)) => format!("bpchar{tail}"),
+        Some(("bit", tail)) => format!("\"bit\"{tail}"),
+        Some((head, tail)) => format!("{head}{tail}"),
+        None => declared.clone(),
+    }
+}
+
+impl Dialect for PostgresDialect {
+    fn engine(&self) -> Engine {
+        Engine::Postgres
+    }
+
+    fn name(&self, name: &str) -> String {
+        format!("\"{}\"", name.replace('"', "\"\""))
+    }
+
+    fn table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.name(&name.schema), self.name(&name.name))
+    }
+
+    fn text(&self, text: &str) -> String {
+        let quoted = text.replace('\'', "''");
+        if quoted.contains(['\\', '\0']) {
+            // The server refuses the escaped NUL, where a real one would cut the statement short.
+            format!("E'{}'", quoted.replace('\\', "\\\\").replace('\0', "\\000"))
+        } else {
+            format!("'{quoted}'")
+        }
+    }
+
+    fn select_list(&self, columns: &[(String, &Column)]) -> String {
+        columns.iter().map(|(quoted, _)| quoted.as_str()).collect::<Vec<_>>().join(", ")
+    }
+
+    fn literal(&self, column: &Column, value: Value<'_>, out: &mut String) {
+        let _ = match value {
+            Value::Int(number) if column.kind.is_number() => write!(out, "{number}"),
+            Value::Null => write!(out, "NULL::{}", cast_type(column)),
+            Value::Text(text) => write!(out, "{}::{}", self.text(text), cast_type(column)),
+            Value::Bytes(bytes) => write!(out, "E'\\\\x{}'::bytea", hex::encode(bytes)),
+            other => write!(out, "'{}'::{}", spelling(column, other), cast_type(column)),
+        };
+    }
+
+    fn matches(&self, quoted: &str, column: &Column, values: &[String]) -> Result<String> {
+        // These types have no equality of their own.
+        if ["json", "xml", "point", "polygon"].contains(&column.declared.as_str()) {
+            let texts: Vec<_> = values.iter().map(|value| self.text(value)).collect();
+            return Ok(typed::any_of(&format!("{quoted}::text"), &texts));
+        }
+        let literals = values.iter().map(|value| match column.kind {
+            // Left untyped, it is not cut to the length of a domain.
+            Type::Text => Ok(self.text(value)),
+            _ => typed::literal(self, column, value),
+        });
+        Ok(typed::any_of(quoted, &literals.collect::<Result<Vec<_>>>()?))
+    }
+
+    fn age(&self, quoted: &str, column: &Column, age: &Age, at: Timestamp) -> Result<AgeTests> {
+        age::tests(Engine::Postgres, quoted, column, age, at)
+    }
+}

@@ -1,0 +1,282 @@
+//! PostgreSQL.
+
+pub(super) mod catalog;
+mod connect;
+mod dialect;
+mod tables;
+mod values;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row as _, SqlSafeStr, ValueRef};
+
+use self::dialect::PostgresDialect;
+use super::catalog::{cell, first_row, lock_number};
+use super::link::{Link, Transaction, drain};
+use super::{Dialect, Driver, Role, Server, Sink, TextRows};
+use crate::error::{Context, Error, Kind, Result};
+use crate::row::{Row, Rows};
+use crate::schema::{Column, Engine, Table, TableName};
+
+/// How much COPY data is sent at a time.
+const COPY_BYTES: usize = 256 << 10;
+
+pub struct Postgres {
+    link: Link<PgConnection>,
+    options: PgConnectOptions,
+    backend: u64,
+    locks: HashSet<u64>,
+    /// A failed COPY cost us the connection, and with it the transaction.
+    lost_to_copy: bool,
+}
+
+impl Postgres {
+    async fn run(
+        &mut self,
+        sql: &str,
+        each: impl FnMut(&PgRow) -> sqlx::Result<()> + Send,
+    ) -> Result<u64> {
+        let mut connection = self.link.take()?;
+        let results = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql)));
+        let outcome = self.link.within(drain(results, PgQueryResult::rows_affected, each)).await;
+        self.link.settle(connection, outcome)
+    }
+}
+
+#[inline]
+fn bytes(row: &PgRow, column: usize) -> sqlx::Result<Option<&[u8]>> {
+    let value = row.try_get_raw(column)?;
+    Ok(if value.is_null() { None } else { value.as_bytes().ok() })
+}
+
+fn text_row(row: &PgRow) -> sqlx::Result<Vec<Option<String>>> {
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    (0..row.len()).map(|column| Ok(bytes(row, column)?.map(text))).collect()
+}
+
+fn lock_key(table: &TableName, slot: u8) -> u64 {
+    lock_number(table) << 4 | u64::from(slot)
+}
+
+async fn copy_in(
+    connection: &mut PgConnection,
+    statement: &str,
+    columns: &[&Column],
+    rows: &Rows,
+) -> sqlx::Result<u64> {
+    let mut copy = connection.copy_in_raw(statement).await?;
+    let mut data = Vec::new();
+    for row in rows.iter() {
+        values::copy_line(columns, row, &mut data);
+        if data.len() >= COPY_BYTES {
+            copy.send(data.as_slice()).await?;
+            data.clear();
+        }
+    }
+    copy.send(data).await?;
+    copy.finish().await
+}
+
+#[async_trait]
+impl Driver for Postgres {
+    fn dialect(&self) -> Arc<dyn Dialect> {
+        Arc::new(PostgresDialect)
+    }
+
+    fn session_id(&self) -> Option<u64> {
+        Some(self.backend)
+    }
+
+    async fn server(&mut self) -> Result<Server> {
+        let rows = self
+            .query(
+                "SELECT split_part(current_setting('server_version'), ' ', 1), pg_is_in_recovery(),
+                   (extract(epoch FROM clock_timestamp()) * 1000000)::int8, current_database(),
+                   (SELECT oid FROM pg_database WHERE datname = current_database()),
+                   has_function_privilege('pg_control_system()', 'EXECUTE')
+                     AND has_function_privilege('pg_walfile_name(pg_lsn)', 'EXECUTE')
+                     AND to_regproc('aurora_version') IS NULL",
+            )
+            .await?;
+        let row = first_row(&rows);
+        let ids = "SELECT system_identifier, CASE WHEN pg_is_in_recovery() THEN 'standby'
+                     ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END
+                   FROM pg_control_system()";
+        // Where those are hidden, the start time tells servers apart, and a restart looks like one.
+        let start = "SELECT 'started', extract(epoch FROM pg_postmaster_start_time())";
+        let ids = self.query(if cell(row, 5) == "t" { ids } else { start }).await?;
+        let options = &self.options;
+        let host = options.get_socket().map(|socket| socket.display().to_string());
+        let micros = cell(row, 2).parse().or_kind(Kind::Failed, "reading the clock")?;
+        Ok(Server {
+            engine: Engine::Postgres,
+            version: cell(row, 0).to_owned(),
+            identity: format!(
+                "postgres://{}:{}/{} system {} timeline {} database {}",
+                host.as_deref().unwrap_or(options.get_host()),
+                options.get_port(),
+                cell(row, 3),
+                cell(first_row(&ids), 0),
+                cell(first_row(&ids), 1),
+                cell(row, 4),
+            ),
+            is_replica: cell(row, 1) == "t",
+            now: Timestamp::from_microsecond(micros).or_kind(Kind::Failed, "reading the clock")?,
+        })
+    }
+
+    async fn execute(&mut self, sql: &str) -> Result<u64> {
+        self.run(sql, |_| Ok(())).await
+    }
+
+    async fn query(&mut self, sql: &str) -> Result<TextRows> {
+        let mut rows = TextRows::new();
+        self.run(sql, |row| text_row(row).map(|row| rows.push(row))).await?;
+        Ok(rows)
+    }
+
+    async fn fetch(&mut self, sql: &str, columns: &[&Column], sink: Sink<'_>) -> Result<()> {
+        let readers: Vec<_> = columns.iter().map(|column| values::Reader::of(column)).collect();
+        let (mut encoded, mut scratch) = (Vec::new(), Vec::new());
+        let each = |row: &PgRow| {
+            encoded.clear();
+            for (position, reader) in readers.iter().enumerate() {
+                reader.read(bytes(row, position)?, &mut scratch).encode(&mut encoded);
+            }
+            sink(Row(&encoded));
+            Ok(())
+        };
+        self.run(sql, each).await.map(drop)
+    }
+
+    async fn rehearse(&mut self, sql: &str) -> Result<()> {
+        // Only a prepared statement is sure to be a single one.
+        let explain = format!("EXPLAIN {sql}");
+        let statement = AssertSqlSafe(explain.as_str()).into_sql_str();
+        let mut connection = self.link.take()?;
+        let outcome = self.link.within(connection.prepare(statement)).await;
+        self.link.settle(connection, outcome)?;
+        self.execute(&explain).await.map(drop)
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        self.link.require(Transaction::None)?;
+        self.link.transaction = Transaction::Open;
+        self.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await.map(drop)
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.link.require(Transaction::Open)?;
+        // An error from COMMIT itself means that the server rolled back.
+        self.link.transaction = Transaction::None;
+        self.execute("COMMIT").await.map(drop)
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        if self.lost_to_copy {
+            *self = Self::open(self.options.clone(), Role::Write).await?;
+        } else if self.link.abandon()? {
+            self.execute("ROLLBACK").await.map_err(|error| self.link.distrust(error))?;
+        }
+        Ok(())
+    }
+
+    async fn try_lock(&mut self, table: &TableName, slot: u8) -> Result<bool> {
+        let key = lock_key(table, slot);
+        let take = if self.locks.contains(&key) {
+            "true".to_owned()
+        } else {
+            format!("pg_try_advisory_lock({key})")
+        };
+        let sql = format!("SELECT CASE WHEN pg_backend_pid() = {} THEN {take} END", self.backend);
+        match cell(first_row(&self.query(&sql).await?), 0) {
+            "" => Err(connect::transaction_pooling()),
+            "f" => Ok(false),
+            _ => {
+                self.locks.insert(key);
+                Ok(true)
+            }
+        }
+    }
+
+    async fn unlock(&mut self, table: &TableName, slot: u8) -> Result<()> {
+        let key = lock_key(table, slot);
+        if self.locks.contains(&key) {
+            self.execute(&format!("SELECT pg_advisory_unlock({key})")).await?;
+            self.locks.remove(&key);
+        }
+        Ok(())
+    }
+
+    async fn lock_holder(&mut self, table: &TableName, slot: u8) -> Result<Option<String>> {
+        let key = lock_key(table, slot);
+        let sql = format!(
+            "SELECT concat(nullif(a.application_name, '') || ', ', 'session ', l.pid,
+                      ' of ' || a.usename, ' from ' || host(a.client_addr))
+             FROM pg_locks l LEFT JOIN pg_stat_activity a ON a.pid = l.pid
+             WHERE l.locktype = 'advisory' AND l.granted AND l.objsubid = 1
+               AND l.classid::int8 = {} AND l.objid::int8 = {}
+               AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())",
+            key >> 32,
+            key & 0xffff_ffff
+        );
+        Ok(self.query(&sql).await?.first().map(|row| cell(row, 0).to_owned()))
+    }
+
+    async fn find_table(&mut self, spelling: &str) -> Result<Option<Table>> {
+        tables::find(self, spelling).await
+    }
+
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        tables::describe(self, name).await
+    }
+
+    async fn fingerprint(&mut self, tables: &[&TableName]) -> Result<String> {
+        tables::fingerprint(self, tables).await
+    }
+
+    async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {
+        tables::create_like(self, name, model).await
+    }
+
+    async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()> {
+        let names: Vec<_> = columns.iter().map(|it| PostgresDialect.name(&it.name)).collect();
+        let statement =
+            format!("COPY {} ({}) FROM STDIN", PostgresDialect.table(name), names.join(", "));
+        let mut connection = self.link.take()?;
+        let outcome = self.link.within(copy_in(&mut connection, &statement, columns, rows)).await;
+        let copied = self.link.settle(connection, outcome).inspect_err(|_| {
+            // After a failed COPY, sqlx can be one reply behind for good. A writer that holds no
+            // lock has nothing to lose but its transaction, so its rollback dials again.
+            let answered = self.link.discard().is_some();
+            self.lost_to_copy = answered && self.link.role == Role::Write && self.locks.is_empty();
+        })?;
+        if copied != rows.len() as u64 {
+            let message = format!("a trigger on {} turned some inserted rows away", name.name);
+            return Err(Error::new(Kind::Constraint, message));
+        }
+        Ok(())
+    }
+
+    async fn estimate(&mut self, select: &str) -> Result<Option<u64>> {
+        let rows = self.query(&format!("EXPLAIN (FORMAT JSON) {select}")).await?;
+        let plan: serde_json::Value = serde_json::from_str(cell(first_row(&rows), 0))
+            .or_kind(Kind::Failed, "reading a query plan")?;
+        Ok(plan[0]["Plan"]["Plan Rows"].as_f64().map(|rows| rows as u64))
+    }
+
+    async fn close(&mut self) {
+        self.lost_to_copy = false;
+        // A failure here leaves no connection, and the server then frees the locks itself.
+        if self.rollback().await.is_ok() && !self.locks.is_empty() {
+            let _ = self.execute("SELECT pg_advisory_unlock_all()").await;
+        }
+        if let Some(connection) = self.link.discard() {
+            self.link.within(connection.close()).await;
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Finding, describing and creating PostgreSQL tables.
+
+use super::catalog::{indexes, oid, with_tree};
+use super::dialect::PostgresDialect;
+use crate::db::catalog::{cell, choose, choose_key, digest, readings, require_same_family};
+use crate::db::{Dialect, Driver};
+use crate::error::Result;
+use crate::schema::{Column, Engine, Table, TableName, Type};
+
+pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Table>> {
+    let lower = |(_, name): (_, &str)| format!("lower({})", PostgresDialect.text(name));
+    let names: Vec<_> = readings(spelling).into_iter().map(lower).collect();
+    let sql = format!(
+        "SELECT n.nspname, c.relname, pg_table_is_visible(c.oid)
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
+           AND lower(c.relname::text COLLATE \"default\") IN ({})",
+        names.join(", ")
+    );
+    let candidate = |row: &Vec<_>| {
+        let name = TableName { schema: cell(row, 0).to_owned(), name: cell(row, 1).to_owned() };
+        (name, cell(row, 2) == "t")
+    };
+    let found: Vec<_> = driver.query(&sql).await?.iter().map(candidate).collect();
+    match choose(spelling, &found)? {
+        Some(name) => describe(driver, &name).await,
+        None => Ok(None),
+    }
+}
+
+pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Option<Table>> {
+    // A domain is read as the type beneath it.
+    let sql = format!(
+        "WITH RECURSIVE typed (attnum, type, modifier) AS (
+           SELECT attnum, atttypid, atttypmod FROM pg_attribute
+           WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped
+           UNION ALL SELECT attnum, typbasetype, typtypmod
+           FROM typed JOIN pg_type t ON t.oid = type AND typtype = 'd')
+         SELECT attname, format_type(atttypid, atttypmod), type, modifier,
+           attnotnull AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = attrelid
+             AND contype = 'n' AND NOT convalidated AND conkey = ARRAY[a.attnum]),
+           attgenerated <> '',
+           (SELECT collnamespace::regnamespace || '.' || quote_ident(collname)
+            FROM pg_collation WHERE oid = attcollation AND attcollation <> t.typcollation)
+         FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd'
+           JOIN pg_attribute a ON attrelid = {table} AND a.attnum = typed.attnum
+         ORDER BY a.attnum",
+        table = oid(name)
+    );
+    let column = |row: &Vec<Option<String>>| Column {
+        nullable: cell(row, 4) != "t",
+        generated: cell(row, 5) == "t",
+        collation: row.get(6).cloned().flatten(),
+        ..Column::new(cell(row, 0), cell(row, 1), kind(cell(row, 2), cell(row, 3)))
+    };
+    let columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    let label = match name.schema.as_str() {
+        "public" => name.name.clone(),
+        schema => format!("{schema}.{}", name.name),
+    };
+    let (engine, key) = (Engine::Postgres, Vec::new());
+    let mut table = Table { engine, name: name.clone(), label, columns, key, key_index: None };
+    choose_key(&mut table, &indexes(driver, name).await?);
+    Ok(Some(table))
+}
+
+/// The built-in types have the same oids on every server.
+fn kind(oid: &str, modifier: &str) -> Type {
+    match oid {
+        "16" => Type::Bool,
+        "17" => Type::Bytes,
+        "20" => Type::Int64,
+        "21" | "23" => Type::Int32,
+        "700" => Type::Float32,
+        "701" => Type::Float64,
+        "1082" => Type::Date,
+        "1083" => Type::Time,
+        "1114" => Type::Timestamp,
+        "1184" => Type::TimestampUtc,
+        "1700" => match modifier.parse::<i32>().map(|it| ((it - 4) >> 16, (it - 4) & 0xffff)) {
+            Ok((precision @ 1..=38, scale)) if scale <= precision => {
+                Type::Decimal { precision: precision as u8, scale: scale as u8 }
+            }
+            _ => Type::Text,
+        },
+        _ => Type::Text,
+    }
+}
+
+/// Inbound foreign keys show as the internal delete triggers that enforce them.
+/// Partitions may come and go without changing the result.
+pub async fn fingerprint(driver: &mut dyn Driver, tables: &[&TableName]) -> Result<String> {
+    let statement = |name: &&TableName| {
+        format!(
+            "{} SELECT c.oid, c.relkind, c.relrowsecurity,
+               ARRAY(SELECT (attname, atttypid, atttypmod, attnotnull, attcollation)::text
+                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+                 ORDER BY attnum),
+               ARRAY(SELECT DISTINCT indkey::text FROM pg_index
+                 WHERE indrelid = c.oid AND indisunique AND indisvalid ORDER BY 1),
+               ARRAY(SELECT DISTINCT (tgfoid, tgenabled, CASE WHEN NOT tgisinternal THEN tgname END,
+                   (SELECT (conrelid, conkey) FROM pg_constraint WHERE oid = tgconstraint
+                    AND contype = 'f'))::text
+                 FROM pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE tree)) AND tgtype & 8 > 0
+                 ORDER BY 1),
+               ARRAY(SELECT rulename FROM pg_rewrite WHERE ev_class = c.oid ORDER BY 1),
+               c.relkind = 'r' AND (SELECT count(*) FROM tree) > 1
+             FROM pg_class c WHERE c.oid = {}",
+            with_tree(name),
+            oid(name)
+        )
+    };
+    let sql: Vec<_> = tables.iter().map(statement).collect();
+    let rows = driver.query(&sql.join(";")).await?;
+    Ok(digest(&rows.into_iter().flatten().flatten().collect::<Vec<_>>().join("\n")))
+}
+
+pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Table) -> Result<()> {
+    require_same_family(Engine::Postgres, model)?;
+    let quoted = |column: &Column| PostgresDialect.name(&column.name);
+    let define = |column: &Column| match &column.collation {
+        Some(collation) => format!("{} {} COLLATE {collation}", quoted(column), column.declared),
+        None => format!("{} {}", quoted(column), column.declared),
+    };
+    let table = PostgresDialect.table(name);
+    let columns: Vec<_> = model.columns.iter().map(define).collect();
+    let mut sql = format!("CREATE TABLE {table} ({})", columns.join(", "));
+    let key: Vec<_> = model.key_columns().map(|column| quoted(&model.columns[column])).collect();
+    if !key.is_empty() {
+        sql.push_str(&format!("; CREATE INDEX ON {table} ({})", key.join(", ")));
+    }
+    driver.execute(&sql).await.map(drop)
+}

@@ -1,0 +1,115 @@
+//! Opening a SQLite file, bounding its statements, and reading its errors.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use sqlx::ConnectOptions;
+use sqlx::error::DatabaseError;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+
+use super::Sqlite;
+use super::dialect::{Encoding, SqliteDialect};
+use super::locks::Locks;
+use crate::db::catalog::{cell, first_row};
+use crate::db::link::{CONNECT_TIME, Link, dial};
+use crate::db::{Driver, Role};
+use crate::error::{Context, Error, Kind, Result};
+
+/// How many virtual-machine steps pass between looks at the deadline.
+const STEPS: i32 = 100_000;
+
+/// What the driver shares with the thread that runs its statements.
+///
+/// That thread outlives a dropped driver, and may still be committing. It holds on to the slot
+/// locks through this, so that no other runner can settle before the outcome is known.
+pub struct Shared {
+    pub locks: Locks,
+    opened: Instant,
+    /// Milliseconds after `opened`.
+    deadline: AtomicU64,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        Self { locks: Locks::default(), opened: Instant::now(), deadline: AtomicU64::new(0) }
+    }
+}
+
+impl Shared {
+    pub fn allow(&self, time: Duration) {
+        self.deadline.store((self.opened.elapsed() + time).as_millis() as u64, Ordering::Relaxed);
+    }
+
+    fn has_time(&self) -> bool {
+        self.opened.elapsed().as_millis() < self.deadline.load(Ordering::Relaxed).into()
+    }
+
+    /// Waits for the thread to let go, and then frees the locks.
+    pub async fn release(self: Arc<Self>) {
+        self.allow(Duration::ZERO);
+        let asked = Instant::now();
+        while Arc::strong_count(&self) > 1 && asked.elapsed() < CONNECT_TIME {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+impl Sqlite {
+    pub async fn connect(path: &Path, role: Role) -> Result<Self> {
+        let path = path.canonicalize().or_kind(Kind::Refused, "opening the file")?;
+        // While it waits to commit, a writer keeps new readers out.
+        let wait = Duration::from_secs(match role {
+            Role::Delete | Role::Watch => 1,
+            Role::Read | Role::Write => 10,
+        });
+        // Opened read-only, a connection could not roll back the journal of one that crashed.
+        let read_only = matches!(role, Role::Read | Role::Watch);
+        let options = SqliteConnectOptions::new()
+            .filename(&path)
+            .busy_timeout(wait)
+            .foreign_keys(true)
+            .synchronous(SqliteSynchronous::Full)
+            .pragma("query_only", if read_only { "ON" } else { "OFF" })
+            .statement_cache_capacity(8)
+            .row_buffer_size(64)
+            .disable_statement_logging();
+        let mut connection = dial(options.connect(), classify).await?;
+        let shared = Arc::new(Shared::default());
+        let theirs = Arc::clone(&shared);
+        let handle = connection.lock_handle().await;
+        handle
+            .or_kind(Kind::Failed, "opening the file")?
+            .set_progress_handler(STEPS, move || theirs.has_time());
+        let dialect = SqliteDialect { encoding: Encoding::Utf8 };
+        let mut driver =
+            Self { link: Link::new(connection, role, classify), path, dialect, shared };
+        let rows = driver.query("SELECT encoding FROM pragma_encoding").await;
+        let rows = rows.map_err(|error| match error.kind {
+            Kind::Failed => Error::refused(error.message),
+            _ => error,
+        })?;
+        driver.dialect.encoding = match cell(first_row(&rows), 0) {
+            "UTF-16le" => Encoding::Utf16(u16::to_le_bytes),
+            "UTF-16be" => Encoding::Utf16(u16::to_be_bytes),
+            _ => Encoding::Utf8,
+        };
+        Ok(driver)
+    }
+}
+
+fn classify(error: &dyn DatabaseError) -> Kind {
+    let code = error.code().and_then(|code| code.parse::<u32>().ok()).unwrap_or(0);
+    let missing = ["no such table", "no such column", "no such index"];
+    match code & 0xff {
+        1 if missing.iter().any(|words| error.message().starts_with(words)) => Kind::SchemaChanged,
+        1 if error.message().contains("has no column named") => Kind::SchemaChanged,
+        3 | 8 | 23 => Kind::Denied,
+        5 | 6 | 15 => Kind::LockTimeout,
+        9 => Kind::Interrupted,
+        17 => Kind::SchemaChanged,
+        19 | 20 => Kind::Constraint,
+        _ => Kind::Failed,
+    }
+}

@@ -1,0 +1,134 @@
+//! Finding, describing and creating SQLite tables.
+
+use super::catalog::indexes;
+use crate::db::Driver;
+use crate::db::catalog::{
+    cell, choose, choose_key, digest, first_cells, first_row, require_same_family,
+};
+use crate::error::Result;
+use crate::schema::{Column, Engine, KeyPart, Table, TableName, Type};
+
+pub fn in_main(name: &str) -> TableName {
+    TableName { schema: "main".to_owned(), name: name.to_owned() }
+}
+
+pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Table>> {
+    let rows =
+        driver.query("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')").await?;
+    let found: Vec<_> = first_cells(&rows).iter().map(|name| (in_main(name), true)).collect();
+    match choose(spelling, &found)? {
+        Some(name) => describe(driver, &name).await,
+        None => Ok(None),
+    }
+}
+
+pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Option<Table>> {
+    let text = driver.dialect().text(&name.name);
+    let sql = format!(
+        "SELECT t.name, wr, strict FROM sqlite_schema s JOIN pragma_table_list t ON t.name = s.name
+         WHERE t.schema = 'main' AND s.name = {text} COLLATE NOCASE"
+    );
+    let listed = driver.query(&sql).await?;
+    if listed.is_empty() {
+        return Ok(None);
+    }
+    let listed = first_row(&listed);
+    let name = in_main(cell(listed, 0));
+    let sql = format!(
+        "SELECT name, type, `notnull`, hidden FROM pragma_table_xinfo({text}) WHERE hidden <> 1"
+    );
+    let column = |row: &Vec<Option<String>>| {
+        // Outside a STRICT table, ANY would convert text to numbers. No type at all does not.
+        let any = cell(listed, 2) == "1" && cell(row, 1).eq_ignore_ascii_case("any");
+        let declared = if any { "" } else { cell(row, 1) };
+        Column {
+            nullable: cell(row, 2) == "0",
+            generated: cell(row, 3) != "0",
+            ..Column::new(cell(row, 0), declared, kind(declared))
+        }
+    };
+    let columns = driver.query(&sql).await?.iter().map(column).collect();
+    let (engine, label, key) = (Engine::Sqlite, name.name.clone(), Vec::new());
+    let indexes = indexes(driver, &name).await?;
+    let mut table = Table { engine, name, label, columns, key, key_index: None };
+    // An INTEGER PRIMARY KEY is the rowid, which is never NULL.
+    let rowid = indexes.iter().find(|index| index.name.is_empty());
+    if let Some(column) = rowid.and_then(|index| table.find(&index.columns.first()?.0)) {
+        table.columns[column].nullable = false;
+    }
+    choose_key(&mut table, &indexes);
+    if table.key.is_empty() && cell(listed, 1) == "0" {
+        add_rowid(&mut table);
+    }
+    Ok(Some(table))
+}
+
+fn add_rowid(table: &mut Table) {
+    let free = ["rowid", "_rowid_", "oid"].into_iter().find(|name| table.find(name).is_none());
+    if let Some(name) = free {
+        table.key = vec![KeyPart { column: table.columns.len(), descending: false }];
+        let column = Column::new(name, "INTEGER", Type::Int64);
+        table.columns.push(Column { nullable: false, implicit: true, ..column });
+    }
+}
+
+fn mentions(declared: &str, words: &[&str]) -> bool {
+    let declared = declared.to_ascii_uppercase();
+    words.iter().any(|word| declared.contains(word))
+}
+
+pub fn has_text_affinity(declared: &str) -> bool {
+    !mentions(declared, &["INT"]) && mentions(declared, &["CHAR", "CLOB", "TEXT"])
+}
+
+/// Follows SQLite's rules for affinity, and then what such columns usually hold.
+fn kind(declared: &str) -> Type {
+    match declared {
+        _ if mentions(declared, &["INT"]) => Type::Int64,
+        _ if has_text_affinity(declared) => Type::Text,
+        _ if mentions(declared, &["BLOB"]) => Type::Bytes,
+        _ if mentions(declared, &["REAL", "FLOA", "DOUB", "NUM", "DEC"]) => Type::Float64,
+        _ if mentions(declared, &["BOOL"]) => Type::Int64,
+        _ => Type::Text,
+    }
+}
+
+pub async fn fingerprint(driver: &mut dyn Driver, tables: &[&TableName]) -> Result<String> {
+    let dialect = driver.dialect();
+    let names: Vec<_> = tables.iter().map(|table| dialect.text(&table.name)).collect();
+    let sql = format!(
+        "SELECT sql FROM sqlite_schema s WHERE tbl_name COLLATE NOCASE IN ({names})
+           AND (type <> 'index' OR sql LIKE 'CREATE UNIQUE%')
+         UNION ALL SELECT json_array(s.name, k.`table`, k.`from`, k.`to`, k.on_delete)
+           FROM sqlite_schema s, pragma_foreign_key_list(s.name) k
+           WHERE s.type = 'table' AND s.sql LIKE '%REFERENCES%'
+             AND k.`table` COLLATE NOCASE IN ({names})
+         ORDER BY 1",
+        names = names.join(", ")
+    );
+    Ok(digest(&first_cells(&driver.query(&sql).await?).join("\n")))
+}
+
+pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Table) -> Result<()> {
+    require_same_family(Engine::Sqlite, model)?;
+    let dialect = driver.dialect();
+    // A type can be any text at all. Quoted, it keeps its affinity and cannot be more than a type.
+    let define = |column: &Column| match column.declared.as_str() {
+        "" => dialect.name(&column.name),
+        declared => format!("{} {}", dialect.name(&column.name), dialect.name(declared)),
+    };
+    let table = dialect.table(name);
+    let columns: Vec<_> = model.columns.iter().map(define).collect();
+    let mut sql = format!("CREATE TABLE {table} ({});", columns.join(", "));
+    let key: Vec<_> = model.key_columns().map(|it| dialect.name(&model.columns[it].name)).collect();
+    if !key.is_empty() {
+        // A renamed table keeps its index, so the name must not repeat.
+        let index = dialect.name(&format!("{}_key_{:08x}", name.name, fastrand::u32(..)));
+        sql.push_str(&format!("CREATE INDEX {index} ON {table} ({});", key.join(", ")));
+    }
+    let created = driver.execute(&format!("SAVEPOINT creating; {sql} RELEASE creating")).await;
+    if created.is_err() {
+        let _ = driver.execute("ROLLBACK TO creating; RELEASE creating").await;
+    }
+    created.map(drop)
+}
