@@ -114,7 +114,7 @@ pub(super) fn digest(text: &str) -> String {
 /// The number behind a table's slot locks. Runners of every version must agree on it.
 pub(super) fn lock_number(table: &TableName) -> u64 {
     let name = format!("ebbtide\0{}\0{}", table.schema, table.name);
-    xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 8
+    xxhash_rust::xxh3::xxh3_64(name.as_bytes()) >> 9
 }
 
 /// Each way to read a spelling: as a bare name, and split at each dot into schema and name.

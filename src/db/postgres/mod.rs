@@ -59,7 +59,7 @@ fn text_row(row: &PgRow) -> sqlx::Result<Vec<Option<String>>> {
 }
 
 fn lock_key(table: &TableName, slot: u8) -> u64 {
-    lock_number(table) << 4 | u64::from(slot)
+    lock_number(table) << 8 | u64::from(slot)
 }
 
 async fn copy_in(
