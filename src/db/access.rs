@@ -80,3 +80,8 @@ pub async fn holds(
         planned => planned.map(|_| true),
     }
 }
+
+/// The database that a MySQL URL names.
+pub async fn current_database(driver: &mut dyn Driver) -> Result<String> {
+    Ok(cell(first_row(&driver.query("SELECT DATABASE()").await?), 0).to_owned())
+}

@@ -8,6 +8,7 @@ mod driver;
 mod link;
 mod mysql;
 mod postgres;
+pub mod sample;
 mod selection;
 pub mod session;
 pub mod signals;

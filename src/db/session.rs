@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::catalog::{cell, first_row};
 use super::{Driver, Selection};
 use crate::error::{Kind, Result};
-use crate::schema::{Engine, Table, Type};
+use crate::schema::{Engine, Table, TableName, Type};
 
 const HALF_YEAR: i64 = 15_778_476;
 /// 1971-01-15, from which steps of half a year meet every winter and summer.
@@ -131,4 +131,17 @@ pub async fn follows_another(driver: &mut dyn Driver) -> Result<bool> {
         rows => rows,
     };
     Ok(!rows?.is_empty())
+}
+
+/// Has the server plan the clause. Only one whole expression parses both with brackets and without.
+pub async fn rehearse_clause(
+    driver: &mut dyn Driver,
+    table: &TableName,
+    clause: &str,
+    deleting: bool,
+) -> Result<()> {
+    let table = driver.dialect().table(table);
+    driver.rehearse(&format!("SELECT 1 FROM {table} WHERE {clause}")).await?;
+    let verb = if deleting { "DELETE" } else { "SELECT 1" };
+    driver.rehearse(&format!("{verb} FROM {table} WHERE ({clause})")).await
 }

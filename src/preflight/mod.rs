@@ -1,18 +1,131 @@
 //! One named check for each hazard, shared by `plan` and `run`. The only maker of a [`Plan`].
 
+mod age;
+mod clause;
+mod family;
 mod finding;
+mod grants;
+mod keys;
+mod overlap;
+mod references;
+mod server;
+mod tables;
+mod triggers;
+mod waivers;
+
+use std::sync::Arc;
 
 pub use finding::{Finding, Inspection, Level, Plan};
 
-use crate::db::Driver;
-use crate::error::{Error, Result};
-use crate::policy::{Config, Policy};
+use self::family::Resolved;
+use crate::db::{self, Driver, Role, Selection};
+use crate::error::{Error, Kind, Result};
+use crate::policy::{Action, Config, Policy};
 use crate::schema::Family;
 
-pub async fn inspect(_config: &Config, policy: &Policy) -> Result<Inspection> {
-    Err(Error::refused(format!("no driver can inspect {} yet", policy.table)))
+/// One policy under inspection, and what has been found so far.
+struct Checks<'a> {
+    driver: &'a mut dyn Driver,
+    policy: &'a Policy,
+    findings: Vec<Finding>,
 }
 
-pub async fn family(_driver: &mut dyn Driver, policy: &Policy) -> Result<Family> {
-    Err(Error::refused(format!("no driver can inspect {} yet", policy.table)))
+impl Checks<'_> {
+    fn deletes(&self) -> bool {
+        self.policy.action != Action::Copy
+    }
+
+    fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
+    }
+
+    /// Turns a refusal into a finding, so that the other checks still run.
+    fn unless_refused<T>(&mut self, check: &'static str, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(Error { kind: Kind::Refused, message, advice }) => {
+                self.add(Finding { remedy: advice, ..Finding::refusal(check, message) });
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}
+
+/// Makes every check, and changes nothing. Fails only if it cannot look.
+pub async fn inspect(config: &Config, policy: &Policy) -> Result<Inspection> {
+    // MySQL will not even plan a DELETE in a session that cannot write.
+    let role = if policy.action == Action::Copy { Role::Read } else { Role::Delete };
+    let mut driver = db::connect(&policy.database.url, role).await?;
+    let inspection = run_checks(&mut *driver, config, policy).await;
+    driver.close().await;
+    inspection
+}
+
+/// The policy's table and its children, with no check of what deleting from them would do.
+pub async fn family(driver: &mut dyn Driver, policy: &Policy) -> Result<Family> {
+    let root = family::find(driver, policy, &policy.table).await?;
+    Ok(family::resolve(driver, policy, root).await?.family)
+}
+
+async fn run_checks(
+    driver: &mut dyn Driver,
+    config: &Config,
+    policy: &Policy,
+) -> Result<Inspection> {
+    let server = driver.server().await?;
+    let mut checks = Checks { driver, policy, findings: Vec::new() };
+    waivers::check(&mut checks);
+    server::check(&mut checks, &server).await?;
+    let mut inspection =
+        Inspection { findings: Vec::new(), grants: Vec::new(), server, label: None, draft: None };
+
+    let root = family::find(checks.driver, policy, &policy.table).await;
+    let mut resolved = None;
+    if let Some(root) = checks.unless_refused("table", root)? {
+        inspection.label = Some(root.label.clone());
+        let family = family::resolve(checks.driver, policy, root).await;
+        resolved = checks.unless_refused("children", family)?;
+    }
+    match resolved {
+        Some(resolved) => check_family(&mut checks, config, resolved, &mut inspection).await?,
+        None => inspection.grants = grants::for_unseen(&mut checks).await?,
+    }
+    inspection.findings = checks.findings;
+    Ok(inspection)
+}
+
+async fn check_family(
+    checks: &mut Checks<'_>,
+    config: &Config,
+    resolved: Resolved,
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let family = &resolved.family;
+    let root = family.root();
+    let references = references::check(checks, &resolved).await?;
+    let standing = tables::check(checks, family, &references).await?;
+    if !standing.are_tables {
+        return Ok(());
+    }
+    triggers::check(checks, family).await?;
+    let mut readable = false;
+    if standing.shows_all_rows {
+        (inspection.grants, readable) =
+            grants::check(checks, family, &references, &inspection.server).await?;
+    }
+    keys::check(checks, family, &references).await?;
+    let highest_id = keys::highest_id(checks, root, standing.auto_increment.as_deref());
+    let clause_holds = !readable || clause::check(checks, root, &inspection.server).await?;
+    let aged = age::check(checks, root, inspection.server.now, readable).await?;
+    overlap::check(checks, config, family).await?;
+
+    let (Some((age, age_index)), true) = (aged, readable && clause_holds && !root.key.is_empty())
+    else {
+        return Ok(());
+    };
+    let fingerprint = resolved.fingerprint.clone();
+    let (family, clause) = (Arc::new(resolved.family), checks.policy.clause.clone());
+    inspection.draft =
+        Some(Selection { family, age, age_index, clause, references, highest_id, fingerprint });
+    Ok(())
 }

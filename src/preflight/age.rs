@@ -1,0 +1,137 @@
+//! The age column: that it exists, what its values mean, and the index on it.
+
+use jiff::Timestamp;
+
+use super::{Checks, Finding, keys};
+use crate::db::{catalog, sample, session};
+use crate::error::Result;
+use crate::schema::{Column, Engine, Table, Type};
+use crate::selector::{Age, AgeFormat};
+
+/// The seconds from 1990 to 2100, in which a row's age is believable.
+const BELIEVABLE: std::ops::Range<f64> = 631_152_000.0..4_102_444_800.0;
+
+const NUMBER_FORMATS: [(AgeFormat, &str); 4] = [
+    (AgeFormat::UnixSeconds, "unix_seconds"),
+    (AgeFormat::UnixMillis, "unix_millis"),
+    (AgeFormat::UnixMicros, "unix_micros"),
+    (AgeFormat::Julian, "julian"),
+];
+
+/// Gives the age as the catalog spells it and its index, or nothing if the column cannot be used.
+pub async fn check(
+    checks: &mut Checks<'_>,
+    root: &Table,
+    now: Timestamp,
+    readable: bool,
+) -> Result<Option<(Option<Age>, Option<String>)>> {
+    let Some(wanted) = &checks.policy.age else { return Ok(Some((None, None))) };
+    let Some(column) = root.find(&wanted.column).map(|found| &root.columns[found]) else {
+        let names: Vec<_> = root.columns.iter().map(|column| column.name.as_str()).collect();
+        let message = format!("{} has no column {}", root.label, wanted.column);
+        let remedy = format!("Set age_column to one of: {}", names.join(", "));
+        checks.add(Finding::refusal("age_column", message).remedy(remedy));
+        return Ok(None);
+    };
+    let mut age = Age { column: column.name.clone(), ..wanted.clone() };
+    let dialect = checks.driver.dialect();
+    let tests = dialect.age(&dialect.name(&column.name), column, &age, now);
+    let Some(tests) = checks.unless_refused("age_column", tests)? else { return Ok(None) };
+    if root.engine == Engine::Sqlite {
+        age.format = age.format.or(Some(AgeFormat::Iso8601));
+    }
+    zone(checks, column, &age).await?;
+    let index = index(checks, root, column, &age).await?;
+    if let (Some(format), true) = (age.format, readable && !root.key.is_empty()) {
+        let values = sample::ages(checks.driver, root, column, &tests, index.is_some()).await?;
+        contents(checks, column, format, &values);
+    }
+    Ok(Some((Some(age), index)))
+}
+
+async fn zone(checks: &mut Checks<'_>, column: &Column, age: &Age) -> Result<()> {
+    let name = &column.name;
+    let is_instant = column.kind == Type::TimestampUtc
+        || age.format.is_some_and(|format| format != AgeFormat::Iso8601);
+    if is_instant && age.zone.is_some() {
+        let message = format!("{name} holds instants, so age_zone changes nothing");
+        checks.add(Finding::warning("age_zone", message));
+    } else if !is_instant && age.zone.is_none() {
+        let zone = session::zone(checks.driver).await?;
+        if !zone.is_utc {
+            let message =
+                format!("{name} stores no zone, and the server's is {}, not UTC", zone.name);
+            let remedy = "Say which zone the application writes it in, \
+                          such as age_zone = \"Europe/Berlin\" or age_zone = \"UTC\".";
+            checks.add(Finding::refusal("age_zone", message).remedy(remedy));
+        }
+    }
+    Ok(())
+}
+
+async fn index(
+    checks: &mut Checks<'_>,
+    root: &Table,
+    column: &Column,
+    age: &Age,
+) -> Result<Option<String>> {
+    let whole_table = format!("each run reads all of {}", root.label);
+    let unusable = if age.format == Some(AgeFormat::Iso8601) && root.engine != Engine::Sqlite {
+        Some("is text")
+    } else if column.kind == Type::Float32 {
+        Some("is a 32-bit float")
+    } else if column.kind == Type::TimestampUtc && keys::repeats_hours(checks, root).await? {
+        Some("is compared in the server's zone, which `where` needs")
+    } else {
+        None
+    };
+    if let Some(reason) = unusable {
+        checks
+            .add(Finding::note("age_index", format!("{} {reason}, so {whole_table}", column.name)));
+        return Ok(None);
+    }
+    let indexes = catalog::indexes(checks.driver, &root.name).await?;
+    let leads = |index: &&catalog::Index| {
+        let first = index.columns.first().is_some_and(|(name, _)| *name == column.name);
+        first && index.ordered && !index.prefixed
+    };
+    let Some(best) = indexes.iter().filter(leads).min_by_key(|index| index.columns.len()) else {
+        let statement =
+            catalog::create_index(&*checks.driver.dialect(), &root.name, &[&column.name]);
+        let message = format!("{} has no index, so {whole_table}", column.name);
+        checks.add(Finding::note("age_index", message).remedy(format!("Run: {statement}")));
+        return Ok(None);
+    };
+    Ok(Some(best.name.clone()).filter(|name| !name.is_empty()))
+}
+
+fn contents(
+    checks: &mut Checks<'_>,
+    column: &Column,
+    format: AgeFormat,
+    values: &[sample::AgeSample],
+) {
+    let name = &column.name;
+    let numbers = values.iter().filter_map(|value| value.text.parse::<f64>().ok());
+    let believable = |format, number: f64| {
+        BELIEVABLE.contains(&match format {
+            AgeFormat::UnixMillis => number / 1e3,
+            AgeFormat::UnixMicros => number / 1e6,
+            AgeFormat::Julian => (number - 2_440_587.5) * 86_400.0,
+            AgeFormat::UnixSeconds | AgeFormat::Iso8601 => number,
+        })
+    };
+    let other = numbers
+        .filter(|number| format != AgeFormat::Iso8601 && !believable(format, *number))
+        .find_map(|number| NUMBER_FORMATS.iter().find(|(other, _)| believable(*other, number)));
+    if let Some((_, other)) = other {
+        let message =
+            format!("{name} holds numbers that are dates only as {other}, against its age_format");
+        let remedy = format!("Set age_format = {other:?}, or mend the rows if it holds both.");
+        checks.add(Finding::refusal("age_format", message).remedy(remedy));
+    } else if !values.is_empty() && values.iter().all(|value| value.ageless) {
+        let message =
+            format!("no sampled value of {name} can be read as an age, and such rows are kept");
+        checks.add(Finding::warning("age_format", message).remedy("Check age_format."));
+    }
+}

@@ -1,0 +1,186 @@
+//! From the names in a policy to its tables, their joins, and an order to delete them in.
+
+use crate::db::Driver;
+use crate::db::catalog::{self, ForeignKey};
+use crate::error::{Error, Kind, Result};
+use crate::policy::{Child, Policy};
+use crate::schema::{Family, Join, Member, Table};
+
+pub struct Resolved {
+    pub family: Family,
+    /// The foreign keys into each member.
+    pub inbound: Vec<Vec<ForeignKey>>,
+    /// Whether the account can see every such key.
+    pub sees_all_keys: bool,
+    /// Taken before anything that it covers was last read, so that no change goes unnoticed.
+    pub fingerprint: String,
+}
+
+pub async fn find(driver: &mut dyn Driver, policy: &Policy, spelling: &str) -> Result<Table> {
+    let advice = match driver.dialect().engine() {
+        engine if engine.speaks_mysql() => {
+            "Check its name, and that this account has a grant on it."
+        }
+        crate::schema::Engine::Postgres => {
+            "Check its name. Write schema.table if its schema is not on this account's search path."
+        }
+        _ => "Check its name.",
+    };
+    driver.find_table(spelling).await?.ok_or_else(|| {
+        let database = &policy.database.name;
+        Error::refused(format!("database {database} has no table {spelling}")).advise(advice)
+    })
+}
+
+pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> Result<Resolved> {
+    let mut tables = vec![root];
+    for child in &policy.children {
+        let table = find(driver, policy, &child.table).await?;
+        match tables.iter().position(|other| other.name == table.name) {
+            Some(0) => return Err(cycle(&[&table.label, &table.label])),
+            Some(_) => return Err(Error::refused(format!("children names {} twice", table.label))),
+            None => tables.push(table),
+        }
+    }
+    let mut inbound = Vec::new();
+    let mut sees_all_keys = true;
+    for table in &tables {
+        let mut seen = catalog::inbound_keys(driver, &table.name).await?;
+        for (_, referenced) in seen.items.iter_mut().flat_map(|key| &mut key.join) {
+            *referenced = spelt(table, referenced).unwrap_or_else(|_| referenced.clone());
+        }
+        sees_all_keys &= seen.complete;
+        inbound.push(seen.items);
+    }
+    let mut links = vec![None];
+    for (position, child) in policy.children.iter().enumerate() {
+        links.push(Some(match child.on.is_empty() {
+            true => by_foreign_key(&tables, &inbound, position + 1)?,
+            false => by_named_join(driver, policy, &tables, position + 1, child).await?,
+        }));
+    }
+
+    let order = order(&tables, &inbound, &links)?;
+    let member = |own: &usize| {
+        let (parent, join) = links[*own].clone().unzip();
+        let parent = parent.and_then(|parent| order.iter().position(|other| *other == parent));
+        Member { table: tables[*own].clone(), parent, join: join.unwrap_or_default() }
+    };
+    let family = Family { members: order.iter().map(member).collect() };
+    let inbound: Vec<_> = order.iter().map(|own| inbound[*own].clone()).collect();
+    let fingerprint = pin(driver, &family, &inbound).await?;
+    Ok(Resolved { family, inbound, sees_all_keys, fingerprint })
+}
+
+/// Takes the fingerprint, and then makes sure that it is of the tables that were described.
+async fn pin(
+    driver: &mut dyn Driver,
+    family: &Family,
+    inbound: &[Vec<ForeignKey>],
+) -> Result<String> {
+    let names: Vec<_> = family.tables().map(|table| &table.name).collect();
+    let fingerprint = match driver.fingerprint(&names).await {
+        // The check of the grants will say which are missing.
+        Err(error) if error.kind == Kind::Denied => return Ok(String::new()),
+        fingerprint => fingerprint?,
+    };
+    for (table, keys) in family.tables().zip(inbound) {
+        let now = catalog::inbound_keys(driver, &table.name).await?.items;
+        let outline = |key: &ForeignKey| (key.name.clone(), key.from.clone(), key.action);
+        if driver.describe(&table.name).await?.as_ref() != Some(table)
+            || !now.iter().map(outline).eq(keys.iter().map(outline))
+        {
+            let message = format!("{} changed while it was being checked", table.label);
+            return Err(Error::new(Kind::SchemaChanged, message));
+        }
+    }
+    Ok(fingerprint)
+}
+
+fn spelt(table: &Table, column: &str) -> Result<String> {
+    let missing = || Error::refused(format!("{} has no column {column}", table.label));
+    table.find(column).map(|found| table.columns[found].name.clone()).ok_or_else(missing)
+}
+
+/// A child's parent, and the join to it.
+type Link = (usize, Join);
+
+/// Of several keys into the family, the one that every row must use is the one that owns it.
+fn by_foreign_key(tables: &[Table], inbound: &[Vec<ForeignKey>], own: usize) -> Result<Link> {
+    let table = &tables[own];
+    let optional = |key: &ForeignKey| {
+        key.join
+            .iter()
+            .any(|(name, _)| table.find(name).is_none_or(|it| table.columns[it].nullable))
+    };
+    let keys = inbound.iter().enumerate().filter(|(parent, _)| *parent != own);
+    keys.flat_map(|(parent, keys)| keys.iter().map(move |key| (parent, key)))
+        .filter(|(_, key)| key.from == table.name)
+        .min_by_key(|(parent, key)| (optional(key), key.action != Some("CASCADE"), *parent))
+        .map(|(parent, key)| (parent, key.join.clone()))
+        .ok_or_else(|| {
+            let (child, root) = (&table.label, &tables[0].label);
+            Error::refused(format!("{child} has no foreign key to {root} or to another child"))
+                .advise(format!(
+                    "List the table between them too, or name the join: \
+                     {{ table = {child:?}, on = {{ its_column = \"parent_column\" }} }}"
+                ))
+        })
+}
+
+async fn by_named_join(
+    driver: &mut dyn Driver,
+    policy: &Policy,
+    tables: &[Table],
+    own: usize,
+    child: &Child,
+) -> Result<Link> {
+    let mut parent = 0;
+    if let Some(spelling) = &child.parent {
+        let name = find(driver, policy, spelling).await?.name;
+        parent = tables.iter().position(|table| table.name == name).ok_or_else(|| {
+            Error::refused(format!("{spelling}, the parent of {}, is not in children", child.table))
+        })?;
+    }
+    let pair = |(from, to): &(String, String)| {
+        Ok((spelt(&tables[own], from)?, spelt(&tables[parent], to)?))
+    };
+    Ok((parent, child.on.iter().map(pair).collect::<Result<_>>()?))
+}
+
+/// The tables' positions, each after all that it references.
+fn order(
+    tables: &[Table],
+    inbound: &[Vec<ForeignKey>],
+    links: &[Option<Link>],
+) -> Result<Vec<usize>> {
+    let references = |own: usize, other: usize| {
+        links[own].as_ref().is_some_and(|(parent, _)| *parent == other)
+            || (own != other && inbound[other].iter().any(|key| key.from == tables[own].name))
+    };
+    let mut order = Vec::new();
+    let mut waiting: Vec<usize> = (0..tables.len()).collect();
+    while !waiting.is_empty() {
+        let blocker = |own: usize| waiting.iter().copied().find(|other| references(own, *other));
+        let Some(free) = waiting.iter().position(|own| blocker(*own).is_none()) else {
+            let mut path = vec![waiting[0]];
+            while let Some(next) = path.last().and_then(|last| blocker(*last)) {
+                let seen = path.iter().position(|own| *own == next);
+                path.push(next);
+                if let Some(start) = seen {
+                    path.drain(..start);
+                    break;
+                }
+            }
+            return Err(cycle(&path.iter().map(|own| &tables[*own].label).collect::<Vec<_>>()));
+        };
+        order.push(waiting.remove(free));
+    }
+    Ok(order)
+}
+
+fn cycle(labels: &[&String]) -> Error {
+    let path: Vec<_> = labels.iter().map(|label| label.as_str()).collect();
+    Error::refused(format!("the policy's tables form a cycle: {}", path.join(" -> ")))
+        .advise("No table of a cycle can go first. Move one from children to keep_referenced_by.")
+}

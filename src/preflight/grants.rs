@@ -1,0 +1,91 @@
+//! The least grants with which a policy runs, and which of them the account lacks.
+
+use super::references::label;
+use super::{Checks, Finding, waivers};
+use crate::db::access::{self, Account, Privilege};
+use crate::db::{Reference, Server};
+use crate::error::Result;
+use crate::schema::{Engine, Family, TableName};
+
+/// Gives the GRANT statements, and whether the account can read the family.
+pub async fn check(
+    checks: &mut Checks<'_>,
+    family: &Family,
+    references: &[Reference],
+    server: &Server,
+) -> Result<(Vec<String>, bool)> {
+    let Some(account) = Account::of(checks.driver).await? else { return Ok((Vec::new(), true)) };
+    let postgres = server.engine == Engine::Postgres;
+    let locks = postgres && checks.deletes() && (family.has_children() || !references.is_empty());
+    let mut needs: Vec<(&TableName, Vec<Privilege>)> = Vec::new();
+    for table in family.tables() {
+        let mut privileges = on_members(checks);
+        let column = &table.columns[table.key_columns().next().unwrap_or(0)];
+        privileges.extend(locks.then(|| Privilege::Lock(column.name.clone())));
+        needs.push((&table.name, privileges));
+    }
+    for reference in references {
+        if needs.iter().all(|(table, _)| **table != reference.from) {
+            needs.push((&reference.from, vec![Privilege::Select]));
+        }
+    }
+
+    let (mut statements, mut readable) = (server_wide(checks, &account), true);
+    for (table, privileges) in &needs {
+        let schema = postgres.then(|| account.grant_schema(&table.schema));
+        statements.extend(schema.clone().filter(|grant| !statements.contains(grant)));
+        statements.push(account.grant(privileges, table));
+        let mut missing = Vec::new();
+        for privilege in privileges {
+            // Triggers have their own check, and a replica has been refused already.
+            let tested = *privilege == Privilege::Select
+                || (*privilege != Privilege::Trigger && !server.is_replica);
+            if tested && !access::holds(checks.driver, privilege, table).await? {
+                missing.push(privilege.clone());
+            }
+        }
+        if !missing.is_empty() {
+            let unread = missing.contains(&Privilege::Select);
+            readable &= !unread;
+            let schema = schema.filter(|_| unread).map(|grant| grant + " ").unwrap_or_default();
+            let message = format!("this account lacks a grant on {}", label(family.root(), table));
+            let remedy = format!("Run: {schema}{}", account.grant(&missing, table));
+            checks.add(Finding::refusal("grants", message).remedy(remedy));
+        }
+    }
+    Ok((statements, readable))
+}
+
+/// The grants as far as the policy's own words give them, since MySQL hides an ungranted table.
+pub async fn for_unseen(checks: &mut Checks<'_>) -> Result<Vec<String>> {
+    let speaks_mysql = checks.driver.dialect().engine().speaks_mysql();
+    let Some(account) = Account::of(checks.driver).await?.filter(|_| speaks_mysql) else {
+        return Ok(Vec::new());
+    };
+    let database = access::current_database(checks.driver).await?;
+    let children = checks.policy.children.iter().map(|child| &child.table);
+    let mut statements = server_wide(checks, &account);
+    for spelling in [&checks.policy.table].into_iter().chain(children) {
+        let (schema, name) = spelling.split_once('.').unwrap_or((&database, spelling));
+        let table = TableName { schema: schema.to_owned(), name: name.to_owned() };
+        statements.push(account.grant(&on_members(checks), &table));
+    }
+    Ok(statements)
+}
+
+fn looks_at(checks: &Checks<'_>, check: &str) -> bool {
+    checks.deletes()
+        && checks.driver.dialect().engine().speaks_mysql()
+        && checks.policy.waive.iter().all(|name| name != check)
+}
+
+fn on_members(checks: &Checks<'_>) -> Vec<Privilege> {
+    let mut privileges = vec![Privilege::Select];
+    privileges.extend(checks.deletes().then_some(Privilege::Delete));
+    privileges.extend(looks_at(checks, waivers::TRIGGERS).then_some(Privilege::Trigger));
+    privileges
+}
+
+fn server_wide(checks: &Checks<'_>, account: &Account) -> Vec<String> {
+    looks_at(checks, waivers::FOREIGN_KEYS).then(|| account.grant_process()).into_iter().collect()
+}

@@ -1,0 +1,105 @@
+//! Tables from which a DELETE does not simply remove the rows that a SELECT showed.
+
+use super::references::label;
+use super::{Checks, Finding};
+use crate::db::Reference;
+use crate::db::access::Account;
+use crate::db::catalog::{self, Traits};
+use crate::error::Result;
+use crate::schema::{Engine, Family, Table};
+
+/// What later checks can rely on.
+pub struct Standing {
+    pub are_tables: bool,
+    pub shows_all_rows: bool,
+    /// The root's column that the server numbers.
+    pub auto_increment: Option<String>,
+}
+
+pub async fn check(
+    checks: &mut Checks<'_>,
+    family: &Family,
+    references: &[Reference],
+) -> Result<Standing> {
+    let mut standing = Standing { are_tables: true, shows_all_rows: true, auto_increment: None };
+    let mut hiding = Vec::new();
+    for (position, table) in family.tables().enumerate() {
+        let traits = catalog::traits(checks.driver, &table.name).await?;
+        if let Some(what) = &traits.not_a_table {
+            let finding = Finding::refusal("table_kind", format!("{} is {what}", table.label));
+            checks.add(finding.remedy("Name the ordinary table that holds the rows."));
+            standing.are_tables = false;
+            continue;
+        }
+        inheritance(checks, table, &traits);
+        if checks.deletes() {
+            deleting(checks, table, &traits);
+        }
+        hiding.extend(traits.hides_rows.then(|| table.label.clone()));
+        if position == 0 {
+            standing.auto_increment = traits.auto_increment;
+        }
+    }
+    for reference in references.iter().filter(|_| family.root().engine == Engine::Postgres) {
+        let from = label(family.root(), &reference.from);
+        if !hiding.contains(&from)
+            && catalog::traits(checks.driver, &reference.from).await?.hides_rows
+        {
+            hiding.push(from);
+        }
+    }
+    for table in hiding {
+        let account = Account::of(checks.driver).await?.map(|it| it.quoted).unwrap_or_default();
+        let message = format!("row-level security can hide rows of {table} from this account");
+        let remedy = format!("Connect as its owner, or run: ALTER ROLE {account} BYPASSRLS;");
+        checks.add(Finding::refusal("row_security", message).remedy(remedy));
+        standing.shows_all_rows = false;
+    }
+    Ok(standing)
+}
+
+fn inheritance(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
+    if !traits.heirs.is_empty() {
+        let (label, heirs) = (&table.label, traits.heirs.join(", "));
+        let message = format!(
+            "{label} is an inheritance parent of {heirs}, whose rows can repeat its keys and have more columns"
+        );
+        let remedy = "Write a policy for each inheriting table.";
+        checks.add(Finding::refusal("inheritance", message).remedy(remedy));
+    }
+}
+
+fn deleting(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
+    let (label, quoted) = (&table.label, checks.driver.dialect().table(&table.name));
+    if let Some(engine) = &traits.untransactional {
+        let message = format!("{label} is stored in {engine}, which has no InnoDB transactions");
+        let remedy = format!("Convert it: ALTER TABLE {quoted} ENGINE = InnoDB;");
+        checks.add(Finding::refusal("transactions", message).remedy(remedy));
+    }
+    if traits.versioned {
+        let message = format!("{label} is system-versioned, so a deleted row stays in its history");
+        let remedy = format!("End that first: ALTER TABLE {quoted} DROP SYSTEM VERSIONING;");
+        checks.add(Finding::refusal("versioning", message).remedy(remedy));
+    }
+    for rule in &traits.delete_rules {
+        let message = format!("rule {rule} rewrites every DELETE from {label}");
+        let remedy = "Drop the rule, or make it a trigger and name that in allow_triggers.";
+        checks.add(Finding::refusal("rules", message).remedy(remedy));
+    }
+    for part in &traits.unidentified {
+        let message = format!("{part} publishes its deletes, and has no replica identity");
+        let identity = match &table.key_index {
+            Some(index) if *part == *label => {
+                format!("USING INDEX {}", checks.driver.dialect().name(index))
+            }
+            _ => "FULL".to_owned(),
+        };
+        let remedy = format!("Run: ALTER TABLE {part} REPLICA IDENTITY {identity};");
+        checks.add(Finding::refusal("replica_identity", message).remedy(remedy));
+    }
+    if traits.subscribed {
+        let message =
+            format!("{label} is fed by a subscription, whose publisher keeps its own rows");
+        checks.add(Finding::warning("subscription", message));
+    }
+}

@@ -1,0 +1,35 @@
+//! A delete trigger can change rows that no archive records, so each must be accepted by name.
+
+use super::{Checks, Finding, waivers};
+use crate::db::access::{Account, Privilege};
+use crate::db::catalog::{self, Event};
+use crate::error::Result;
+use crate::schema::Family;
+
+pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
+    if !checks.deletes() {
+        return Ok(());
+    }
+    let allowed = &checks.policy.allow_triggers;
+    for table in family.tables() {
+        let label = &table.label;
+        let seen = catalog::triggers(checks.driver, &table.name, Event::Delete).await?;
+        if !seen.complete
+            && let Some(account) = Account::of(checks.driver).await?
+        {
+            let message = format!("this account cannot see whether {label} has delete triggers");
+            let grant = account.grant(&[Privilege::Trigger], &table.name);
+            waivers::refuse(checks, waivers::TRIGGERS, message, grant);
+        }
+        for name in seen.items {
+            let message = format!("trigger {name} fires on every delete from {label}");
+            checks.add(match allowed.iter().any(|it| it.to_lowercase() == name.to_lowercase()) {
+                true => Finding::note(waivers::TRIGGERS, message),
+                false => Finding::refusal(waivers::TRIGGERS, message).remedy(format!(
+                    "What it changes is not archived. To accept that, add: allow_triggers = [{name:?}]"
+                )),
+            });
+        }
+    }
+    Ok(())
+}
