@@ -1,1 +1,154 @@
 //! Readings of how the database and its replicas are doing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+/// Over half an hour of readings. Past it, the newest note is moved along instead.
+const MAX_MARKS: usize = 50_000;
+
+/// Something that can limit a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Signal {
+    BatchTime,
+    MaxBatch,
+    Ceiling,
+    Lag,
+    /// We waited on a lock.
+    LockWait,
+    /// Somebody waited on a lock of ours.
+    ApplicationWait,
+    HistoryLength,
+    ActiveSessions,
+    SlotBacklog,
+    Probe,
+    WalSize,
+    /// SQLite has one writer at a time.
+    OtherWriters,
+    Window,
+    Operator,
+}
+
+impl Signal {
+    /// Its name in summaries, `status` and metrics.
+    pub fn word(self) -> &'static str {
+        match self {
+            Signal::BatchTime => "batch_time",
+            Signal::MaxBatch => "max_batch",
+            Signal::Ceiling => "max_rows_per_second",
+            Signal::Lag => "lag",
+            Signal::LockWait => "lock_wait",
+            Signal::ApplicationWait => "application_wait",
+            Signal::HistoryLength => "history_length",
+            Signal::ActiveSessions => "active_sessions",
+            Signal::SlotBacklog => "slot_backlog",
+            Signal::Probe => "probe",
+            Signal::WalSize => "wal_size",
+            Signal::OtherWriters => "other_writers",
+            Signal::Window => "window",
+            Signal::Operator => "operator",
+        }
+    }
+}
+
+/// A place in a primary's log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The file's number, and the offset in it.
+    pub log: (u64, u64),
+    /// The last transaction from each origin. Empty without GTIDs.
+    pub gtids: BTreeMap<String, u64>,
+}
+
+impl Position {
+    /// Either measure proves it: offsets trail under parallel replication, and a replica may for
+    /// ever lack the GTIDs of an origin that it never followed.
+    fn has_reached(&self, mark: &Position) -> bool {
+        let has = |(origin, last): (&String, &u64)| self.gtids.get(origin) >= Some(last);
+        self.log >= mark.log || (!mark.gtids.is_empty() && mark.gtids.iter().all(has))
+    }
+}
+
+/// How far behind the slowest replica is.
+#[derive(Clone, Debug)]
+pub struct Lag {
+    pub replica: String,
+    pub behind: Duration,
+    /// Every replica has all that was committed before this. `None` until they have reached the
+    /// first position that we noted, since the true lag may until then be any amount.
+    pub applied: Option<Instant>,
+}
+
+struct Mark {
+    position: Position,
+    first_seen: Instant,
+    last_seen: Instant,
+}
+
+/// The primary's positions that some replica has yet to reach, with when we saw each.
+#[derive(Default)]
+pub struct Trail {
+    marks: VecDeque<Mark>,
+    applied: Option<Instant>,
+}
+
+impl Trail {
+    /// `asked` is when the question was sent, so all commits before it are inside the position.
+    pub fn note(&mut self, position: Position, asked: Instant) {
+        let is_full = self.marks.len() >= MAX_MARKS;
+        match self.marks.back_mut() {
+            Some(last) if is_full || last.position == position => {
+                (last.position, last.last_seen) = (position, asked);
+            }
+            _ => {
+                // After a failover or a reset, later offsets say nothing about these.
+                while self.marks.pop_back_if(|last| last.position.log > position.log).is_some() {}
+                self.marks.push_back(Mark { position, first_seen: asked, last_seen: asked });
+            }
+        }
+    }
+
+    pub fn lag(&mut self, replicas: &[(String, Position)], now: Instant) -> Lag {
+        while let Some(mark) = self.marks.front() {
+            if let Some((name, _)) = replicas.iter().find(|(_, at)| !at.has_reached(&mark.position))
+            {
+                let behind = now.saturating_duration_since(mark.first_seen);
+                return Lag { replica: name.clone(), behind, applied: self.applied };
+            }
+            self.applied = Some(mark.last_seen);
+            self.marks.pop_front();
+        }
+        let replica = replicas.first().map(|(name, _)| name.clone()).unwrap_or_default();
+        Lag { replica, behind: Duration::ZERO, applied: self.applied }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(offset: u64) -> Position {
+        Position { log: (1, offset), gtids: BTreeMap::new() }
+    }
+
+    #[test]
+    fn lag_is_the_age_of_the_oldest_position_that_some_replica_lacks() {
+        let (mut trail, start) = (Trail::default(), Instant::now());
+        let second = |n| start + Duration::from_secs(n);
+        for (time, offset) in [(0, 10), (1, 10), (2, 20), (3, 30), (4, 30)] {
+            trail.note(at(offset), second(time));
+        }
+        assert_eq!(trail.lag(&[("a".into(), at(5))], second(4)).applied, None);
+        let lag = trail.lag(&[("a".into(), at(30)), ("b".into(), at(15))], second(5));
+        assert_eq!((&*lag.replica, lag.behind.as_secs(), lag.applied), ("b", 3, Some(second(1))));
+        assert_eq!(trail.lag(&[("a".into(), at(30))], second(900)).behind, Duration::ZERO);
+    }
+
+    #[test]
+    fn gtids_prove_a_position_that_the_offset_has_not_reached() {
+        let with =
+            |offset, last| Position { gtids: [("origin".into(), last)].into(), ..at(offset) };
+        assert!(with(5, 7).has_reached(&with(10, 7)));
+        assert!(!with(5, 6).has_reached(&with(10, 7)));
+        assert!(!at(5).has_reached(&with(10, 7)));
+    }
+}

@@ -12,6 +12,7 @@ use super::file::find_database;
 use super::units::{parse_bytes, parse_duration, parse_positive};
 use super::{Database, Window, clause};
 use crate::error::Result;
+use crate::health::Signal;
 
 pub const MAX_BATCH: usize = 1_000_000;
 pub const MAX_WORKERS: usize = 8;
@@ -74,7 +75,7 @@ impl Default for Limits {
             history_required: false,
             max_active_sessions: None,
             max_slot_backlog: None,
-            max_wal_size: Some(64 << 20),
+            max_wal_size: Some(32 << 20),
             max_probe: None,
             pause: false,
         }
@@ -82,6 +83,29 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The value past which a measured signal pauses the run. Lag is in seconds.
+    pub fn of(&self, signal: Signal) -> Option<f64> {
+        let whole = match signal {
+            Signal::Lag => return Some(self.max_lag.as_secs_f64()),
+            Signal::Probe => return self.max_probe,
+            Signal::HistoryLength => self.max_history_length,
+            Signal::ActiveSessions => self.max_active_sessions,
+            Signal::SlotBacklog => self.max_slot_backlog,
+            Signal::WalSize => self.max_wal_size,
+            _ => None,
+        };
+        whole.map(|limit| limit as f64)
+    }
+
+    /// Whether the run pauses when the signal cannot be read.
+    pub fn requires(&self, signal: Signal) -> bool {
+        match signal {
+            Signal::HistoryLength => self.history_required,
+            Signal::WalSize => false,
+            signal => self.of(signal).is_some(),
+        }
+    }
+
     fn overridden(mut self, section: &Section<'_>) -> Result<Self> {
         for field in LIMIT_KEYS.iter().filter_map(|key| section.get(key)) {
             let duration = || field.parsed(parse_duration);

@@ -1,1 +1,331 @@
-//! Batch size, rate and pause, as a pure function of settings, readings and time.
+//! How large the next batch is, and when it may start. Pure: time is an argument.
+
+mod ceiling;
+mod flight;
+mod floor;
+mod gauge;
+mod size;
+#[cfg(test)]
+mod tests;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub use gauge::spelt;
+pub use size::{Batch, Ending};
+
+use self::ceiling::Ceiling;
+use self::flight::Flight;
+use self::gauge::Gauge;
+use self::size::Size;
+use self::workers::Workers;
+use crate::health::{Lag, Signal};
+use crate::policy::Limits;
+
+/// How soon to ask again while the answer depends on a reading.
+const SOON: Duration = Duration::from_millis(5);
+const PAUSED: Duration = Duration::from_millis(50);
+/// A wait is named as the limit for this long after it.
+const RECENT: Duration = Duration::from_secs(2);
+
+/// What the policy file and the operator ask for now.
+#[derive(Clone, Debug, Default)]
+pub struct Directions {
+    pub limits: Limits,
+    /// The window that is open, in words.
+    pub window: Option<String>,
+    /// The operator's pause, in words.
+    pub pause: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Go(usize),
+    Wait(Duration),
+    /// A window has closed, or this signal has held the run for `max_pause`.
+    Stop(Signal, String),
+}
+
+/// The one thing that limits the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub signal: Signal,
+    pub words: String,
+    pub paused: bool,
+}
+
+pub struct Controller {
+    directions: Directions,
+    size: Size,
+    ceiling: Option<Ceiling>,
+    flight: Flight,
+    workers: Workers,
+    gauges: BTreeMap<Signal, Gauge>,
+    /// Whether other writers can only write between our batches.
+    takes_turns: bool,
+    busy_since_turn: Duration,
+    rest: Option<(Instant, Signal)>,
+    /// How many batches are running, and the rows that they were allowed.
+    running: (usize, usize),
+    held_since: Option<Instant>,
+    last_wait: Option<(Instant, Signal)>,
+    is_waiting: bool,
+    lost: BTreeMap<Signal, Duration>,
+}
+
+impl Controller {
+    pub fn new(directions: Directions, takes_turns: bool, now: Instant) -> Self {
+        let mut controller = Self {
+            directions: Directions::default(),
+            size: Size::default(),
+            ceiling: None,
+            flight: Flight::default(),
+            workers: Workers::new(directions.limits.workers, now),
+            gauges: BTreeMap::new(),
+            takes_turns,
+            busy_since_turn: Duration::ZERO,
+            rest: None,
+            running: (0, 0),
+            held_since: None,
+            last_wait: None,
+            is_waiting: false,
+            lost: BTreeMap::new(),
+        };
+        controller.direct(directions, now);
+        controller
+    }
+
+    pub fn direct(&mut self, directions: Directions, now: Instant) {
+        let (old, new) = (&self.directions.limits, &directions.limits);
+        if (old.max_rows_per_second, old.min_batch) != (new.max_rows_per_second, new.min_batch) {
+            self.ceiling =
+                new.max_rows_per_second.and_then(|rate| Ceiling::new(rate, new.min_batch, now));
+        }
+        if old.workers != new.workers {
+            self.workers = Workers::new(new.workers, now);
+        }
+        self.directions = directions;
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.directions.limits
+    }
+
+    /// From now on the run waits for this signal's readings. `subject` names where they come from.
+    pub fn watch(&mut self, signal: Signal, subject: &str, now: Instant) {
+        self.gauges.entry(signal).or_insert_with(|| Gauge::new(signal, subject, now));
+    }
+
+    pub fn ignore(&mut self, signal: Signal) {
+        self.gauges.remove(&signal);
+    }
+
+    pub fn observe(&mut self, signal: Signal, subject: &str, value: f64, now: Instant) {
+        let gauge = self.gauges.entry(signal).or_insert_with(|| Gauge::new(signal, subject, now));
+        gauge.observe(subject, value, &self.directions.limits, now);
+    }
+
+    pub fn observe_lag(&mut self, lag: &Lag, now: Instant) {
+        self.observe(Signal::Lag, &lag.replica, lag.behind.as_secs_f64(), now);
+        match (lag.applied, self.gauges.get_mut(&Signal::Lag)) {
+            (Some(applied), _) => self.flight.confirm(applied, self.directions.limits.max_lag, now),
+            (None, Some(gauge)) => gauge.is_only_a_bound(),
+            (None, None) => {}
+        }
+    }
+
+    pub fn blind(&mut self, signal: Signal, why: String, now: Instant) {
+        self.gauges.entry(signal).or_insert_with(|| Gauge::new(signal, "", now)).blind(why);
+    }
+
+    /// Somebody is waiting on a lock of ours.
+    pub fn application_waits(&mut self, now: Instant) {
+        self.size.give_room(self.batch_size(), now);
+    }
+
+    pub fn admit(&mut self, now: Instant) -> Decision {
+        if let Some((since, signal)) = self.last_wait.filter(|_| self.is_waiting) {
+            // The loop may have had other things to do before it asked again.
+            let waited = now.saturating_duration_since(since).min(Duration::from_secs(1));
+            *self.lost.entry(signal).or_default() += waited;
+        }
+        self.is_waiting = false;
+        let hold = self.hold(now);
+        let is_by_signal = hold.as_ref().is_some_and(|hold| hold.signal != Signal::Operator);
+        self.held_since = is_by_signal.then(|| self.held_since.unwrap_or(now));
+        let max_pause = self.limits().max_pause;
+        let wait = match hold {
+            Some(Limit { signal: Signal::Window, words, .. }) => {
+                return Decision::Stop(Signal::Window, words);
+            }
+            Some(hold) if self.held_since.is_some_and(|since| now - since >= max_pause) => {
+                let words = format!("held up for {} (max_pause): {}", spelt(max_pause), hold.words);
+                return Decision::Stop(hold.signal, words);
+            }
+            Some(hold) => Some((hold.signal, if hold.paused { PAUSED } else { SOON / 5 })),
+            None => self.delay(now),
+        };
+        let Some((signal, wait)) = wait else {
+            let rows = self.batch_size();
+            self.running = (self.running.0 + 1, self.running.1 + rows);
+            return Decision::Go(rows);
+        };
+        (self.last_wait, self.is_waiting) = (Some((now, signal)), true);
+        self.workers.was_held_back();
+        Decision::Wait(wait.min(PAUSED))
+    }
+
+    pub fn report(&mut self, batch: Batch, now: Instant) {
+        self.running =
+            (self.running.0.saturating_sub(1), self.running.1.saturating_sub(batch.allowed));
+        let changed = if batch.ending == Ending::Committed { batch.rows } else { 0 };
+        if let Some(ceiling) = &mut self.ceiling {
+            ceiling.settle(batch.allowed, changed);
+        }
+        if batch.weight() == 0 {
+            return;
+        }
+        self.size.learn(&batch, &self.directions.limits, now);
+        self.workers.learn(&batch, now);
+        if changed > 0 && self.gauges.contains_key(&Signal::Lag) {
+            self.flight.send(changed, now);
+        }
+        self.rest_after(batch.elapsed, now);
+    }
+
+    /// What stops the run altogether.
+    fn hold(&self, now: Instant) -> Option<Limit> {
+        let Directions { limits, window, pause } = &self.directions;
+        if limits.pause {
+            let words =
+                format!("the window {} pauses this policy", window.as_deref().unwrap_or_default());
+            return Some(Limit { signal: Signal::Window, words, paused: true });
+        }
+        let operator =
+            pause.clone().map(|words| Limit { signal: Signal::Operator, words, paused: true });
+        let holds = || self.gauges.values().filter_map(|gauge| gauge.hold(limits, now));
+        operator.or_else(|| holds().min_by_key(|hold| !hold.paused))
+    }
+
+    /// What keeps the next batch waiting. The ceiling comes last, since passing it spends tokens.
+    fn delay(&mut self, now: Instant) -> Option<(Signal, Duration)> {
+        if let Some((until, signal)) = self.rest.filter(|(until, _)| *until > now) {
+            return Some((signal, until - now));
+        }
+        let rows = self.batch_size();
+        if self.gauges.contains_key(&Signal::Lag) && !self.flight.has_room(self.running.1, rows) {
+            return Some((Signal::Lag, SOON));
+        }
+        self.ceiling.as_mut()?.take(rows, now).map(|wait| (Signal::Ceiling, wait))
+    }
+
+    fn rest_after(&mut self, elapsed: Duration, now: Instant) {
+        let limits = &self.directions.limits;
+        let rests =
+            self.gauges.iter().map(|(signal, gauge)| (gauge.rest_after(elapsed, limits), *signal));
+        let mut rest = rests.max().unwrap_or((Duration::ZERO, Signal::BatchTime));
+        self.busy_since_turn += elapsed;
+        if self.takes_turns && self.busy_since_turn >= Duration::from_millis(20) {
+            // SQLite's busy handler sleeps longer the longer it has waited, up to 100 ms. A shorter
+            // gap than its sleep could pass unnoticed, and starve it.
+            let turn = std::mem::take(&mut self.busy_since_turn).mul_f64(0.4) + SOON;
+            rest = rest.max((turn.min(Duration::from_millis(110)), Signal::OtherWriters));
+        }
+        if !rest.0.is_zero() {
+            let start = self.rest.map_or(now, |(until, _)| until.max(now));
+            self.rest = Some((start + rest.0, rest.1));
+        }
+    }
+
+    /// The next batch's size, and what keeps it from being larger.
+    fn sizing(&self) -> (usize, Signal) {
+        let limits = self.limits();
+        let for_replicas =
+            self.gauges.get(&Signal::Lag).map(|_| (self.flight.largest_batch(), Signal::Lag));
+        let (rows, signal) =
+            self.size.wanted().min(for_replicas.unwrap_or((usize::MAX, Signal::Lag)));
+        let for_ceiling = self.ceiling.as_ref().map_or(usize::MAX, Ceiling::largest_batch);
+        (rows.max(limits.min_batch), signal)
+            .min((limits.max_batch, Signal::MaxBatch))
+            .min((for_ceiling, Signal::Ceiling))
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.sizing().0
+    }
+
+    pub fn workers(&self) -> usize {
+        self.workers.count()
+    }
+
+    /// Since when signals have kept every batch from starting.
+    pub fn held_since(&self) -> Option<Instant> {
+        self.held_since
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.0 > 0
+    }
+
+    /// The rows a second that the ceiling and the replicas allow, where they limit the run.
+    pub fn rate(&self, now: Instant) -> Option<f64> {
+        let limits = self.limits();
+        let lagging = self.recent_wait(now) == Some(Signal::Lag) && self.flight.has_learnt();
+        let for_replicas = lagging.then(|| self.flight.rate(limits.max_lag));
+        let ceiling = limits.max_rows_per_second.map(|rate| rate as f64);
+        ceiling.into_iter().chain(for_replicas).reduce(f64::min)
+    }
+
+    /// The time that each signal has cost.
+    pub fn lost(&self) -> &BTreeMap<Signal, Duration> {
+        &self.lost
+    }
+
+    fn recent_wait(&self, now: Instant) -> Option<Signal> {
+        self.last_wait
+            .filter(|(at, _)| now.saturating_duration_since(*at) < RECENT)
+            .map(|wait| wait.1)
+    }
+
+    pub fn limit(&self, now: Instant) -> Limit {
+        if let Some(hold) = self.hold(now) {
+            return hold;
+        }
+        let limits = self.limits();
+        let slows = |signal: &Signal| match signal {
+            Signal::Ceiling => self.ceiling.is_some(),
+            Signal::OtherWriters => true,
+            Signal::Lag => self.flight.has_learnt(),
+            signal => self
+                .gauges
+                .get(signal)
+                .is_some_and(|gauge| !gauge.rest_after(RECENT, limits).is_zero()),
+        };
+        let signal = match self.sizing().1 {
+            signal @ (Signal::LockWait | Signal::ApplicationWait) => signal,
+            signal => self.recent_wait(now).filter(slows).unwrap_or(signal),
+        };
+        let mut words = match signal {
+            Signal::BatchTime => format!(
+                "the server's speed, in batches of {} (batch_time)",
+                spelt(limits.batch_time)
+            ),
+            Signal::MaxBatch => {
+                format!("the server's speed, in batches of {} rows (max_batch)", limits.max_batch)
+            }
+            Signal::Ceiling => {
+                let rate = limits.max_rows_per_second.unwrap_or_default();
+                format!("the ceiling of {rate} rows a second (max_rows_per_second)")
+            }
+            Signal::LockWait => "a batch had to wait on a lock".to_owned(),
+            Signal::ApplicationWait => "the application had to wait on our locks".to_owned(),
+            Signal::OtherWriters => "leaving other writers their turn".to_owned(),
+            signal => self.gauges.get(&signal).map(|gauge| gauge.words(limits)).unwrap_or_default(),
+        };
+        if let Some(window) = &self.directions.window {
+            words += &format!(", in the window {window}");
+        }
+        Limit { signal, words, paused: false }
+    }
+}

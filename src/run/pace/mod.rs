@@ -1,1 +1,131 @@
-//! The throttle at work: readings, live controls and the rate limiter.
+//! Feeds the throttle with readings and an operator's orders, and stands as the loop's gate.
+
+mod findings;
+mod line;
+pub mod orders;
+mod replicas;
+mod throttle;
+mod watch;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use secrecy::ExposeSecret;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+pub use findings::inspect;
+
+use self::line::Line;
+use self::orders::Desk;
+use self::replicas::Replicas;
+use self::throttle::Throttle;
+use super::{Gate, Progress};
+use crate::archive::Store;
+use crate::db::Role;
+use crate::error::Result;
+use crate::health::Signal;
+use crate::policy::{Action, Config, Policy};
+use crate::schema::Engine;
+
+/// The longest that tidying up may hold back the end of a run.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Dropping it ends its tasks.
+pub struct Pacer {
+    throttle: Arc<Throttle>,
+    primary: Arc<Line>,
+    watchers: JoinSet<()>,
+    clerk: JoinSet<()>,
+    ending: CancellationToken,
+}
+
+/// As far as the URL tells. MariaDB passes for MySQL.
+fn protocol(policy: &Policy) -> Result<Engine> {
+    Ok(match policy.database.url.resolve()?.expose_secret().split(':').next() {
+        Some("postgres") => Engine::Postgres,
+        Some("mysql") => Engine::Mysql,
+        _ => Engine::Sqlite,
+    })
+}
+
+/// The signals that bear on this policy, on this engine, at some time of the week.
+fn signals(policy: &Policy, engine: Engine) -> Vec<Signal> {
+    let writes = policy.action != Action::Copy;
+    let (postgres, sqlite) = (engine == Engine::Postgres, engine == Engine::Sqlite);
+    let asked_for = |signal| policy.throttle.ever(|limits| limits.requires(signal));
+    let is_on = |signal| policy.throttle.ever(|limits| limits.of(signal).is_some());
+    let history = Signal::HistoryLength;
+    let applies = [
+        (Signal::Lag, writes && !sqlite && (postgres || !policy.database.replicas.is_empty())),
+        (Signal::ApplicationWait, writes && !sqlite),
+        (history, engine.speaks_mysql() && (asked_for(history) || writes && is_on(history))),
+        (Signal::ActiveSessions, !sqlite && is_on(Signal::ActiveSessions)),
+        (Signal::SlotBacklog, writes && postgres && is_on(Signal::SlotBacklog)),
+        (Signal::WalSize, writes && sqlite && is_on(Signal::WalSize)),
+        (Signal::Probe, policy.throttle.probe.is_some()),
+    ];
+    applies.into_iter().filter(|(_, applies)| *applies).map(|(signal, _)| signal).collect()
+}
+
+pub async fn start(
+    _config: &Config,
+    policy: &Arc<Policy>,
+    store: &Store,
+    table: &str,
+    progress: Arc<Progress>,
+) -> Result<Pacer> {
+    let engine = protocol(policy)?;
+    let desk = Desk::of(store, policy, table);
+    let takes_turns = engine == Engine::Sqlite && policy.action != Action::Copy;
+    let throttle =
+        Arc::new(Throttle::new(policy.clone(), desk.orders().await?, takes_turns, progress));
+    let primary = Arc::new(Line::new(&policy.database.url, Role::Watch));
+
+    let mut watchers = JoinSet::new();
+    for signal in signals(policy, engine) {
+        let (throttle, primary) = (throttle.clone(), primary.clone());
+        match signal {
+            Signal::Lag => {
+                let mut replicas = Replicas::new(policy);
+                throttle.control(|it| it.watch(signal, &replicas.names(), Instant::now()));
+                // Only a listed replica can be refused, so only then is the start held up.
+                if !policy.database.replicas.is_empty() {
+                    watch::record_lag(&throttle, replicas.read(&primary).await.unless_foreign()?);
+                }
+                watchers.spawn(watch::lag(throttle, primary, replicas).in_current_span())
+            }
+            Signal::ApplicationWait => {
+                watchers.spawn(watch::waiters(throttle, primary).in_current_span())
+            }
+            _ => {
+                throttle.control(|it| it.watch(signal, "replication slots", Instant::now()));
+                watchers.spawn(watch::gauge(throttle, primary, signal).in_current_span())
+            }
+        };
+    }
+    watchers.spawn(watch::orders(throttle.clone(), desk.clone()).in_current_span());
+
+    let (mut clerk, ending) = (JoinSet::new(), CancellationToken::new());
+    clerk.spawn(watch::publish(throttle.clone(), desk, ending.clone()).in_current_span());
+    Ok(Pacer { throttle, primary, watchers, clerk, ending })
+}
+
+impl Pacer {
+    pub fn gate(&self) -> Arc<dyn Gate> {
+        self.throttle.clone()
+    }
+
+    /// Only the runner that holds the table's lock publishes a status and acknowledges orders.
+    pub fn owns_table(&self, owned: bool) {
+        self.throttle.own_table(owned);
+    }
+
+    pub async fn finish(mut self) {
+        self.ending.cancel();
+        self.watchers.shutdown().await;
+        let tidying = async { tokio::join!(self.clerk.join_next(), self.primary.close()) };
+        let _ = tokio::time::timeout(FAREWELL, tidying).await;
+    }
+}
