@@ -1,1 +1,155 @@
 //! The local record of how far each run has come.
+//!
+//! Losing it costs time and exact counts, never rows or holds. So a read or a write that fails is
+//! a warning, and the run goes on.
+
+mod sqlite;
+
+use std::ops::Range as Positions;
+use std::path::Path;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::db::source::Range;
+use crate::error::{Context, Kind, Result};
+
+pub use sqlite::FILE_NAME;
+
+/// Where records are kept: JSON values, each under a group and a name.
+#[async_trait]
+pub trait Shelf: Send + Sync {
+    async fn put(&self, group: &str, name: &str, value: String) -> Result<()>;
+
+    async fn list(&self, group: &str) -> Result<Vec<(String, String)>>;
+
+    /// Removes one record, or the whole group.
+    async fn remove(&self, group: &str, name: Option<&str>) -> Result<()>;
+
+    /// Leaves no trace of removed records on disk.
+    async fn scrub(&self) -> Result<()>;
+}
+
+/// An unfinished pass of one policy over one table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pass {
+    /// A hash of the policy, the schema and the server. A pass resumes only under the same ones.
+    pub setting: String,
+    pub cutoff: Option<Timestamp>,
+    pub left: Range,
+    /// For `action = "copy"`: the folder being filled, and how many parts of it are done.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<(String, u64)>,
+}
+
+/// What is known of one batch of an open segment. Positions are those of its roster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BatchRecord {
+    pub deleted: Vec<Positions<u32>>,
+    /// These will never be deleted from this segment.
+    pub spared: Vec<Positions<u32>>,
+    /// Rows deleted from each table of the family.
+    pub counts: Vec<u64>,
+}
+
+/// The newest log entry that this host has seen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KnownLog {
+    pub archive: String,
+    pub database: String,
+    pub sequence: u64,
+    pub hash: String,
+}
+
+pub struct Checkpoints {
+    shelf: Box<dyn Shelf>,
+}
+
+impl Checkpoints {
+    pub async fn open(folder: &Path) -> Result<Self> {
+        Ok(Self::on(Box::new(sqlite::SqliteShelf::open(folder).await?)))
+    }
+
+    pub fn on(shelf: Box<dyn Shelf>) -> Self {
+        Self { shelf }
+    }
+
+    pub async fn pass(&self, table: &str, policy: &str) -> Option<Pass> {
+        self.read(&format!("pass/{table}"))
+            .await
+            .into_iter()
+            .find(|(name, _)| name == policy)
+            .map(|(_, pass)| pass)
+    }
+
+    pub async fn save_pass(&self, table: &str, policy: &str, pass: &Pass) {
+        self.write(&format!("pass/{table}"), policy, pass).await;
+    }
+
+    pub async fn end_pass(&self, table: &str, policy: &str) {
+        warn_if_failed(self.shelf.remove(&format!("pass/{table}"), Some(policy)).await);
+    }
+
+    /// Wipes the table's positions, which are keys of its rows.
+    pub async fn forget_positions(&self, table: &str) -> Result<()> {
+        self.shelf.remove(&format!("pass/{table}"), None).await?;
+        self.shelf.scrub().await
+    }
+
+    pub async fn batches(&self, segment: &str) -> Vec<BatchRecord> {
+        self.read(&format!("segment/{segment}")).await.into_iter().map(|(_, batch)| batch).collect()
+    }
+
+    pub async fn save_batch(&self, segment: &str, number: u64, batch: &BatchRecord) {
+        self.write(&format!("segment/{segment}"), &number.to_string(), batch).await;
+    }
+
+    pub async fn end_segment(&self, segment: &str) {
+        warn_if_failed(self.shelf.remove(&format!("segment/{segment}"), None).await);
+    }
+
+    /// The logs that runs on a table of this name have used, by the identity of their server.
+    pub async fn logs(&self, table: &str) -> Vec<(String, KnownLog)> {
+        self.read(&format!("log/{table}")).await
+    }
+
+    pub async fn save_log(&self, table: &str, server: &str, log: &KnownLog) {
+        self.write(&format!("log/{table}"), server, log).await;
+    }
+
+    async fn read<T: DeserializeOwned>(&self, group: &str) -> Vec<(String, T)> {
+        let records = warn_if_failed(self.shelf.list(group).await).unwrap_or_default();
+        let decode = |(name, value): (String, String)| {
+            let value =
+                serde_json::from_str(&value).or_kind(Kind::Failed, "cannot read a checkpoint");
+            Some((name, warn_if_failed(value)?))
+        };
+        records.into_iter().filter_map(decode).collect()
+    }
+
+    async fn write(&self, group: &str, name: &str, record: &impl Serialize) {
+        let value =
+            serde_json::to_string(record).or_kind(Kind::Failed, "cannot encode a checkpoint");
+        if let Some(value) = warn_if_failed(value) {
+            warn_if_failed(self.shelf.put(group, name, value).await);
+        }
+    }
+}
+
+fn warn_if_failed<T>(result: Result<T>) -> Option<T> {
+    result
+        .inspect_err(|error| {
+            tracing::warn!("{error}; no row is at risk, but a resumed run may repeat work")
+        })
+        .ok()
+}
+
+/// Packs ascending positions into runs.
+pub fn runs(positions: &[u32]) -> Vec<Positions<u32>> {
+    positions
+        .chunk_by(|left, right| left + 1 == *right)
+        .map(|run| run[0]..run[run.len() - 1] + 1)
+        .collect()
+}

@@ -30,3 +30,11 @@ pub struct Reference {
     pub member: usize,
     pub join: Join,
 }
+
+impl Selection {
+    /// Every row of a family, for work that locks or reads it and has no rule of its own.
+    pub fn everything(family: Arc<Family>) -> Self {
+        let (age, age_index, clause, references, highest_id, fingerprint) = Default::default();
+        Self { family, age, age_index, clause, references, highest_id, fingerprint }
+    }
+}

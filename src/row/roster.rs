@@ -51,6 +51,17 @@ pub struct Roster {
 }
 
 impl Roster {
+    /// Lone rows of which only the keys were read, as for a purge.
+    pub fn of_keys(keys: Rows) -> Self {
+        let weights = vec![Weight { rows: 1, bytes: 0 }; keys.len()];
+        Self {
+            digests: keys.iter().map(Row::digest).collect(),
+            weights,
+            keys,
+            by_id: HashMap::new(),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.digests.len()
     }

@@ -60,7 +60,7 @@ pub(super) fn delete(
 }
 
 /// The FROM and WHERE that lead from the roots down to a member.
-fn reach(dialect: &dyn Dialect, family: &Family, member: usize, roots: &Rows) -> String {
+pub(super) fn reach(dialect: &dyn Dialect, family: &Family, member: usize, roots: &Rows) -> String {
     let root = family.root();
     format!(
         "{} WHERE {}",

@@ -2,10 +2,13 @@
 
 mod children;
 mod keys;
+pub mod partition;
 mod predicate;
 mod read;
+mod sample;
 mod session;
 mod take;
+pub mod target;
 
 use std::ops::Bound;
 
@@ -21,6 +24,7 @@ use crate::selector::Hold;
 
 pub use predicate::count_matching;
 pub use read::SPARSE;
+pub use sample::fill_sample;
 pub use session::Session;
 
 /// The most keys in one statement. InnoDB gives up its index for a much longer list.

@@ -149,10 +149,12 @@ fn any(tests: Vec<String>) -> Option<String> {
 }
 
 fn exists(dialect: &dyn Dialect, table: &Table, alias: &str, link: &str, test: &str) -> String {
-    format!(
-        "EXISTS (SELECT 1 FROM {} AS {alias} WHERE {link} AND {test})",
-        dialect.table(&table.name)
-    )
+    // A hold taken over from another MySQL shard names that shard's database, and means ours.
+    let from = match dialect.engine().speaks_mysql() && table.label == table.name.name {
+        true => dialect.name(&table.name.name),
+        false => dialect.table(&table.name),
+    };
+    format!("EXISTS (SELECT 1 FROM {from} AS {alias} WHERE {link} AND {test})")
 }
 
 fn alias_of(root: &str, member: usize) -> String {
@@ -214,7 +216,12 @@ fn reference_test(
     in_family(dialect, family, root, reference.member, used)
 }
 
-fn hold_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold) -> Result<String> {
+pub(super) fn hold_test(
+    dialect: &dyn Dialect,
+    table: &Table,
+    alias: &str,
+    hold: &Hold,
+) -> Result<String> {
     let alias_at = |depth: usize| if depth == 0 { alias.to_owned() } else { format!("_a{depth}") };
     let held = hold.ancestors.last().map_or(table, |(_, ancestor)| ancestor);
     let mut test = selector_test(dialect, held, &alias_at(hold.ancestors.len()), hold)?;

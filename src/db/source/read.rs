@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::keys::{Keys, all_columns, descriptors};
 use super::predicate::{column_of, count_limited, number};
 use super::session::{Session, Text};
+use super::target::key_lists;
 use super::{COUNT_LIMIT, Census, Order, Page, Range, children};
 use crate::db::Driver;
 use crate::error::{Error, Result};
@@ -208,6 +209,18 @@ impl Session {
             }
             _ => self.driver.estimate(&format!("SELECT 1 FROM {from} WHERE {expired}")).await,
         }
+    }
+
+    /// How many rows of a child table belong to the range's removable rows, for `plan`.
+    pub async fn count_children(&mut self, member: usize, range: &Range) -> Result<u64> {
+        let keys = self.removable_keys(range).await?;
+        let mut total = 0;
+        for roots in key_lists(keys.iter()) {
+            let rows =
+                children::reach(&*self.text.dialect, &self.text.selection.family, member, &roots);
+            total += number(&mut *self.driver, &format!("SELECT COUNT(*) FROM {rows}")).await?;
+        }
+        Ok(total)
     }
 
     /// The statement that reads a range, for `plan`.

@@ -9,8 +9,9 @@ use super::keys::Keys;
 use super::predicate::Predicate;
 use super::read::fetch_key;
 use super::{Census, Order, Page, Range, Scope, Source, Span, Taken, children};
-use crate::db::{Dialect, Driver, Selection, Server};
+use crate::db::{self, Dialect, Driver, Role, Selection, Server};
 use crate::error::{Error, Kind, Result};
+use crate::policy::Endpoint;
 use crate::row::{Key, Roster, Row, Rows};
 use crate::schema::{Engine, Family, KeyPart, TableName};
 
@@ -65,6 +66,12 @@ impl Text {
 }
 
 impl Session {
+    pub async fn open(endpoint: &Endpoint, role: Role, selection: &Arc<Selection>) -> Result<Self> {
+        let mut driver = db::connect(endpoint, role).await?;
+        db::prepare_session(&mut *driver, selection).await?;
+        Ok(Self::new(driver, selection.clone()))
+    }
+
     pub fn new(driver: Box<dyn Driver>, selection: Arc<Selection>) -> Self {
         let dialect = driver.dialect();
         let name = &selection.family.root().name;

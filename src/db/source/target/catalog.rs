@@ -1,0 +1,77 @@
+//! What the catalog must say of a table before rows are trusted to it.
+
+use crate::db::Driver;
+use crate::error::{Error, Result};
+use crate::schema::{Engine, TableName};
+
+/// Held for a moment, to see whether two connections share one set of locks.
+const PROBE_SLOT: u8 = 255;
+
+/// Where a table that the user spelt this way is, or would be created.
+pub async fn name_for(driver: &mut dyn Driver, spelling: &str) -> Result<TableName> {
+    if let Some(table) = driver.find_table(spelling).await? {
+        return Ok(table.name);
+    }
+    match spelling.split_once('.').filter(|_| driver.dialect().engine() != Engine::Sqlite) {
+        Some((schema, name)) => Ok(TableName { schema: schema.to_owned(), name: name.to_owned() }),
+        None => Ok(TableName { schema: current_schema(driver).await?, name: spelling.to_owned() }),
+    }
+}
+
+pub async fn current_schema(driver: &mut dyn Driver) -> Result<String> {
+    let sql = match driver.dialect().engine() {
+        Engine::Sqlite => "SELECT 'main'",
+        Engine::Postgres => "SELECT current_schema()",
+        Engine::Mysql | Engine::Mariadb => "SELECT DATABASE()",
+    };
+    let schema = first_column(driver, sql).await?.pop();
+    schema.ok_or_else(|| Error::refused("the URL names no database or schema to create a table in"))
+}
+
+/// Whether a name means one table on both connections, whatever addresses they dialled.
+pub async fn is_same_table(
+    source: &mut dyn Driver,
+    destination: &mut dyn Driver,
+    name: &TableName,
+) -> Result<bool> {
+    let is_ours = source.try_lock(name, PROBE_SLOT).await?;
+    let is_apart = destination.try_lock(name, PROBE_SLOT).await?;
+    if is_ours {
+        source.unlock(name, PROBE_SLOT).await?;
+    }
+    if is_apart {
+        destination.unlock(name, PROBE_SLOT).await?;
+    }
+    Ok(!is_apart)
+}
+
+/// Why a table might only mirror rows, or not keep them through a crash.
+pub async fn unfit_as_destination(
+    driver: &mut dyn Driver,
+    name: &TableName,
+) -> Result<Option<String>> {
+    let dialect = driver.dialect();
+    let (schema, table) = (dialect.text(&name.schema), dialect.text(&name.name));
+    let sql = match dialect.engine() {
+        Engine::Postgres => format!(
+            "SELECT CASE WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary table'
+                         WHEN relpersistence <> 'p' THEN 'is emptied by a crash'
+                         WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) THEN 'is part of another table'
+                         WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid) THEN 'follows a publication' END
+             FROM pg_class c WHERE c.oid = to_regclass({})",
+            dialect.text(&dialect.table(name))
+        ),
+        Engine::Mysql | Engine::Mariadb => format!(
+            "SELECT 'is not a table with transactions' FROM information_schema.TABLES t
+             LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
+             WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}
+               AND (COALESCE(e.TRANSACTIONS, 'NO') <> 'YES' OR t.ENGINE IN ('FEDERATED', 'SPIDER'))"
+        ),
+        Engine::Sqlite => format!("SELECT 'is not an ordinary table' FROM pragma_table_list WHERE name = {table} AND type <> 'table'"),
+    };
+    Ok(first_column(driver, &sql).await?.pop())
+}
+
+async fn first_column(driver: &mut dyn Driver, sql: &str) -> Result<Vec<String>> {
+    Ok(driver.query(sql).await?.into_iter().filter_map(|row| row.into_iter().next()?).collect())
+}

@@ -1,0 +1,122 @@
+//! Whether a destination column can hold every value of a source column.
+
+use crate::schema::{Column, Engine, Type};
+
+/// Whether one engine's types and values mean the same in the other.
+pub fn is_same_family(one: Engine, other: Engine) -> bool {
+    one == other || (one.speaks_mysql() && other.speaks_mysql())
+}
+
+/// Errs on the side of refusing. Reading each row back is the check that nothing gets past.
+pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool {
+    let (from, to) = (Declared::of(source), Declared::of(destination));
+    let same_charset =
+        source.charset == destination.charset || destination.charset.as_deref() == Some("utf8mb4");
+    if engine == Engine::Sqlite {
+        return source.kind != destination.kind && !to.text.is_empty();
+    }
+    let fits = match (source.kind, destination.kind) {
+        _ if from.text == to.text => same_charset,
+        (Type::Int32 | Type::Int64 | Type::Uint64, Type::Int32 | Type::Int64 | Type::Uint64) => {
+            from.integers()
+                .zip(to.integers())
+                .is_some_and(|(from, to)| to.0 <= from.0 && from.1 <= to.1)
+        }
+        (Type::Decimal { precision, scale }, Type::Decimal { precision: wide, scale: fine }) => {
+            scale <= fine
+                && i16::from(precision) - i16::from(scale) <= i16::from(wide) - i16::from(fine)
+        }
+        (Type::Decimal { .. }, Type::Text) => to.text == "numeric",
+        (Type::Float32 | Type::Float64, Type::Float64) => to.size.is_none(),
+        (Type::Time, Type::Time)
+        | (Type::Timestamp, Type::Timestamp)
+        | (Type::TimestampUtc, Type::TimestampUtc) => {
+            let usual = if engine == Engine::Postgres { 6 } else { 0 };
+            from.size.unwrap_or(usual) <= to.size.unwrap_or(usual)
+        }
+        (Type::Text, Type::Text) | (Type::Bytes, Type::Bytes) => {
+            let lengths = from.lengths(engine).zip(to.lengths(engine));
+            same_charset
+                && lengths.is_some_and(|((_, most), (least, _))| {
+                    most <= least
+                        || from.name == to.name && from.size <= to.size && from.size.is_some()
+                })
+        }
+        _ => false,
+    };
+    !fits
+}
+
+struct Declared {
+    text: String,
+    /// The words before any bracket.
+    name: String,
+    /// The first number in brackets.
+    size: Option<u64>,
+}
+
+impl Declared {
+    fn of(column: &Column) -> Self {
+        let text = column.declared.to_lowercase();
+        let (name, arguments) = text.split_once('(').unwrap_or((&text, ""));
+        let size = arguments.split([',', ')']).next().and_then(|size| size.trim().parse().ok());
+        Self { name: name.trim().to_owned(), size, text }
+    }
+
+    /// The least and the greatest value of an integer type.
+    fn integers(&self) -> Option<(i128, i128)> {
+        let bits = match self.name.split(' ').next()? {
+            "tinyint" => 8,
+            "smallint" => 16,
+            "mediumint" => 24,
+            "int" | "integer" => 32,
+            "bigint" => 64,
+            _ => return None,
+        };
+        let half = 1i128 << (bits - 1);
+        Some(if self.text.contains("unsigned") { (0, 2 * half - 1) } else { (-half, half - 1) })
+    }
+
+    /// The longest value that always fits, and the longest that can, for types that do not pad.
+    fn lengths(&self, engine: Engine) -> Option<(u64, u64)> {
+        let bytes: u64 = match self.name.as_str() {
+            "varchar" | "character varying" | "varbinary" => {
+                return Some(self.size.map_or((u64::MAX, u64::MAX), |size| (size, size)));
+            }
+            "text" if engine == Engine::Postgres => return Some((u64::MAX, u64::MAX)),
+            "tinytext" | "tinyblob" => 255,
+            "text" | "blob" => 65_535,
+            "mediumtext" | "mediumblob" => 16_777_215,
+            "longtext" | "longblob" => 4_294_967_295,
+            _ => return None,
+        };
+        // MySQL's TEXT types count bytes, and a character may take four.
+        Some(if self.name.ends_with("text") { (bytes / 4, bytes) } else { (bytes, bytes) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_column_at_least_as_wide_is_accepted() {
+        let decimal = |precision, scale| Type::Decimal { precision, scale };
+        let cases = [
+            (("int(11)", Type::Int32), ("bigint", Type::Int64)),
+            (("int unsigned", Type::Int64), ("bigint", Type::Int64)),
+            (("decimal(12,2)", decimal(12, 2)), ("decimal(14,4)", decimal(14, 4))),
+            (("varchar(16)", Type::Text), ("varchar(17)", Type::Text)),
+            (("varchar(255)", Type::Text), ("text", Type::Text)),
+            (("text", Type::Text), ("mediumtext", Type::Text)),
+            (("datetime", Type::Timestamp), ("datetime(3)", Type::Timestamp)),
+            (("float", Type::Float32), ("double", Type::Float64)),
+        ];
+        for (narrow, wide) in cases {
+            let (narrow, wide) =
+                (Column::new("c", narrow.0, narrow.1), Column::new("c", wide.0, wide.1));
+            assert!(!would_lose(Engine::Mysql, &narrow, &wide), "{narrow:?}");
+            assert!(would_lose(Engine::Mysql, &wide, &narrow), "{wide:?}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! A connection that writes to a target, and holds the lock through which writers take turns.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Holdings, Target};
+use crate::db::{self, Driver, Role};
+use crate::error::{Error, Kind, Result};
+use crate::policy::Endpoint;
+use crate::row::{Digest, Rows};
+use crate::schema::{Table, TableName};
+
+/// None of the runners' slots.
+const WRITER_SLOT: u8 = 254;
+
+pub struct Writer {
+    endpoint: Endpoint,
+    identity: String,
+    driver: Box<dyn Driver>,
+    locked: Vec<TableName>,
+}
+
+impl Writer {
+    pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
+        let mut driver = db::connect(endpoint, Role::Write).await?;
+        let identity = driver.server().await?.identity;
+        Ok(Self { endpoint: endpoint.clone(), identity, driver, locked: Vec::new() })
+    }
+
+    pub fn driver(&mut self) -> &mut (dyn Driver + 'static) {
+        &mut *self.driver
+    }
+
+    /// Once this returns, no earlier writer's transaction is still in flight.
+    pub async fn lock(&mut self, table: &TableName) -> Result<()> {
+        for _ in 0..100 {
+            if self.driver.try_lock(table, WRITER_SLOT).await? {
+                self.locked.push(table.clone());
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Err(Error::new(Kind::Busy, format!("another run or restore is writing to {}", table.name)))
+    }
+}
+
+/// The writes of `into` and `restore`. The simulation has tables of its own behind this.
+#[async_trait]
+pub trait Tables: Send {
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
+
+    async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings>;
+
+    async fn begin(&mut self) -> Result<()>;
+
+    async fn insert(&mut self, target: &Target, rows: &Rows, before: &Holdings) -> Result<()>;
+
+    async fn remove(
+        &mut self,
+        target: &Target,
+        keys: &Rows,
+        surplus: &mut HashMap<Digest, u32>,
+    ) -> Result<()>;
+
+    async fn commit(&mut self) -> Result<()>;
+
+    /// Rolls back, and says if that took a new connection, as it does after a failed COPY.
+    async fn recover(&mut self) -> Result<bool>;
+
+    async fn close(&mut self);
+}
+
+#[async_trait]
+impl Tables for Writer {
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        self.driver.describe(name).await
+    }
+
+    async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings> {
+        target.holdings(self.driver(), key_lists).await
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        self.driver.begin().await
+    }
+
+    async fn insert(&mut self, target: &Target, rows: &Rows, before: &Holdings) -> Result<()> {
+        target.insert(self.driver(), rows, before).await
+    }
+
+    async fn remove(
+        &mut self,
+        target: &Target,
+        keys: &Rows,
+        surplus: &mut HashMap<Digest, u32>,
+    ) -> Result<()> {
+        target.remove(self.driver(), keys, surplus).await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.driver.commit().await
+    }
+
+    async fn close(&mut self) {
+        self.driver.close().await;
+    }
+
+    async fn recover(&mut self) -> Result<bool> {
+        if self.driver.rollback().await.is_ok() {
+            return Ok(false);
+        }
+        self.driver.close().await;
+        let mut fresh = Self::connect(&self.endpoint).await?;
+        if fresh.identity != self.identity {
+            return Err(Error::new(
+                Kind::Disconnected,
+                "the destination's address now leads to another server",
+            ));
+        }
+        for table in &self.locked {
+            fresh.lock(table).await?;
+        }
+        *self = fresh;
+        Ok(true)
+    }
+}

@@ -1,0 +1,299 @@
+//! The deleting connections, and the handing out of batches as the throttle allows.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use super::attempt::{self, Attempt, KeepAlive, Link};
+use super::batch::{self, Batch, Fault, Spared, Verdict};
+use super::runner::{Flow, Halt};
+use super::{Admission, BatchEnd, BatchReport, Kept, MAX_WORKERS, Reason, backoff, lock};
+use crate::db::Role;
+use crate::db::source::Scope;
+use crate::error::Result;
+use crate::failpoint;
+use crate::schema::Engine;
+
+/// How long nothing may commit, for locks, before a person should look.
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+/// After this many rows in a row have failed, the rest would too.
+const FAILURE_PATIENCE: u64 = 1_000;
+
+/// Where batches come from, and who keeps the record of them.
+#[async_trait]
+pub(super) trait Feed: Send {
+    fn is_exhausted(&self) -> bool;
+
+    /// A batch of about `rows` rows, or nothing if the rows that it looked at all stay.
+    async fn next(&mut self, rows: usize) -> Result<Offer>;
+
+    async fn record(&mut self, batch: &Batch, verdict: &Verdict);
+
+    /// The batch's COMMIT got no answer.
+    fn doubt(&mut self, batch: &Batch);
+}
+
+pub(super) enum Offer {
+    Batch(Batch),
+    /// It looked at this many rows, and has no batch yet.
+    Looked(usize),
+}
+
+struct Finished {
+    worker: Link,
+    batch: Batch,
+    result: Result<Verdict, Fault>,
+}
+
+pub(super) struct Crew {
+    attempt: Arc<Attempt>,
+    scope: Scope,
+    idle: Vec<Link>,
+    running: JoinSet<Finished>,
+    sessions: Vec<u64>,
+    size: usize,
+    max_size: usize,
+    /// What is left of batches that were rolled back.
+    retries: VecDeque<Batch>,
+    not_before: Instant,
+    locked_since: Option<Instant>,
+    failures_in_a_row: u64,
+    waits_in_a_row: usize,
+    /// The rows that this pass could not delete.
+    pub(super) spared: Kept,
+}
+
+impl Crew {
+    pub(super) async fn new(attempt: Arc<Attempt>) -> Self {
+        let sessions = Vec::from_iter(attempt.leader.lock().await.session_id());
+        attempt.gate.enlist(&sessions);
+        Self {
+            scope: Scope::default(),
+            idle: vec![attempt.leader.clone()],
+            running: JoinSet::new(),
+            sessions,
+            size: 1,
+            max_size: if attempt.server.engine == Engine::Sqlite { 1 } else { MAX_WORKERS },
+            retries: VecDeque::new(),
+            not_before: Instant::now(),
+            locked_since: None,
+            failures_in_a_row: 0,
+            waits_in_a_row: 0,
+            spared: Kept::default(),
+            attempt,
+        }
+    }
+
+    /// Sets the cutoff and the holds on every connection. No batch is running.
+    pub(super) async fn aim(&mut self, scope: Scope) -> Result<()> {
+        for link in self.links() {
+            link.lock().await.aim(&scope).await?;
+        }
+        self.scope = scope;
+        Ok(())
+    }
+
+    /// Works until the feed is exhausted or the attempt halts. No batch is running afterwards.
+    pub(super) async fn drain(&mut self, feed: &mut dyn Feed) -> Flow {
+        let mut result = self.dispatch(feed).await.map_err(|halt| self.attempt.halt(halt));
+        while !self.running.is_empty() {
+            result = result.and(self.collect(feed, None).await);
+        }
+        self.retries.clear();
+        result
+    }
+
+    pub(super) async fn dismiss(self) {
+        self.attempt.gate.enlist(&[]);
+        for worker in self.idle.iter().filter(|worker| !Arc::ptr_eq(worker, &self.attempt.leader)) {
+            worker.lock().await.close().await;
+        }
+    }
+
+    /// The connections that are not in a batch.
+    fn links(&self) -> Vec<&Link> {
+        self.idle.iter().chain([&self.attempt.reader]).collect()
+    }
+
+    async fn dispatch(&mut self, feed: &mut dyn Feed) -> Flow {
+        let mut keep_alive = KeepAlive::new();
+        loop {
+            let has_work = !self.retries.is_empty() || !feed.is_exhausted();
+            if !has_work && self.running.is_empty() {
+                return Ok(());
+            }
+            self.attempt.check()?;
+            let wanted = self.attempt.gate.workers().clamp(1, self.max_size);
+            if has_work && self.size < wanted {
+                self.hire().await?;
+                continue;
+            }
+            if !has_work || self.running.len() >= wanted.min(self.size) {
+                self.collect(feed, None).await?;
+                continue;
+            }
+            let backing_off = self.not_before.saturating_duration_since(Instant::now());
+            let admission = match backing_off.is_zero() {
+                true => self.attempt.gate.admit(),
+                false => Admission::Wait(backing_off.min(Duration::from_millis(250))),
+            };
+            match admission {
+                Admission::Go { rows } => self.start(feed, rows.max(1)).await?,
+                Admission::Wait(pause) => {
+                    self.collect(feed, Some(pause)).await?;
+                    keep_alive.ping(&self.links()).await?;
+                }
+                Admission::Stop(reason, message) => return Err(Halt::Stop(reason, message)),
+            }
+        }
+    }
+
+    async fn hire(&mut self) -> Result<()> {
+        let attempt = &self.attempt;
+        let mut source = match attempt::connect(
+            &attempt.runner,
+            Role::Delete,
+            &attempt.selection,
+            &attempt.server,
+        )
+        .await
+        {
+            Ok(source) => source,
+            Err(error) => {
+                tracing::warn!("going on with fewer workers, {} in all: {error}", self.size);
+                self.max_size = self.size;
+                return Ok(());
+            }
+        };
+        source.aim(&self.scope).await?;
+        lock::hand_over(&mut **attempt.leader.lock().await, &mut *source, self.size as u8).await?;
+        self.sessions.extend(source.session_id());
+        attempt.gate.enlist(&self.sessions);
+        self.idle.push(Arc::new(Mutex::new(source)));
+        self.size += 1;
+        Ok(())
+    }
+
+    async fn start(&mut self, feed: &mut dyn Feed, allowed: usize) -> Flow {
+        let gate = self.attempt.gate.clone();
+        let started = Instant::now();
+        let offer = match self.retries.pop_front() {
+            Some(mut batch) => {
+                batch.shorten(allowed).into_iter().for_each(|rest| self.retries.push_front(rest));
+                Ok(Offer::Batch(batch))
+            }
+            None => feed.next(allowed).await,
+        };
+        let report = move |covered: usize, rows: usize, elapsed: Duration, end: BatchEnd| {
+            gate.report(BatchReport { allowed, covered, rows, elapsed, end });
+        };
+        let (batch, worker) = match (offer, self.idle.pop()) {
+            (Ok(Offer::Batch(batch)), Some(worker)) => (batch, worker),
+            (offer, worker) => {
+                self.idle.extend(worker);
+                let looked = if let Ok(Offer::Looked(rows)) = offer { rows } else { 0 };
+                report(looked, 0, started.elapsed(), BatchEnd::Committed);
+                return Ok(offer.map(drop)?);
+            }
+        };
+        self.running.spawn(async move {
+            failpoint::reach("before-batch").await;
+            let result = batch::delete(&mut **worker.lock().await, &batch).await;
+            match &result {
+                Ok(verdict) => report(
+                    batch.weight(),
+                    verdict.counts.iter().sum::<u64>() as usize,
+                    verdict.elapsed,
+                    verdict.end,
+                ),
+                Err(_) => report(0, 0, started.elapsed(), BatchEnd::Conflict),
+            }
+            Finished { worker, batch, result }
+        });
+        Ok(())
+    }
+
+    /// Takes in the next batch to finish, waiting no longer than `patience`.
+    async fn collect(&mut self, feed: &mut dyn Feed, patience: Option<Duration>) -> Flow {
+        let joined = tokio::select! {
+            biased;
+            Some(joined) = self.running.join_next() => joined,
+            () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => return Ok(()),
+            else => return Ok(()),
+        };
+        // Nothing is known of a batch whose task panicked, so its segment must not be sealed.
+        let Finished { worker, batch, result } =
+            joined.unwrap_or_else(|task| std::panic::resume_unwind(task.into_panic()));
+        self.idle.push(worker);
+        match result {
+            Ok(verdict) => {
+                feed.record(&batch, &verdict).await;
+                failpoint::reach("checkpointed").await;
+                self.take_stock(verdict)
+            }
+            Err(Fault { error, may_have_committed }) => {
+                if may_have_committed {
+                    feed.doubt(&batch);
+                }
+                Err(error.into())
+            }
+        }
+    }
+
+    fn take_stock(&mut self, verdict: Verdict) -> Flow {
+        let (runner, table) = (&self.attempt.runner, self.attempt.table());
+        for (why, members) in &verdict.spared {
+            let rows = members.len() as u64;
+            match why {
+                Spared::Changed => self.spared.changed += rows,
+                Spared::Locked => self.spared.locked += rows,
+                Spared::Failed => self.spared.failed += rows,
+            }
+        }
+        if let Some(cause) = &verdict.cause {
+            self.failures_in_a_row += 1;
+            if self.spared.failed <= 10 {
+                tracing::warn!("a row of {table} cannot be deleted: {cause}");
+            }
+        }
+        if verdict.end == BatchEnd::Committed {
+            runner.count_deleted(&self.attempt.selection.family, &verdict.counts);
+            runner.count_batch(verdict.elapsed);
+            (self.locked_since, self.failures_in_a_row, self.waits_in_a_row) = (None, 0, 0);
+        } else {
+            runner.count_retry();
+        }
+        if verdict.table_is_locked {
+            self.not_before =
+                Instant::now() + backoff::delay(self.waits_in_a_row).min(Duration::from_secs(1));
+            self.waits_in_a_row += 1;
+        }
+        let is_blind_wait = verdict.end == BatchEnd::LockWait
+            && verdict.spared.iter().all(|(_, members)| members.len() <= 1);
+        verdict.again.into_iter().rev().for_each(|batch| self.retries.push_front(batch));
+
+        if is_blind_wait
+            && self.locked_since.get_or_insert_with(Instant::now).elapsed() >= LOCK_PATIENCE
+        {
+            let message = format!(
+                "no batch got past the locks on {table} for {} seconds",
+                LOCK_PATIENCE.as_secs()
+            );
+            self.spared.locked += self.retries.iter().map(Batch::weight).sum::<usize>() as u64;
+            return Err(Halt::Stop(Reason::RowsLocked, message));
+        }
+        if self.failures_in_a_row >= FAILURE_PATIENCE {
+            return Err(Halt::Stop(
+                Reason::RowsFailed,
+                format!("{FAILURE_PATIENCE} rows of {table} in a row could not be deleted"),
+            ));
+        }
+        Ok(())
+    }
+}

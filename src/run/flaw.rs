@@ -1,0 +1,22 @@
+//! Rules that the simulation takes out, to show that it would notice. Only tests can set one.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flaw {
+    IgnoresDigests,
+    TrustsReusedKey,
+}
+
+#[cfg(test)]
+thread_local! {
+    pub(super) static ACTIVE: std::cell::Cell<Option<Flaw>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(test)]
+pub(super) fn is(flaw: Flaw) -> bool {
+    ACTIVE.get() == Some(flaw)
+}
+
+#[cfg(not(test))]
+pub(super) fn is(_flaw: Flaw) -> bool {
+    false
+}

@@ -1,0 +1,174 @@
+//! The destination's connection, and the checks that its tables must pass.
+
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, MutexGuard};
+
+use crate::archive::IntoRecord;
+use crate::db::source::Source;
+use crate::db::source::target::{self, Tables, Target, Writer};
+use crate::db::{self, Driver, Role};
+use crate::error::{Error, Result};
+use crate::policy::{IntoTable, Policy};
+use crate::run::partition::session;
+use crate::schema::{Family, TableName};
+
+pub(in crate::run) struct Destination {
+    record: IntoRecord,
+    pub(super) targets: Vec<Target>,
+    tables: Mutex<Box<dyn Tables>>,
+}
+
+impl Destination {
+    /// Checks the destination, takes its lock, and creates the tables that are missing.
+    pub(in crate::run) async fn open(
+        policy: &Policy,
+        family: &Family,
+        source: &mut dyn Source,
+    ) -> Result<Option<Arc<Self>>> {
+        let Some(into) = &policy.into else { return Ok(None) };
+        let mut writer = Writer::connect(&into.database.url).await?;
+        let (table, missing) =
+            check(into, family, session(source)?.driver(), writer.driver()).await?;
+        writer.lock(&table).await?;
+        for (member, name) in missing {
+            writer.driver().create_like(&name, &target::model_of(&family.members[member])).await?;
+        }
+        let record = IntoRecord { database: into.database.name.clone(), table };
+        Self::over(Box::new(writer), record, family).await.map(Some)
+    }
+
+    /// `tables` holds the destination's lock.
+    pub(in crate::run) async fn over(
+        mut tables: Box<dyn Tables>,
+        record: IntoRecord,
+        family: &Family,
+    ) -> Result<Arc<Self>> {
+        let targets = targets_of(&mut *tables, family, &record.table).await?;
+        Ok(Arc::new(Self { record, targets, tables: Mutex::new(tables) }))
+    }
+
+    pub(in crate::run) fn record(&self) -> IntoRecord {
+        self.record.clone()
+    }
+
+    pub(super) async fn tables(&self) -> MutexGuard<'_, Box<dyn Tables>> {
+        self.tables.lock().await
+    }
+
+    pub(in crate::run) async fn close(&self) {
+        self.tables().await.close().await;
+    }
+}
+
+/// The root's is named by the policy. A child's follows its pattern: `orders_old`, `items_old`.
+fn name_of(family: &Family, root: &TableName, member: usize) -> TableName {
+    let own = &family.members[member].table.name.name;
+    let name = match root.name.split_once(&family.root().name.name) {
+        _ if member == 0 => root.name.clone(),
+        Some((prefix, suffix)) => format!("{prefix}{own}{suffix}"),
+        None => format!("{}_{own}", root.name),
+    };
+    TableName { schema: root.schema.clone(), name }
+}
+
+/// The destination table of each member of the family.
+pub async fn targets_of(
+    tables: &mut dyn Tables,
+    family: &Family,
+    root: &TableName,
+) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    for (index, member) in family.members.iter().enumerate() {
+        let name = name_of(family, root, index);
+        let gone = || {
+            Error::damage(format!("the destination table {}.{} is gone", name.schema, name.name))
+        };
+        targets.push(Target::new(member, &tables.describe(&name).await?.ok_or_else(gone)?)?);
+    }
+    Ok(targets)
+}
+
+/// Makes the destination's checks for `plan`, and returns the tables that a run would create.
+pub async fn inspect(
+    into: &IntoTable,
+    family: &Family,
+    source: &mut dyn Driver,
+) -> Result<Vec<TableName>> {
+    let mut driver = db::connect(&into.database.url, Role::Read).await?;
+    let checked = check(into, family, source, &mut *driver).await;
+    driver.close().await;
+    Ok(checked?.1.into_iter().map(|(_, name)| name).collect())
+}
+
+/// Returns the root's destination, and the members whose destinations are missing.
+async fn check(
+    into: &IntoTable,
+    family: &Family,
+    source: &mut dyn Driver,
+    driver: &mut dyn Driver,
+) -> Result<(TableName, Vec<(usize, TableName)>)> {
+    let refuse = |cause: String, remedy: &str| {
+        Err(Error::refused(cause).advise(format!("Nothing was changed. {remedy}")))
+    };
+    let (server, engine, database) =
+        (driver.server().await?, family.root().engine, &into.database.name);
+    if !target::is_same_family(server.engine, engine) {
+        return refuse(
+            format!("the destination {database} is {}, and the source is {engine}", server.engine),
+            "Choose a destination of the same engine family, or archive to files.",
+        );
+    }
+    if server.is_replica {
+        return refuse(
+            format!(
+                "the destination {database} is a replica, which may follow the source's deletes"
+            ),
+            "Point `into` at a primary.",
+        );
+    }
+    let root = target::name_for(driver, &into.table).await?;
+    let (mut missing, mut names) = (Vec::new(), Vec::new());
+    for (index, member) in family.members.iter().enumerate() {
+        let name = name_of(family, &root, index);
+        if names.contains(&name) {
+            return refuse(
+                format!("two tables of the family would share the destination {}", name.name),
+                "Archive this family to files.",
+            );
+        }
+        names.push(name.clone());
+        let Some(table) = driver.describe(&name).await? else {
+            missing.push((index, name));
+            continue;
+        };
+        if family.tables().any(|own| own.name == table.name)
+            && target::is_same_table(source, driver, &table.name).await?
+        {
+            return refuse(
+                format!("the destination {} in {database} is the source table itself", table.label),
+                "Point `into` at another table.",
+            );
+        }
+        if let Some(flaw) = target::unfit_as_destination(driver, &name).await? {
+            return refuse(
+                format!("the destination {} {flaw}", table.label),
+                "Point `into` at a plain table.",
+            );
+        }
+        let target = Target::new(member, &table).map_err(|error| {
+            error.advise("Nothing was changed. Add the column to the destination.")
+        })?;
+        for (own, theirs) in member.table.columns.iter().zip(&target.table.columns) {
+            let theirs = table.find(&theirs.name).map_or(theirs, |index| &table.columns[index]);
+            if target::would_lose(engine, own, theirs) {
+                let cause = format!(
+                    "{}.{} is {}, which cannot hold every {} of the source",
+                    table.label, theirs.name, theirs.declared, own.declared
+                );
+                return refuse(cause, "Give it the source's type and character set.");
+            }
+        }
+    }
+    Ok((root, missing))
+}

@@ -1,0 +1,196 @@
+//! Writing a segment to its destination tables, and reading it back before anything is deleted.
+
+use std::sync::Arc;
+
+use super::destination::Destination;
+use super::ledger::{self, Line, Sheet};
+use super::stored::Stored;
+use crate::archive::{Control, Log, SegmentInfo, Tally};
+use crate::db::source::target::{Holdings, Tables};
+use crate::error::{Error, Kind, Result};
+use crate::failpoint;
+use crate::row::{Chunk, Roster, Rows};
+use crate::run::attempt::Attempt;
+
+/// After this many failed inserts, a segment's other failing parts are not narrowed down.
+const MAX_FAILED_INSERTS: usize = 400;
+
+/// Rows in one transaction on the destination.
+const FAMILIES_PER_INSERT: usize = 20_000;
+
+pub(in crate::run) struct Draft {
+    destination: Arc<Destination>,
+    log: Arc<Log>,
+    control: Control,
+    info: SegmentInfo,
+    roster: Roster,
+    tables: Vec<Rows>,
+}
+
+impl Draft {
+    pub(in crate::run) fn new(
+        attempt: &Attempt,
+        destination: Arc<Destination>,
+        info: SegmentInfo,
+    ) -> Self {
+        let logs = &attempt.runner.logs;
+        let tables = vec![Rows::default(); info.family.members.len()];
+        let control = logs.store.control(&logs.database, attempt.table());
+        Self {
+            destination,
+            log: attempt.log.clone(),
+            control,
+            info,
+            roster: Roster::default(),
+            tables,
+        }
+    }
+
+    pub(in crate::run) fn write(&mut self, chunk: Chunk) {
+        self.roster.add_chunk(&self.info.family, &chunk);
+        self.tables
+            .iter_mut()
+            .zip(&chunk.tables)
+            .for_each(|(table, rows)| table.extend(rows.iter()));
+    }
+
+    pub(in crate::run) async fn finish(self) -> Result<Stored> {
+        let mut rejected = vec![false; self.roster.len()];
+        let (mut sheets, mut before) = (Vec::new(), Vec::new());
+        for (member, (target, rows)) in
+            self.destination.targets.iter().zip(&self.tables).enumerate()
+        {
+            let holdings = self
+                .destination
+                .tables()
+                .await
+                .holdings(target, &target.key_lists(rows.iter()))
+                .await?;
+            let mut sheet = Sheet::default();
+            for (index, row) in rows.iter().enumerate() {
+                let family = if member == 0 { Some(index) } else { self.roster.family_of(row) };
+                let family = family
+                    .ok_or_else(|| Error::failed("a child row was read without its parent"))?;
+                let digest = target.digest(row);
+                let copies = holdings.copies.get(&digest).copied().unwrap_or_default();
+                // A unique key that is taken holds either this very row, or one that we never overwrite.
+                let is_taken =
+                    !holdings.keys.is_empty() && holdings.keys.contains(&target.key_digest(row));
+                rejected[family] |= is_taken && copies == 0;
+                sheet.keys.push_with(|out| target.key_of(row, out));
+                sheet.lines.push(Line {
+                    family,
+                    digest,
+                    copies_before: (!is_taken).then_some(copies),
+                });
+            }
+            sheets.push(sheet);
+            before.push(holdings);
+        }
+        if rejected.contains(&true) {
+            tracing::warn!(
+                "{} holds other rows under some of the keys, so those rows stay in the source",
+                self.destination.targets[0].table.label
+            );
+        }
+
+        let tally = Tally::open(&self.log, self.info.clone()).await?;
+        self.control
+            .put(&ledger::file_name(tally.id()), ledger::encode(&self.roster, &sheets))
+            .await?;
+        failpoint::reach("announced").await;
+        self.insert_all(&sheets, &before, &mut rejected).await?;
+        failpoint::reach("opened").await;
+        let Self { destination, control, info, roster, .. } = self;
+        Ok(Stored {
+            destination,
+            control,
+            tally,
+            family: info.family,
+            roster: Arc::new(roster),
+            sheets,
+            rejected,
+        })
+    }
+
+    /// Halves a group of families that the destination turns down, until it finds which.
+    async fn insert_all(
+        &self,
+        sheets: &[Sheet],
+        before: &[Holdings],
+        rejected: &mut [bool],
+    ) -> Result<()> {
+        let size = self.roster.len();
+        let mut groups: Vec<_> = (0..size)
+            .step_by(FAMILIES_PER_INSERT)
+            .map(|start| start..size.min(start + FAMILIES_PER_INSERT))
+            .rev()
+            .collect();
+        let mut failures = 0;
+        while let Some(group) = groups.pop() {
+            let takes = |line: &Line| {
+                group.contains(&line.family)
+                    && !rejected[line.family]
+                    && line.copies_before.is_some()
+            };
+            let Some(error) = self.try_insert(sheets, before, &takes).await? else { continue };
+            failures += 1;
+            if group.len() > 1 && failures < MAX_FAILED_INSERTS {
+                let middle = group.start + group.len() / 2;
+                groups.extend([middle..group.end, group.start..middle]);
+                continue;
+            }
+            // Some other unique key may object only because these very rows are there already.
+            let lines = sheets.iter().flat_map(|sheet| &sheet.lines).filter(|line| takes(line));
+            if group.len() > 1 || lines.into_iter().any(|line| line.copies_before == Some(0)) {
+                tracing::warn!(
+                    "a row stays in the source, since the destination turned it down: {error}"
+                );
+                rejected[group].fill(true);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the error with which the destination turned the rows down, if it did.
+    ///
+    /// It shares the connection with the sealing of the segment before, so no transaction outlives it.
+    async fn try_insert(
+        &self,
+        sheets: &[Sheet],
+        before: &[Holdings],
+        takes: &(dyn Fn(&Line) -> bool + Sync),
+    ) -> Result<Option<Error>> {
+        let tables = &mut **self.destination.tables().await;
+        let outcome = match self.insert(tables, sheets, before, takes).await {
+            Ok(()) => Ok(None),
+            Err(error) if error.kind == Kind::Constraint => match tables.recover().await {
+                // If another runner had the destination while we were not connected, it wrote to the log.
+                Ok(true) => self.log.refresh().await.map(|()| Some(error)),
+                recovered => recovered.map(|_| Some(error)),
+            },
+            Err(error) => Err(error),
+        };
+        if outcome.is_err() {
+            tables.close().await;
+        }
+        outcome
+    }
+
+    async fn insert(
+        &self,
+        tables: &mut dyn Tables,
+        sheets: &[Sheet],
+        before: &[Holdings],
+        takes: &(dyn Fn(&Line) -> bool + Sync),
+    ) -> Result<()> {
+        tables.begin().await?;
+        for (member, target) in self.destination.targets.iter().enumerate() {
+            let rows = self.tables[member].iter().zip(&sheets[member].lines);
+            let rows: Rows =
+                rows.filter(|(_, line)| takes(line)).map(|(row, _)| target.trim(row)).collect();
+            tables.insert(target, &rows, &before[member]).await?;
+        }
+        tables.commit().await
+    }
+}

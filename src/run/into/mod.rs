@@ -1,0 +1,13 @@
+//! Archiving into a table, which plays the part of a segment's file.
+
+mod destination;
+mod draft;
+mod ledger;
+mod receipts;
+mod stored;
+
+pub(super) use destination::Destination;
+pub use destination::{inspect, targets_of};
+pub(super) use draft::Draft;
+pub use receipts::missing_rows;
+pub(super) use stored::{Stored, Unsettled};

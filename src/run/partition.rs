@@ -1,0 +1,279 @@
+//! Removing a wholly expired partition as a unit: log, detach, check again, archive, drop.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::attempt::Attempt;
+use super::copier::Copier;
+use super::recount::Recount;
+use super::runner::{Flow, Halt};
+use super::scan::Scanner;
+use super::{BatchEnd, BatchReport, backoff, settle};
+use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally};
+use crate::db::Server;
+use crate::db::source::partition::{self, Partition, View};
+use crate::db::source::{Order, Range, Session, Source};
+use crate::error::{Context, Error, Kind, Result};
+use crate::failpoint;
+use crate::policy::Action;
+use crate::row::Fate;
+use crate::schema::Table;
+
+/// Each try keeps the application waiting for as long as the lock timeout, so there are few.
+const DETACH_TRIES: usize = 3;
+const RETURN_TRIES: usize = 8;
+
+/// The details of a partition's log entries.
+#[derive(Serialize, Deserialize)]
+struct Intent {
+    server: String,
+    partition: Partition,
+}
+
+/// Returns whether it changed the table's definition.
+pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -> Flow<bool> {
+    // A reference would have to be checked under row locks, which only batches take.
+    let Some(at) = cutoff.filter(|_| attempt.selection.references.is_empty()) else {
+        return Ok(false);
+    };
+    let candidates = partition::expired(
+        session(&mut **attempt.leader.lock().await)?.driver(),
+        &attempt.selection,
+        at,
+    )
+    .await?;
+    let mut has_changed = false;
+    for partition in candidates {
+        let allowed = attempt.admitted().await?;
+        attempt.gate.report(BatchReport {
+            allowed,
+            covered: 0,
+            rows: 0,
+            elapsed: Duration::ZERO,
+            end: BatchEnd::Committed,
+        });
+        attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
+        let result = remove(attempt, &partition, cutoff).await;
+        session(&mut **attempt.reader.lock().await)?.look_at(View::Table);
+        has_changed |= result?;
+    }
+    Ok(has_changed)
+}
+
+async fn remove(attempt: &Attempt, partition: &Partition, cutoff: Option<Timestamp>) -> Flow<bool> {
+    // Looking first spares the application a partition that vanishes and comes back.
+    match removable_rows(attempt, View::Attached(partition)).await? {
+        None => return Ok(false),
+        Some(0) if attempt.server.engine.speaks_mysql() => {
+            return Ok(drop_if_empty(&mut **attempt.leader.lock().await, partition).await?);
+        }
+        Some(_) => {}
+    }
+    let intent = Intent { server: attempt.server.identity.clone(), partition: partition.clone() };
+    note(&attempt.log, &intent, PartitionStep::Detaching).await?;
+    failpoint::reach("partition-logged").await;
+    let mut segments = Vec::new();
+    let dropped = take_and_drop(attempt, partition, cutoff, &mut segments).await;
+
+    let mut leader = attempt.leader.lock().await;
+    let rows = match dropped {
+        Ok(Some(rows)) => rows,
+        kept => {
+            // After a DROP with no answer, only settling can tell what became of the rows.
+            if session(&mut **leader)?.is_detached(partition).await? || segments.is_empty() {
+                put_back(&mut **leader, partition).await?;
+                seal(&attempt.log, &segments, Fate::Spared).await?;
+                note(&attempt.log, &intent, PartitionStep::Returned).await?;
+            }
+            return kept.map(|_| false);
+        }
+    };
+    failpoint::reach("partition-dropped").await;
+    attempt.runner.count_deleted(&attempt.selection.family, &[rows]);
+    attempt.runner.totals(|totals| totals.partitions_dropped += 1);
+    seal(&attempt.log, &segments, Fate::Deleted).await?;
+    note(&attempt.log, &intent, PartitionStep::Dropped).await?;
+    tracing::info!("dropped the partition {}, with {rows} rows", partition.name.name);
+    drop_if_empty(&mut **leader, partition).await?;
+    Ok(true)
+}
+
+async fn drop_if_empty(source: &mut dyn Source, partition: &Partition) -> Result<bool> {
+    match session(source)?.drop_if_empty(partition).await {
+        Err(error) if error.kind != Kind::Disconnected => {
+            tracing::warn!("the emptied partition {} stays: {error}", partition.name.name);
+            Ok(false)
+        }
+        dropped => dropped,
+    }
+}
+
+/// Returns how many rows were dropped, or `None` if the partition is to go by batches.
+async fn take_and_drop(
+    attempt: &Attempt,
+    partition: &Partition,
+    cutoff: Option<Timestamp>,
+    segments: &mut Vec<(String, usize)>,
+) -> Flow<Option<u64>> {
+    if !detach(attempt, partition).await? {
+        return Ok(None);
+    }
+    failpoint::reach("partition-detached").await;
+    let Some(rows) = removable_rows(attempt, View::Private(partition)).await? else {
+        return Ok(None);
+    };
+    let info = SegmentInfo {
+        partition: Some(partition.name.name.clone()),
+        ..attempt.segment_info(cutoff)
+    };
+    if attempt.runner.policy.action == Action::Purge {
+        segments.push((Tally::open(&attempt.log, info).await?.id().to_owned(), rows as usize));
+    } else {
+        let scanner = Scanner::new(Range::whole(Order::Key), false, attempt.runner.sizes);
+        let mut copier =
+            Copier::new(attempt, attempt.reader.clone(), info, scanner).in_full_segments(attempt);
+        while !copier.is_done() {
+            let segment = copier.next(attempt).await?.segment;
+            segments
+                .extend(segment.map(|segment| (segment.id().to_owned(), segment.roster().len())));
+        }
+        if segments.iter().map(|(_, size)| *size as u64).sum::<u64>() != rows {
+            return Ok(None);
+        }
+    }
+    failpoint::reach("partition-archived").await;
+    attempt.check()?;
+    session(&mut **attempt.leader.lock().await)?.drop_private(partition).await?;
+    Ok(Some(rows))
+}
+
+async fn detach(attempt: &Attempt, partition: &Partition) -> Flow<bool> {
+    for failures in 0..DETACH_TRIES {
+        let mut leader = attempt.leader.lock().await;
+        match session(&mut **leader)?.detach(partition).await {
+            // A column added just before the detach would otherwise be dropped unread.
+            Ok(()) => {
+                let private = session(&mut **leader)?.driver().describe(&partition.private).await?;
+                return Ok(private.is_some_and(|private| {
+                    shape(&private) == shape(attempt.selection.family.root())
+                }));
+            }
+            Err(error)
+                if matches!(error.kind, Kind::LockTimeout | Kind::Deadlock | Kind::Interrupted) =>
+            {
+                put_back(&mut **leader, partition).await?
+            }
+            Err(error) if error.kind == Kind::Disconnected => return Err(error.into()),
+            Err(error) => {
+                tracing::warn!("the partition {} goes by batches: {error}", partition.name.name);
+                return Ok(false);
+            }
+        }
+        drop(leader);
+        attempt.runner.unless_stopped(tokio::time::sleep(backoff::delay(failures + 1))).await?;
+    }
+    tracing::warn!(
+        "the partition {} goes by batches: a long query is using the table",
+        partition.name.name
+    );
+    Ok(false)
+}
+
+fn shape(table: &Table) -> BTreeSet<(&str, &str)> {
+    table.columns.iter().map(|column| (column.name.as_str(), column.declared.as_str())).collect()
+}
+
+/// How many rows there are, if every one of them may go.
+async fn removable_rows(attempt: &Attempt, view: View<'_>) -> Result<Option<u64>, Halt> {
+    let mut reader = attempt.reader.lock().await;
+    session(&mut **reader)?.look_at(view);
+    let mut recount = Recount::new(Order::Key, attempt.runner.sizes.max_window * 4);
+    while !recount.is_done() && recount.census.removable == recount.census.seen {
+        attempt.check()?;
+        recount.step(&mut **reader).await?;
+    }
+    Ok((recount.census.removable == recount.census.seen).then_some(recount.census.seen))
+}
+
+async fn seal(log: &Arc<Log>, segments: &[(String, usize)], fate: Fate) -> Result<()> {
+    for segment in log.unsealed() {
+        let Some((_, size)) = segments.iter().find(|(id, _)| id == segment.id()) else { continue };
+        if segment.info().action == Action::Purge {
+            let counts = settle::counts(
+                &segment.info().family,
+                &[if fate == Fate::Deleted { *size as u64 } else { 0 }],
+            );
+            segment.seal_counts(counts).await?;
+        } else {
+            segment.seal(&vec![fate; *size]).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Puts back every partition that an earlier attempt left out. Its segments are settled afterwards.
+pub(super) async fn settle(log: &Arc<Log>, server: &Server, source: &mut dyn Source) -> Result<()> {
+    for (name, details) in log.detached_partitions() {
+        let intent: Intent = serde_json::from_value(details)
+            .or_kind(Kind::Damage, format!("cannot read the entry of partition {name}"))?;
+        let was_out = session(source)?.is_detached(&intent.partition).await?;
+        put_back(source, &intent.partition).await?;
+        // Another server, such as a clone, cannot say what became of it on the first.
+        if intent.server == server.identity {
+            let has_segments = log
+                .unsealed()
+                .iter()
+                .any(|segment| segment.info().partition.as_ref() == Some(&name));
+            note(
+                log,
+                &intent,
+                if has_segments && !was_out {
+                    PartitionStep::Dropped
+                } else {
+                    PartitionStep::Returned
+                },
+            )
+            .await?;
+        }
+    }
+    Ok(())
+}
+
+async fn put_back(source: &mut dyn Source, partition: &Partition) -> Result<()> {
+    let mut failures = 0;
+    loop {
+        match session(source)?.put_back(partition).await {
+            Ok(()) => return Ok(()),
+            Err(error) if error.kind == Kind::LockTimeout && failures < RETURN_TRIES => {
+                tokio::time::sleep(backoff::delay(failures)).await
+            }
+            Err(error) => {
+                let advice = format!(
+                    "Its rows are safe in the table {}, and the next run tries again.",
+                    partition.private.name
+                );
+                return Err(error
+                    .during(format!("cannot put the partition {} back", partition.name.name))
+                    .advise(advice));
+            }
+        }
+        failures += 1;
+    }
+}
+
+async fn note(log: &Log, intent: &Intent, step: PartitionStep) -> Result<()> {
+    let event = Event::Partition {
+        partition: intent.partition.name.name.clone(),
+        step,
+        details: serde_json::json!(intent),
+    };
+    log.append(event).await.map(drop)
+}
+
+pub(super) fn session(source: &mut dyn Source) -> Result<&mut Session> {
+    source.session().ok_or_else(|| Error::failed("this work needs a real connection"))
+}

@@ -1,0 +1,307 @@
+//! The passes of a run: resume the last one, make a fresh one, and recount until nothing is left.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+
+use super::attempt::Attempt;
+use super::crew::Crew;
+use super::limits::Limits;
+use super::recount::{self, Recount};
+use super::runner::{Flow, Halt};
+use super::scan::Scanner;
+use super::{BatchEnd, BatchReport, Kept, Reason, archiving, purging};
+use crate::checkpoint;
+use crate::db::source::{Census, Order, Range};
+use crate::error::{Error, Result};
+use crate::failpoint;
+use crate::policy::Action;
+
+/// The waits before each further pass over rows that were changing or locked.
+const WAITS: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
+
+/// The first look, which tells a run with nothing to do from one with a backlog.
+const GLANCE: usize = 2_000;
+
+const OVERDUE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// One walk over a range, under one cutoff.
+pub(super) struct Pass {
+    pub(super) cutoff: Option<Timestamp>,
+    pub(super) copy: Option<(String, u64)>,
+    setting: String,
+    left: Option<Range>,
+    measured: Instant,
+}
+
+impl Pass {
+    pub(super) fn new(attempt: &Attempt, cutoff: Option<Timestamp>, range: Range) -> Self {
+        Self {
+            cutoff,
+            copy: None,
+            setting: setting(attempt),
+            left: Some(range),
+            measured: Instant::now(),
+        }
+    }
+
+    /// The pass that an earlier attempt left, unless the policy, schema or server has changed.
+    pub(super) async fn saved(attempt: &Attempt) -> Option<(Self, Range)> {
+        let logs = &attempt.runner.logs;
+        let saved = logs
+            .checkpoints
+            .pass(&logs.place(attempt.table()), &attempt.runner.policy.name)
+            .await?;
+        let pass =
+            Self { copy: saved.copy, ..Self::new(attempt, saved.cutoff, saved.left.clone()) };
+        (pass.setting == saved.setting).then_some((pass, saved.left))
+    }
+
+    /// Records that everything before `left` is finished.
+    pub(super) async fn advance(&mut self, attempt: &Attempt, left: Option<Range>) -> Flow {
+        let (logs, policy) = (&attempt.runner.logs, &attempt.runner.policy);
+        let place = logs.place(attempt.table());
+        self.left = left.clone();
+        match left {
+            Some(left) => {
+                let saved = checkpoint::Pass {
+                    setting: self.setting.clone(),
+                    cutoff: self.cutoff,
+                    left,
+                    copy: self.copy.clone(),
+                };
+                logs.checkpoints.save_pass(&place, &policy.name, &saved).await;
+            }
+            None => logs.checkpoints.end_pass(&place, &policy.name).await,
+        }
+        logs.remember(attempt.table(), &attempt.server.identity, &attempt.log).await;
+        if policy.action != Action::Copy && self.measured.elapsed() >= OVERDUE_INTERVAL {
+            self.measured = Instant::now();
+            measure_overdue(attempt, self.left.clone()).await?;
+        }
+        let deleted = attempt.runner.totals(|totals| totals.deleted);
+        match policy.max_rows {
+            Some(limit) if deleted > limit => Err(Halt::Stop(
+                Reason::MaxRows,
+                format!("more rows expired during the run than max_rows = {limit} allows"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn setting(attempt: &Attempt) -> String {
+    let selection = &attempt.selection;
+    let parts = serde_json::json!([
+        attempt.runner.policy.record(),
+        selection.fingerprint,
+        selection.age_index,
+        attempt.server.identity,
+        attempt.runner.logs.archive
+    ]);
+    hex::encode(Sha256::digest(parts.to_string()))
+}
+
+pub(super) async fn run(
+    attempt: &Arc<Attempt>,
+    crew: &mut Crew,
+    cutoff: Option<Timestamp>,
+) -> Flow {
+    crew.aim(attempt.scope(cutoff)).await?;
+    let mut glance = Recount::new(attempt.order(), GLANCE.min(attempt.runner.sizes.max_window));
+    glance.step(&mut **attempt.reader.lock().await).await?;
+    let saved = Pass::saved(attempt).await;
+    if glance.is_done() && glance.census.removable == 0 {
+        if let Some((mut pass, _)) = saved {
+            pass.advance(attempt, None).await?;
+        }
+        return conclude(attempt, glance.census, Kept::default());
+    }
+    let expected = match glance.is_done() {
+        true => Some(glance.census.removable),
+        false => attempt.reader.lock().await.estimate().await?,
+    };
+    attempt.runner.progress.update(|now| now.expected = expected.map(|rows| rows + now.rows));
+    measure_overdue(attempt, saved.as_ref().map(|(_, left)| left.clone())).await?;
+
+    let result = walk_all(attempt, crew, cutoff, saved).await;
+    if let Err(Halt::Stop(..)) = &result {
+        attempt.runner.totals(|totals| {
+            if totals.backlog.is_none() {
+                totals.kept = crew.spared;
+            }
+        });
+        let left = Pass::saved(attempt).await.map(|(_, left)| left);
+        if let Err(error) = measure_overdue(attempt, left).await {
+            tracing::debug!("the oldest expired row was not found: {error}");
+        }
+    }
+    result
+}
+
+async fn walk_all(
+    attempt: &Arc<Attempt>,
+    crew: &mut Crew,
+    cutoff: Option<Timestamp>,
+    saved: Option<(Pass, Range)>,
+) -> Flow {
+    // Copying is load too, so it does not start while the throttle holds the run.
+    let allowed = attempt.admitted().await?;
+    attempt.gate.report(BatchReport {
+        allowed,
+        covered: 0,
+        rows: 0,
+        elapsed: Duration::ZERO,
+        end: BatchEnd::Committed,
+    });
+
+    // A saved cutoff is never later than today's, unless a clock went back.
+    let resumed = saved.filter(|(pass, _)| pass.cutoff <= cutoff);
+    let has_resumed = resumed.is_some();
+    if let Some((pass, left)) = resumed {
+        tracing::info!("resuming where the last run stopped");
+        crew.aim(attempt.scope(pass.cutoff)).await?;
+        walk(attempt, crew, pass, left).await?;
+        crew.aim(attempt.scope(cutoff)).await?;
+    }
+    let first = match attempt.order() {
+        Order::Age => {
+            attempt.reader.lock().await.dense_range().await?.or(Some(Range::whole(Order::Age)))
+        }
+        Order::Key if has_resumed => None,
+        Order::Key => attempt
+            .reader
+            .lock()
+            .await
+            .last_key()
+            .await?
+            .map(|end| Range { end: Some(end), ..Range::whole(Order::Key) }),
+    };
+    if let Some(range) = first {
+        walk(attempt, crew, Pass::new(attempt, cutoff, range.clone()), range).await?;
+    }
+
+    let frees_others = attempt.selection.references.iter().any(|reference| {
+        attempt.selection.family.tables().any(|table| table.name == reference.from)
+    });
+    let mut waits = WAITS.iter();
+    let mut has_freed = false;
+    loop {
+        failpoint::reach("before-recount").await;
+        let is_last = waits.len() == 0 && !has_freed;
+        let recount = count(attempt, if is_last { u64::MAX } else { 100_000 }).await?;
+        let (census, spared) = (recount.census, crew.spared);
+        let only_failed_are_left =
+            recount.is_done() && census.removable <= spared.failed && !has_freed;
+        let Some(range) = recount.removable_range().filter(|_| !is_last && !only_failed_are_left)
+        else {
+            return conclude(attempt, census, spared);
+        };
+        if !has_freed {
+            attempt
+                .runner
+                .unless_stopped(tokio::time::sleep(waits.next().copied().unwrap_or_default()))
+                .await?;
+        }
+        let before = attempt.runner.totals(|totals| totals.deleted);
+        walk(attempt, crew, Pass::new(attempt, cutoff, range.clone()), range).await?;
+        // Rows that reference their own table leave one generation a pass.
+        has_freed = frees_others && attempt.runner.totals(|totals| totals.deleted) > before;
+    }
+}
+
+async fn walk(attempt: &Arc<Attempt>, crew: &mut Crew, mut pass: Pass, range: Range) -> Flow {
+    crew.spared = Kept::default();
+    pass.advance(attempt, Some(range.clone())).await?;
+    let scanner = Scanner::new(range, attempt.order() == Order::Age, attempt.runner.sizes);
+    match attempt.runner.policy.action {
+        Action::Purge => purging::run(attempt, crew, &mut pass, scanner).await,
+        Action::Archive | Action::Copy => archiving::run(attempt, crew, &mut pass, scanner).await,
+    }
+}
+
+/// Counts the whole table, or until more than `enough` removable rows are found.
+async fn count(attempt: &Attempt, enough: u64) -> Flow<Recount> {
+    let mut recount = Recount::new(attempt.order(), attempt.runner.sizes.max_window);
+    while !recount.is_done() && recount.census.removable <= enough {
+        // A run that has done its work may still say so: only a longer count gives way to a stop.
+        if recount.census.seen > 0 {
+            attempt.check()?;
+        }
+        recount.step(&mut **attempt.reader.lock().await).await?;
+    }
+    Ok(recount)
+}
+
+/// Sorts what the recount found by what the last pass learnt of it.
+fn conclude(attempt: &Attempt, census: Census, spared: Kept) -> Flow {
+    let Census { removable, held, referenced, highest_id, no_age, .. } = census;
+    let failed = removable.min(spared.failed);
+    let locked = (removable - failed).min(spared.locked);
+    let changed = removable - failed - locked;
+    attempt.runner.totals(|totals| {
+        totals.kept = Kept { held, referenced, no_age, highest_id, changed, locked, failed };
+        totals.backlog = Some(removable);
+    });
+    let table = attempt.table();
+    let (reason, message) = match (failed, locked, changed) {
+        (0, 0, 0) => {
+            attempt.runner.progress.update(|now| now.overdue_seconds = Some(0));
+            return Ok(());
+        }
+        (1.., _, _) => (
+            Reason::RowsFailed,
+            format!("{failed} expired rows of {table} cannot be moved; the warnings say why"),
+        ),
+        (_, 1.., _) => (
+            Reason::RowsLocked,
+            format!("{locked} expired rows of {table} are locked by another session"),
+        ),
+        _ => (
+            Reason::RowsChanging,
+            format!("{changed} expired rows of {table} kept changing or arriving"),
+        ),
+    };
+    Err(Halt::Stop(reason, message))
+}
+
+/// Without an age index, this looks only where the walk is, and so gives a lower bound.
+async fn measure_overdue(attempt: &Attempt, left: Option<Range>) -> Result<()> {
+    let Some(cutoff) = attempt.runner.policy.cutoff(attempt.now())? else { return Ok(()) };
+    let (range, window) = match attempt.order() {
+        Order::Age => (Range::whole(Order::Age), GLANCE),
+        Order::Key => (left.unwrap_or(Range::whole(Order::Key)), attempt.runner.sizes.max_window),
+    };
+    let overdue =
+        recount::overdue(&mut **attempt.reader.lock().await, range, cutoff, window).await?;
+    attempt.runner.progress.update(|now| now.overdue_seconds = overdue);
+    Ok(())
+}
+
+/// Refuses a run that would remove more than `max_rows` or `max_share` allow.
+pub(super) async fn check_limits(attempt: &Attempt, cutoff: Option<Timestamp>) -> Flow {
+    let policy = &attempt.runner.policy;
+    if (policy.max_rows.is_none() && policy.max_share.is_none())
+        || attempt.runner.totals(|totals| totals.within_limits)
+    {
+        return Ok(());
+    }
+    attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
+    let removable = count(attempt, policy.max_rows.unwrap_or(u64::MAX)).await?.census.removable;
+    let mut limits = Limits::new(policy, removable, attempt.runner.sizes.max_window);
+    while !limits.is_decided() {
+        attempt.check()?;
+        limits.step(&mut **attempt.reader.lock().await).await?;
+    }
+    if let Some((message, remedy)) = limits.breach(attempt.table()) {
+        return Err(Error::refused(message)
+            .advise(format!("Nothing was changed. {remedy}"))
+            .into());
+    }
+    attempt.runner.totals(|totals| totals.within_limits = true);
+    Ok(())
+}

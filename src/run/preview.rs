@@ -1,0 +1,196 @@
+//! What a run would do, found without changing anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::limits::Limits;
+use super::recount::Recount;
+use super::runner::Sizes;
+use super::{Kept, into, pace};
+use crate::archive::{Log, Store};
+use crate::db::source::{Order, Scope, Session, Source, partition};
+use crate::db::{Role, Selection};
+use crate::error::{Error, Kind, Result};
+use crate::policy::{Action, Config, Policy};
+use crate::preflight::{self, Finding, Level};
+
+/// A count that takes longer is reported as a lower bound.
+const COUNTING_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Serialize)]
+pub struct Preview {
+    pub policy: String,
+    pub database: String,
+    pub action: Action,
+    pub server: String,
+    pub table: Option<String>,
+    pub cutoff: Option<Timestamp>,
+    /// The rows that would be taken. `None` where a refusal kept them from being counted.
+    pub rows: Option<u64>,
+    /// False if counting ran out of time, so that there are at least this many.
+    pub exact: bool,
+    pub kept: Kept,
+    pub children: Vec<ChildPreview>,
+    pub index: Option<String>,
+    pub sql: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub grants: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ChildPreview {
+    pub table: String,
+    pub parent: String,
+    pub rows: Option<u64>,
+}
+
+impl Preview {
+    pub fn is_refused(&self) -> bool {
+        self.findings.iter().any(|finding| finding.level == Level::Refusal)
+    }
+
+    /// Turns a refusal into a finding, so that `plan` shows it beside the others.
+    fn note<T>(&mut self, check: &'static str, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Error { kind: Kind::Refused | Kind::Denied, message, advice }) => {
+                self.findings.push(Finding { remedy: advice, ..Finding::refusal(check, message) });
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
+    let inspection = preflight::inspect(config, policy).await?;
+    let mut preview = Preview {
+        policy: policy.name.clone(),
+        database: policy.database.name.clone(),
+        action: policy.action,
+        server: format!("{} {}", inspection.server.engine, inspection.server.version),
+        table: inspection.label,
+        cutoff: policy.cutoff(inspection.server.now)?,
+        rows: None,
+        exact: false,
+        kept: Kept::default(),
+        children: Vec::new(),
+        index: None,
+        sql: Vec::new(),
+        findings: inspection.findings,
+        grants: inspection.grants,
+    };
+    preview.findings.extend(pace::inspect(policy).await);
+    let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
+    let mut session = Session::open(&policy.database.url, Role::Read, &selection).await?;
+    let looked =
+        look(config, policy, &selection, &mut session, inspection.server.now, &mut preview).await;
+    session.close().await;
+    // What preflight refused may well keep the rows from being counted.
+    if !preview.is_refused() {
+        preview.note("count", looked)?;
+    }
+    Ok(preview)
+}
+
+async fn look(
+    config: &Config,
+    policy: &Policy,
+    selection: &Selection,
+    session: &mut Session,
+    now: Timestamp,
+    preview: &mut Preview,
+) -> Result<()> {
+    let (family, store) = (&selection.family, Store::open(&config.archive)?);
+    for member in &family.members {
+        let Some(parent) = member.parent else { continue };
+        let parent = family.members[parent].table.label.clone();
+        preview.children.push(ChildPreview {
+            table: member.table.label.clone(),
+            parent,
+            rows: None,
+        });
+    }
+    let mut holds = Vec::new();
+    for table in family.tables().filter(|_| policy.action != Action::Copy) {
+        holds.push(
+            Log::open(&store, &policy.database.name, &table.label, None).await?.holds(now).await?,
+        );
+    }
+    session.aim(&Scope { cutoff: preview.cutoff, holds }).await?;
+    let by_age = selection.age_index.clone().filter(|_| policy.action != Action::Copy);
+    let order = if by_age.is_some() { Order::Age } else { Order::Key };
+    preview.index = by_age.or(family.root().key_index.clone());
+    if policy.action != Action::Purge {
+        preview.sql.push(session.describe_read(order)?);
+    }
+    if policy.action != Action::Copy {
+        preview.sql.extend(session.describe_delete()?);
+    }
+
+    if let Some(destination) = &policy.into {
+        let missing = into::inspect(destination, family, session.driver()).await;
+        for table in preview.note("destination", missing)?.unwrap_or_default() {
+            let message =
+                format!("a run creates the table {} in {}", table.name, destination.database.name);
+            preview.findings.push(Finding::note("destination", message));
+        }
+    }
+    if let Some(cutoff) = preview.cutoff.filter(|_| {
+        policy.action != Action::Copy && policy.into.is_none() && selection.references.is_empty()
+    }) {
+        let expired = partition::expired(session.driver(), selection, cutoff).await?;
+        let names: Vec<&str> =
+            expired.iter().map(|partition| partition.name.name.as_str()).collect();
+        let finding = Finding::note(
+            "partitions",
+            format!("these partitions lie wholly before the cutoff: {}", names.join(", ")),
+        );
+        let remedy = "To remove each as a unit, which costs far less than batches, add: drop_partitions = true";
+        preview.findings.extend(
+            (!names.is_empty())
+                .then(|| if policy.drop_partitions { finding } else { finding.remedy(remedy) }),
+        );
+    }
+    count(policy, order, session, preview).await
+}
+
+async fn count(
+    policy: &Policy,
+    order: Order,
+    session: &mut Session,
+    preview: &mut Preview,
+) -> Result<()> {
+    let (until, window) = (Instant::now() + COUNTING_TIME, Sizes::default().max_window);
+    let mut recount = Recount::new(order, window);
+    while !recount.is_done() && Instant::now() < until {
+        let window = recount.step(session).await?;
+        for (index, child) in preview.children.iter_mut().enumerate() {
+            *child.rows.get_or_insert(0) += session.count_children(index + 1, &window).await?;
+        }
+    }
+    let census = recount.census;
+    (preview.rows, preview.exact) = (Some(census.removable), recount.is_done());
+    preview.kept = Kept {
+        held: census.held,
+        referenced: census.referenced,
+        no_age: census.no_age,
+        highest_id: census.highest_id,
+        ..Kept::default()
+    };
+
+    let mut limits = Limits::new(policy, census.removable, window);
+    while !limits.is_decided() && Instant::now() < until {
+        limits.step(session).await?;
+    }
+    if let Some((message, remedy)) =
+        limits.breach(preview.table.as_deref().unwrap_or_default()).filter(|_| limits.is_decided())
+    {
+        preview.findings.push(Finding::refusal("limits", message).remedy(remedy));
+    }
+    Ok(())
+}

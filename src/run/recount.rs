@@ -1,0 +1,99 @@
+//! Counting what is expired, in bounded statements.
+
+use std::ops::Bound;
+
+use jiff::Timestamp;
+
+use crate::db::source::{Census, Order, Range, Source};
+use crate::error::{Error, Result};
+use crate::row::Key;
+
+/// A count that can be made one window at a time.
+pub struct Recount {
+    pub census: Census,
+    left: Option<Range>,
+    window: usize,
+    /// From the first window with a removable row to the last.
+    found: Option<(Bound<Key>, Option<Key>)>,
+    order: Order,
+}
+
+impl Recount {
+    pub fn new(order: Order, window: usize) -> Self {
+        Self {
+            census: Census::default(),
+            left: Some(Range::whole(order)),
+            window,
+            found: None,
+            order,
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.left.is_none()
+    }
+
+    /// Counts one more window, and returns it.
+    pub async fn step(&mut self, source: &mut dyn Source) -> Result<Range> {
+        let left =
+            self.left.take().ok_or_else(|| Error::failed("a finished count was asked for more"))?;
+        // Most recounts end in their first window, and need no boundary.
+        let whole = match left.start {
+            Bound::Unbounded => Some(source.census(&left, self.window).await?),
+            _ => None,
+        };
+        let mut window = left.clone();
+        let census = match whole.filter(|census| census.seen < self.window as u64) {
+            Some(census) => census,
+            None => {
+                if let Some(boundary) = source.boundary(&left, self.window).await? {
+                    let rest;
+                    (window, rest) = left.split(boundary);
+                    self.left = Some(rest);
+                }
+                // Rows may have arrived since the probe, and none must be skipped.
+                source.census(&window, i32::MAX as usize).await?
+            }
+        };
+        if census.removable > 0 {
+            let start = self.found.take().map_or(window.start.clone(), |(start, _)| start);
+            self.found = Some((start, window.end.clone()));
+        }
+        self.census += census;
+        if self.is_done() && self.order == Order::Age {
+            self.census.no_age = source.count_ageless().await?;
+        }
+        Ok(window)
+    }
+
+    /// A range that holds every removable row that was counted, and all that was not counted yet.
+    pub(super) fn removable_range(&self) -> Option<Range> {
+        let Some((start, end)) = self.found.clone() else { return self.left.clone() };
+        Some(Range { order: self.order, start, end: end.filter(|_| self.is_done()) })
+    }
+}
+
+/// How long the oldest removable row near the start of a range has been expired, in seconds.
+pub(super) async fn overdue(
+    source: &mut dyn Source,
+    mut left: Range,
+    cutoff: Timestamp,
+    window: usize,
+) -> Result<Option<u64>> {
+    const WINDOWS: usize = 4;
+    for _ in 0..WINDOWS {
+        let (stretch, rest) = match source.boundary(&left, window).await? {
+            Some(boundary) => {
+                let (stretch, rest) = left.split(boundary);
+                (stretch, Some(rest))
+            }
+            None => (left, None),
+        };
+        if let Some(oldest) = source.oldest(&stretch).await? {
+            return Ok(Some(cutoff.duration_since(oldest).as_secs().max(0) as u64));
+        }
+        let Some(rest) = rest else { return Ok(Some(0)) };
+        left = rest;
+    }
+    Ok(None)
+}

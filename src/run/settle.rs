@@ -1,0 +1,154 @@
+//! Closing what an earlier attempt left open. Settling never deletes from the source.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::into::{self, Destination};
+use super::logs::Logs;
+use super::partition;
+use crate::archive::{Control, Counts, Log, SegmentInfo, Unsealed};
+use crate::checkpoint::BatchRecord;
+use crate::db::Server;
+use crate::db::source::Source;
+use crate::error::{Kind, Result};
+use crate::policy::Action;
+use crate::row::{Digest, Fate, Roster, Row, Rows};
+use crate::schema::Family;
+
+const PROBE_ROWS: usize = 2_000;
+
+pub(super) struct Settling<'a> {
+    pub(super) logs: &'a Logs,
+    pub(super) log: &'a Arc<Log>,
+    pub(super) table: &'a str,
+    pub(super) server: &'a Server,
+    pub(super) destination: Option<&'a Destination>,
+}
+
+impl Settling<'_> {
+    /// Returns how many archived rows stay unconfirmed. `source` holds the table's lock.
+    pub(super) async fn run(&self, source: &mut dyn Source) -> Result<u64> {
+        self.log.clear_leftovers().await?;
+        partition::settle(self.log, self.server, source).await?;
+        let mut unconfirmed = 0;
+        for segment in self.log.unsealed() {
+            let id = segment.id().to_owned();
+            let records = self.logs.checkpoints.batches(&id).await;
+            tracing::info!("settling a segment that an earlier run left open");
+            unconfirmed += self.seal(segment, &records, source).await?;
+            self.logs.checkpoints.end_segment(&id).await;
+        }
+        if self.destination.is_some() {
+            into::Unsettled::clear(&self.control(), self.log).await?;
+        }
+        Ok(unconfirmed)
+    }
+
+    fn control(&self) -> Control {
+        self.logs.store.control(&self.logs.database, self.table)
+    }
+
+    async fn seal(
+        &self,
+        segment: Unsealed,
+        records: &[BatchRecord],
+        source: &mut dyn Source,
+    ) -> Result<u64> {
+        let info = segment.info().clone();
+        let count =
+            |fates: &[Fate]| fates.iter().filter(|fate| **fate == Fate::Unconfirmed).count() as u64;
+        if info.action == Action::Purge {
+            let mut totals = vec![0; info.family.members.len()];
+            for record in records {
+                totals.iter_mut().zip(&record.counts).for_each(|(total, rows)| *total += rows);
+            }
+            // The last batch may have committed with no record of it.
+            segment.seal_counts(Counts { exact: false, ..counts(&info.family, &totals) }).await?;
+            return Ok(0);
+        }
+        if info.into.is_some() {
+            let stored = into::Unsettled::read(&self.control(), &segment, self.destination).await?;
+            let fates = self.judge(&info, stored.roster(), records, source).await?;
+            stored.seal(segment, &fates).await?;
+            return Ok(count(&fates));
+        }
+        let fates = self.judge(&info, &segment.roster().await?, records, source).await?;
+        segment.seal(&fates).await?;
+        Ok(count(&fates))
+    }
+
+    /// A copy is dropped only if we know that we spared its row, or the identical row is there.
+    async fn judge(
+        &self,
+        info: &SegmentInfo,
+        roster: &Roster,
+        records: &[BatchRecord],
+        source: &mut dyn Source,
+    ) -> Result<Vec<Fate>> {
+        let mut fates = vec![Fate::Unconfirmed; roster.len()];
+        if info.server != self.server.identity || self.server.is_replica {
+            tracing::warn!("an open segment came from another server, so all its copies stay");
+            return Ok(fates);
+        }
+        for record in records {
+            for (runs, fate) in [(&record.spared, Fate::Spared), (&record.deleted, Fate::Deleted)] {
+                for run in runs {
+                    fates
+                        .get_mut(run.start as usize..run.end as usize)
+                        .unwrap_or_default()
+                        .fill(fate);
+                }
+            }
+        }
+        let unknown: Vec<usize> =
+            (0..fates.len()).filter(|index| fates[*index] == Fate::Unconfirmed).collect();
+        for group in unknown.chunks(PROBE_ROWS) {
+            let keys: Rows = group.iter().map(|index| roster.keys.row(*index)).collect();
+            let present = match source.present(&info.family, &keys).await {
+                Ok(present) => present,
+                Err(error)
+                    if matches!(
+                        error.kind,
+                        Kind::SchemaChanged | Kind::Failed | Kind::Constraint
+                    ) =>
+                {
+                    tracing::warn!(
+                        "the table no longer fits an open segment, so its copies stay: {error}"
+                    );
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            let digests: HashSet<Digest> = present.digests.iter().copied().collect();
+            for &index in group {
+                // A different row under the same key proves nothing: the key may have been reused.
+                if digests.contains(&roster.digests[index])
+                    || trusts_key(&present, roster.keys.row(index))
+                {
+                    fates[index] = Fate::Spared;
+                }
+            }
+        }
+        Ok(fates)
+    }
+}
+
+/// False, unless the simulation is showing that it finds the loss.
+fn trusts_key(present: &Roster, key: Row<'_>) -> bool {
+    super::flaw::is(super::flaw::Flaw::TrustsReusedKey)
+        && present.keys.iter().any(|other| other == key)
+}
+
+/// The counts of a segment with no files, from the rows deleted in each table of the family.
+pub(super) fn counts(family: &Family, rows: &[u64]) -> Counts {
+    let children =
+        family.tables().zip(rows).skip(1).map(|(table, rows)| (table.label.clone(), *rows));
+    let children: BTreeMap<String, u64> = children.collect();
+    Counts {
+        deleted: rows.first().copied().unwrap_or_default(),
+        unconfirmed: 0,
+        children,
+        exact: true,
+        receipt: None,
+    }
+}

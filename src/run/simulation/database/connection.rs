@@ -1,0 +1,369 @@
+//! [`Source`] on the simulated database.
+
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio::task::JoinHandle;
+
+use super::{Record, Server};
+use crate::db;
+use crate::db::source::{Census, Order, Page, Range, Scope, Source, Span, Taken};
+use crate::error::{Error, Kind, Result};
+use crate::row::{Key, Roster, Row, Rows, Value, family_id};
+use crate::run::simulation::host;
+use crate::run::simulation::world::{CUTOFF, Shared};
+use crate::schema::Family;
+
+pub(in crate::run::simulation) struct Connection {
+    world: Shared,
+    server: usize,
+    session: i64,
+    family: Arc<Family>,
+    /// The keys that the open transaction has deleted.
+    taken: Vec<i64>,
+    /// A COMMIT that the server is still working on. The session lasts until it ends.
+    commit: Option<JoinHandle<()>>,
+    is_broken: bool,
+}
+
+fn encode(numbers: &[i64]) -> Key {
+    let mut out = Vec::new();
+    numbers.iter().for_each(|number| Value::Int(*number).encode(&mut out));
+    Key(out)
+}
+
+fn decode(row: Row<'_>) -> Vec<i64> {
+    row.values()
+        .map(|value| if let Value::Int(number) = value { number } else { panic!("{value:?}") })
+        .collect()
+}
+
+fn position(order: Order, key: i64, record: &Record) -> Vec<i64> {
+    if order == Order::Age { vec![record.age, key] } else { vec![key] }
+}
+
+fn root_row(key: i64, record: &Record) -> Key {
+    encode(&[key, record.version, record.age])
+}
+
+fn child_rows(key: i64, record: &Record) -> impl Iterator<Item = Key> {
+    record.children.iter().map(move |version| {
+        let mut row = encode(&[*version, key]);
+        Value::Bytes(&family_id(encode(&[key]).row())).encode(&mut row.0);
+        row
+    })
+}
+
+fn block(rows: impl Iterator<Item = Key>) -> Rows {
+    rows.collect::<Vec<_>>().iter().map(Key::row).collect()
+}
+
+type Found = Vec<(i64, Record)>;
+
+impl Server {
+    fn within(&self, range: &Range) -> Found {
+        let bounds = (
+            range.start.as_ref().map(|key| decode(key.row())),
+            range.end.as_ref().map_or(Bound::Unbounded, |key| Bound::Included(decode(key.row()))),
+        );
+        let is_walked = |record: &Record| range.order == Order::Key || record.age < CUTOFF;
+        let mut found: Found = self
+            .rows
+            .clone()
+            .into_iter()
+            .filter(|(key, record)| {
+                is_walked(record) && bounds.contains(&position(range.order, *key, record))
+            })
+            .collect();
+        found.sort_by_key(|(key, record)| position(range.order, *key, record));
+        found
+    }
+
+    fn among(&self, keys: &Rows) -> Found {
+        let keys: Vec<i64> = keys.iter().flat_map(decode).collect();
+        self.rows.clone().into_iter().filter(|(key, _)| keys.contains(key)).collect()
+    }
+}
+
+fn expired(mut found: Found) -> Found {
+    found.retain(|(_, record)| record.age < CUTOFF);
+    found
+}
+
+impl Connection {
+    pub(in crate::run::simulation) fn open(
+        world: &Shared,
+        server: usize,
+        family: Arc<Family>,
+    ) -> Self {
+        let session = world.lock().next_number();
+        world.lock().servers[server].sessions.insert(session);
+        Self {
+            world: world.clone(),
+            server,
+            session,
+            family,
+            taken: Vec::new(),
+            commit: None,
+            is_broken: false,
+        }
+    }
+
+    /// One round trip, in which the connection may be cut before or after the server acts.
+    async fn call<T>(&mut self, act: impl FnOnce(&mut Server, i64) -> T) -> Result<T> {
+        self.world.delay().await;
+        self.check()?;
+        let answer = act(&mut self.world.lock().servers[self.server], self.session);
+        self.world.delay().await;
+        self.check().map(|()| answer)
+    }
+
+    fn check(&mut self) -> Result<()> {
+        let is_known = self.world.lock().servers[self.server].sessions.contains(&self.session);
+        if self.is_broken
+            || !is_known
+            || self.world.strikes(|weather| weather.database_faults / 4.0)
+        {
+            self.hang_up();
+            return Err(Error::new(Kind::Disconnected, "the connection was cut"));
+        }
+        Ok(())
+    }
+
+    /// The server notices some time later.
+    fn hang_up(&mut self) {
+        if std::mem::replace(&mut self.is_broken, true) {
+            return;
+        }
+        let (world, server, session, commit) =
+            (self.world.clone(), self.server, self.session, self.commit.take());
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        runtime.spawn(async move {
+            match commit {
+                Some(commit) => drop(commit.await),
+                None => world.linger().await,
+            }
+            world.lock().servers[server].end_session(session);
+        });
+    }
+
+    fn roster(&self, found: &Found) -> Roster {
+        let mut roster = Roster::default();
+        for (key, record) in found {
+            roster.add(&self.family, 0, root_row(*key, record).row());
+            child_rows(*key, record).for_each(|child| roster.add(&self.family, 1, child.row()));
+        }
+        roster
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.hang_up();
+    }
+}
+
+#[async_trait]
+impl Source for Connection {
+    fn session_id(&self) -> Option<u64> {
+        Some(self.session as u64)
+    }
+
+    async fn server(&mut self) -> Result<db::Server> {
+        self.call(|server, _| host::describe(server)).await
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        self.call(|_, _| ()).await
+    }
+
+    async fn lock(&mut self, slot: u8) -> Result<()> {
+        let is_ours = self
+            .call(|server, session| {
+                *server.slots[usize::from(slot)].get_or_insert(session) == session
+            })
+            .await?;
+        if is_ours || self.world.lock().ignores_locks {
+            Ok(())
+        } else {
+            Err(Error::new(Kind::Busy, "the table is held"))
+        }
+    }
+
+    async fn unlock(&mut self, slot: u8) -> Result<()> {
+        self.call(|server, session| {
+            drop(server.slots[usize::from(slot)].take_if(|holder| *holder == session))
+        })
+        .await
+    }
+
+    async fn aim(&mut self, scope: &Scope) -> Result<()> {
+        assert_eq!(scope.cutoff.map(Timestamp::as_second), Some(CUTOFF));
+        Ok(())
+    }
+
+    async fn last_key(&mut self) -> Result<Option<Key>> {
+        self.call(|server, _| server.rows.keys().last().map(|key| encode(&[*key]))).await
+    }
+
+    async fn dense_range(&mut self) -> Result<Option<Range>> {
+        let (start, end) = (self.world.roll(0..8) as i64, self.world.roll(0..24) as i64);
+        Ok((start < end).then(|| Range {
+            order: Order::Key,
+            start: Bound::Included(encode(&[start])),
+            end: Some(encode(&[end])),
+        }))
+    }
+
+    async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>> {
+        let found = self.call(|server, _| server.within(range)).await?;
+        Ok(found.get(rows - 1).map(|(key, record)| encode(&position(range.order, *key, record))))
+    }
+
+    async fn read(&mut self, range: &Range, _max_bytes: usize) -> Result<Page> {
+        let mut found = expired(self.call(|server, _| server.within(range)).await?);
+        let fitting = self.world.roll(1..12) as usize;
+        let cut = found
+            .get(fitting)
+            .map(|_| encode(&position(range.order, found[fitting - 1].0, &found[fitting - 1].1)));
+        found.truncate(fitting);
+        Ok(Page { rows: block(found.iter().map(|(key, record)| root_row(*key, record))), cut })
+    }
+
+    async fn read_keys(&mut self, range: &Range) -> Result<Rows> {
+        Ok(block(
+            expired(self.call(|server, _| server.within(range)).await?)
+                .iter()
+                .map(|(key, _)| encode(&[*key])),
+        ))
+    }
+
+    async fn read_children(
+        &mut self,
+        _member: usize,
+        roots: &Rows,
+        _rows: usize,
+        _bytes: usize,
+    ) -> Result<Option<Rows>> {
+        let found = self.call(|server, _| server.among(roots)).await?;
+        Ok(Some(block(found.iter().flat_map(|(key, record)| child_rows(*key, record)))))
+    }
+
+    async fn present(&mut self, _family: &Family, keys: &Rows) -> Result<Roster> {
+        let found = self.call(|server, _| server.among(keys)).await?;
+        Ok(self.roster(&found))
+    }
+
+    async fn census(&mut self, range: &Range, rows: usize) -> Result<Census> {
+        let mut found = self.call(|server, _| server.within(range)).await?;
+        found.truncate(rows);
+        Ok(Census {
+            seen: found.len() as u64,
+            removable: expired(found).len() as u64,
+            ..Census::default()
+        })
+    }
+
+    async fn count_ageless(&mut self) -> Result<u64> {
+        Ok(0)
+    }
+
+    async fn oldest(&mut self, range: &Range) -> Result<Option<Timestamp>> {
+        let found = expired(self.call(|server, _| server.within(range)).await?);
+        Ok(found.iter().map(|(_, record)| Timestamp::from_second(record.age).unwrap()).min())
+    }
+
+    async fn estimate(&mut self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        assert!(self.taken.is_empty() || self.is_broken, "a transaction was left open");
+        self.ping().await
+    }
+
+    async fn take(&mut self, span: Span<'_>) -> Result<Taken> {
+        if self.world.strikes(|weather| weather.database_faults) {
+            return Err(Error::new(
+                if self.world.roll(0..2) == 0 { Kind::Deadlock } else { Kind::Interrupted },
+                "rolled back",
+            ));
+        }
+        let take = |server: &mut Server, session: i64| {
+            let covered = match span {
+                Span::Range(range, _) => server.within(range),
+                Span::Keys(keys) => server.among(keys),
+            };
+            let is_free = covered.iter().all(|(key, _)| !server.row_locks.contains_key(key));
+            let found = is_free.then(|| expired(covered))?;
+            server.row_locks.extend(found.iter().map(|(key, _)| (*key, session)));
+            Some(found)
+        };
+        let found = self
+            .call(take)
+            .await?
+            .ok_or_else(|| Error::new(Kind::LockTimeout, "a row is locked"))?;
+        self.taken = found.iter().map(|(key, _)| *key).collect();
+        let children = found.iter().map(|(_, record)| record.children.len() as u64).sum();
+        let counts = [found.len() as u64, children][..self.family.members.len()].to_vec();
+        Ok(Taken { roster: self.roster(&found), counts })
+    }
+
+    async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>> {
+        Ok(self.take(span).await?.counts)
+    }
+
+    async fn confirm_schema(&mut self) -> Result<()> {
+        self.ping().await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.check()?;
+        let (world, server, session, keys) =
+            (self.world.clone(), self.server, self.session, std::mem::take(&mut self.taken));
+        let is_slow =
+            self.world.strikes(|weather| weather.database_faults * 2.0 + weather.crashes / 10.0);
+        let commit = self.commit.insert(tokio::spawn(async move {
+            if is_slow {
+                world.linger().await
+            } else {
+                world.delay().await
+            };
+            let mut world = world.lock();
+            let server = &mut world.servers[server];
+            if server.sessions.contains(&session) {
+                let records: Vec<Record> =
+                    keys.iter().filter_map(|key| server.rows.remove(key)).collect();
+                server.deletes.extend(keys.into_iter().zip(records.clone()));
+                server.unlock_rows(session);
+                world.committed(&records);
+            }
+        }));
+        if is_slow && self.world.strikes(|weather| weather.database_faults * 10.0) {
+            self.hang_up();
+        } else {
+            commit.await.unwrap();
+            self.commit = None;
+        }
+        self.check()
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.taken.clear();
+        self.call(Server::unlock_rows).await
+    }
+
+    async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>> {
+        let is_free =
+            |server: &Server, key: &Row<'_>| !server.row_locks.contains_key(&decode(*key)[0]);
+        let free =
+            self.call(|server, _| keys.iter().filter(|key| is_free(server, key)).collect()).await?;
+        Ok((self.world.roll(0..4) > 0).then_some(free))
+    }
+
+    async fn close(&mut self) {
+        let _ = self.call(Server::end_session).await;
+    }
+}

@@ -1,0 +1,248 @@
+//! A machine that runs the loop: its checkpoint store, its policy, and a throttle that is all dice.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::database::{Connection, Server};
+use super::destination::HistoryConnection;
+use super::store::FaultyStore;
+use super::world::{CUTOFF, Home, Shared};
+use crate::archive::{IntoRecord, Store};
+use crate::checkpoint::{Checkpoints, Shelf};
+use crate::db::source::Source;
+use crate::db::{self, Role, Selection};
+use crate::error::{Error, Result};
+use crate::policy::Config;
+use crate::preflight::Plan;
+use crate::run::into::Destination;
+use crate::run::logs::Logs;
+use crate::run::runner::{Runner, Sizes};
+use crate::run::site::Site;
+use crate::run::{Admission, BatchReport, Gate, Summary, job};
+use crate::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
+
+static CONFIG: LazyLock<Config> = LazyLock::new(|| {
+    let rule = "database = 'main'\ntable = 'parents'\nage_column = 'age'\nage_format = 'unix_seconds'\nbefore = '2020-01-01'";
+    let text = format!(
+        "archive = 'unused'\ndatabases.main.url = 'sqlite:unused'\n\
+         [policies.archive]\naction = 'archive'\n{rule}\n[policies.purge]\naction = 'purge'\n{rule}"
+    );
+    Config::parse(&text, Path::new("/simulated.toml")).unwrap()
+});
+
+fn table(name: &str, columns: &[&str]) -> Table {
+    Table {
+        engine: Engine::Postgres,
+        name: TableName { schema: "public".to_owned(), name: name.to_owned() },
+        label: name.to_owned(),
+        columns: columns.iter().map(|column| Column::new(column, "bigint", Type::Int64)).collect(),
+        key: vec![KeyPart { column: 0, descending: false }],
+        key_index: None,
+    }
+}
+
+pub(super) fn describe(server: &Server) -> db::Server {
+    let now = Timestamp::from_second(CUTOFF + 1_000).unwrap();
+    db::Server {
+        engine: Engine::Postgres,
+        version: String::new(),
+        identity: server.identity.clone(),
+        is_replica: false,
+        now,
+    }
+}
+
+type Records = Arc<Mutex<BTreeMap<(String, String), String>>>;
+
+pub(super) struct Host {
+    world: Shared,
+    records: Records,
+}
+
+impl Host {
+    pub(super) fn new(world: &Shared) -> Self {
+        Self { world: world.clone(), records: Records::default() }
+    }
+
+    /// One run, which may be stopped by a signal or killed at any moment.
+    pub(super) async fn run_in_storm(&self) {
+        let servers = self.world.lock().servers.len() as u64;
+        let runner = self.runner(self.world.roll(0..servers) as usize);
+        let (stop, is_killed) =
+            (runner.stop.clone(), self.world.strikes(|weather| weather.crashes));
+        let is_signalled = self.world.roll(0..5) == 0;
+        let fate = async {
+            tokio::time::sleep(Duration::from_millis(self.world.roll(0..1_500))).await;
+            if !is_killed {
+                is_signalled.then(|| stop.cancel());
+                std::future::pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = job::drive(runner) => {}
+            () = fate => {}
+        }
+        if self.world.strikes(|weather| weather.lost_checkpoints) {
+            self.records.lock().unwrap().clear();
+        }
+    }
+
+    pub(super) async fn run_to_end(&self, server: usize) -> Summary {
+        job::drive(self.runner(server)).await
+    }
+
+    fn runner(&self, server: usize) -> Arc<Runner> {
+        let world = &self.world;
+        let is_purge = world.lock().weather.home == Home::Nowhere;
+        let size = |most: u64| world.roll(1..most) as usize;
+        Arc::new(Runner {
+            site: Arc::new(SimulatedSite { world: world.clone(), server }),
+            policy: CONFIG.policies[usize::from(is_purge)].clone(),
+            logs: Logs {
+                store: Store::over(Arc::new(FaultyStore(world.clone()))),
+                signer: None,
+                checkpoints: Checkpoints::on(Box::new(FaultyShelf(
+                    world.clone(),
+                    self.records.clone(),
+                ))),
+                archive: "simulated".to_owned(),
+                database: "main".to_owned(),
+                databases: vec!["main".to_owned()],
+            },
+            progress: Arc::default(),
+            stop: CancellationToken::new(),
+            deadline: None,
+            sizes: Sizes {
+                first_segment: 1 + size(8),
+                max_segment: 4 + size(12),
+                first_window: size(4),
+                max_window: 2 + size(10),
+            },
+            totals: Default::default(),
+        })
+    }
+}
+
+#[derive(Clone)]
+struct SimulatedSite {
+    world: Shared,
+    server: usize,
+}
+
+#[async_trait]
+impl Site for SimulatedSite {
+    async fn inspect(&self) -> (Option<String>, Result<Plan>) {
+        let world = self.world.lock();
+        let mut family = Family::lone(table("parents", &["id", "version", "age"]));
+        if world.weather.has_children {
+            let join = vec![("parent".to_owned(), "id".to_owned())];
+            family.members.push(Member {
+                table: table("children", &["version", "parent"]),
+                parent: Some(0),
+                join,
+            });
+        }
+        let selection = Selection {
+            age: CONFIG.policies[0].age.clone(),
+            age_index: world.weather.has_age_index.then(|| "by_age".to_owned()),
+            ..Selection::everything(Arc::new(family))
+        };
+        (
+            Some("parents".to_owned()),
+            Ok(Plan::simulated(selection, describe(&world.servers[self.server]))),
+        )
+    }
+
+    async fn connect(&self, _role: Role, selection: &Arc<Selection>) -> Result<Box<dyn Source>> {
+        Ok(Box::new(Connection::open(&self.world, self.server, selection.family.clone())))
+    }
+
+    async fn destination(
+        &self,
+        family: &Family,
+        _source: &mut dyn Source,
+    ) -> Result<Option<Arc<Destination>>> {
+        if self.world.lock().weather.home != Home::Table {
+            return Ok(None);
+        }
+        let record =
+            IntoRecord { database: "history".to_owned(), table: family.root().name.clone() };
+        Destination::over(
+            Box::new(HistoryConnection::open(&self.world, family).await?),
+            record,
+            family,
+        )
+        .await
+        .map(Some)
+    }
+
+    async fn gate(&self, _table: &str) -> Result<Arc<dyn Gate>> {
+        Ok(Arc::new(self.clone()))
+    }
+}
+
+impl Gate for SimulatedSite {
+    fn admit(&self) -> Admission {
+        match self.world.roll(0..7) {
+            0 => Admission::Wait(Duration::from_millis(self.world.roll(1..100))),
+            rows => Admission::Go { rows: rows as usize },
+        }
+    }
+
+    fn report(&self, _batch: BatchReport) {}
+
+    fn workers(&self) -> usize {
+        let most = self.world.lock().weather.workers;
+        if self.world.roll(0..10) == 0 { 1 } else { most }
+    }
+
+    fn rate(&self) -> Option<f64> {
+        None
+    }
+
+    fn enlist(&self, _sessions: &[u64]) {}
+
+    fn enlist_reader(&self, _session: Option<u64>) {}
+}
+
+/// Loses some writes, as a full disk or a power cut would.
+struct FaultyShelf(Shared, Records);
+
+#[async_trait]
+impl Shelf for FaultyShelf {
+    async fn put(&self, group: &str, name: &str, value: String) -> Result<()> {
+        self.0.delay().await;
+        if self.0.strikes(|weather| weather.lost_checkpoints / 3.0) {
+            return Err(Error::failed("the write was lost"));
+        }
+        self.1.lock().unwrap().insert((group.to_owned(), name.to_owned()), value);
+        Ok(())
+    }
+
+    async fn list(&self, group: &str) -> Result<Vec<(String, String)>> {
+        let records = self.1.lock().unwrap();
+        Ok(records
+            .iter()
+            .filter(|((own, _), _)| own == group)
+            .map(|((_, name), value)| (name.clone(), value.clone()))
+            .collect())
+    }
+
+    async fn remove(&self, group: &str, name: Option<&str>) -> Result<()> {
+        self.1.lock().unwrap().retain(|(own_group, own), _| {
+            own_group != group || name.is_some_and(|name| name != own)
+        });
+        Ok(())
+    }
+
+    async fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
+}

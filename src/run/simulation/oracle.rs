@@ -1,0 +1,130 @@
+//! The invariants, checked by a reader of the log and the files that shares no code with the loop.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use serde::Deserialize;
+
+use super::database::Record;
+use super::world::{CUTOFF, Home, World};
+
+pub(super) const LOST: &str = "is lost";
+
+/// Every version of a row, child or parent, has a number of its own in the column `version`.
+#[derive(Default)]
+pub(super) struct Archived {
+    stored: BTreeMap<String, Vec<i64>>,
+    named: BTreeSet<String>,
+    open_segments: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    event: String,
+    segment: Option<String>,
+    #[serde(default)]
+    files: Vec<File>,
+    #[serde(default)]
+    retired: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct File {
+    path: String,
+}
+
+fn versions_in(file: Bytes) -> Vec<i64> {
+    let batches = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap();
+    batches
+        .flat_map(|batch| batch.unwrap()["version"].as_primitive::<Int64Type>().values().to_vec())
+        .collect()
+}
+
+impl World {
+    pub(super) fn object_written(&mut self, location: &str, content: Bytes) {
+        let path = location.trim_start_matches("main/").to_owned();
+        if path.ends_with(".parquet") {
+            self.archived.stored.insert(path, versions_in(content));
+        } else if path.contains("/log/") {
+            let entry: Entry = serde_json::from_slice(&content).unwrap();
+            entry.retired.iter().for_each(|path| drop(self.archived.named.remove(path)));
+            self.archived.named.extend(entry.files.into_iter().map(|file| file.path));
+            match (entry.event.as_str(), entry.segment) {
+                ("open", Some(segment)) => drop(self.archived.open_segments.insert(segment)),
+                ("seal", Some(segment)) => drop(self.archived.open_segments.remove(&segment)),
+                _ => {}
+            }
+        }
+        self.check_nothing_is_lost();
+    }
+
+    pub(super) fn object_removed(&mut self, location: &str) {
+        self.archived.stored.remove(location.trim_start_matches("main/"));
+        self.check_nothing_is_lost();
+    }
+
+    pub(super) fn committed(&mut self, records: &[Record]) {
+        if let Some(young) = records.iter().find(|record| record.age >= CUTOFF) {
+            self.violate(format!("version {} was deleted before it expired", young.version));
+        }
+        self.deleted.extend(records.iter().flat_map(Record::versions));
+        self.check_nothing_is_lost();
+    }
+
+    /// How many copies of each version are durable in their final place, and named by the log.
+    fn copies(&self) -> BTreeMap<i64, usize> {
+        let in_files = self
+            .archived
+            .named
+            .iter()
+            .filter_map(|path| self.archived.stored.get(path))
+            .flatten()
+            .copied();
+        let mut copies = BTreeMap::new();
+        in_files
+            .chain(self.history.versions())
+            .for_each(|version| *copies.entry(version).or_default() += 1);
+        copies
+    }
+
+    pub(super) fn check_nothing_is_lost(&mut self) {
+        let copies = self.copies();
+        let lost = self.deleted.iter().find(|version| !copies.contains_key(version));
+        if let Some(version) = lost.filter(|_| self.weather.home != Home::Nowhere) {
+            self.violate(format!("version {version} {LOST}"));
+        }
+    }
+
+    pub(super) fn check_end(&mut self) {
+        self.check_nothing_is_lost();
+        let live: Vec<&Record> =
+            self.servers.iter().flat_map(|server| server.rows.values()).collect();
+        let weather = &self.weather;
+        let was_interrupted =
+            weather.crashes + weather.database_faults + weather.store_faults > 0.0;
+        // The promise allows a second copy only after a rollback of the source, or a change in a recovery.
+        let may_duplicate =
+            weather.has_failover || weather.has_clone || weather.has_writes && was_interrupted;
+        let copies = self.copies();
+        let extra =
+            copies.iter().find(|(version, copies)| **copies > 1 || !self.deleted.contains(version));
+        let violation = if let Some(record) = live.iter().find(|record| record.age < CUTOFF) {
+            format!("a complete run left version {} expired", record.version)
+        } else if let Some((version, copies)) = extra.filter(|_| !may_duplicate) {
+            format!(
+                "version {version} has {copies} copies, and was deleted: {}",
+                self.deleted.contains(version)
+            )
+        } else if !self.archived.open_segments.is_empty() {
+            "a complete run left a segment open".to_owned()
+        } else if !self.archived.stored.keys().eq(&self.archived.named) {
+            "the data folder does not hold exactly the files that the log names".to_owned()
+        } else {
+            return;
+        };
+        self.violate(violation);
+    }
+}
