@@ -27,6 +27,8 @@ mod run;
 
 mod audit;
 
+mod restore;
+
 mod agent;
 
 mod cli;

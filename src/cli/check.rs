@@ -1,0 +1,40 @@
+//! `ebbtide check`
+
+use jiff::Timestamp;
+
+use super::{Globals, output};
+use crate::error::Result;
+
+pub fn execute(globals: &Globals) -> Result<u8> {
+    let config = globals.load()?;
+    for policy in &config.policies {
+        let schedule = policy.schedule.as_ref().map(ToString::to_string);
+        if globals.json {
+            let (name, database) = (&policy.name, &policy.database.name);
+            output::json_line(
+                &serde_json::json!({"policy": name, "database": database, "rule": policy.record(), "schedule": schedule, "throttle": policy.throttle.describe()}),
+            );
+            continue;
+        }
+        let mut line = format!(
+            "{}: {} {} in {}",
+            policy.name,
+            super::plan::verb(policy.action),
+            policy.table,
+            policy.database.name
+        );
+        if let Some((age, cutoff)) = policy.age.as_ref().zip(policy.cutoff(Timestamp::now())?) {
+            line += &format!(", {} before {cutoff}", age.column);
+        }
+        line.extend(policy.clause.iter().map(|clause| format!(", where {clause}")));
+        line.extend(schedule.map(|schedule| format!(", scheduled {schedule}")));
+        output::line(line);
+    }
+    if !globals.json {
+        output::line(format!(
+            "{} is valid. `ebbtide plan` checks it against the databases.",
+            config.path.display()
+        ));
+    }
+    Ok(0)
+}

@@ -1,0 +1,189 @@
+//! `ebbtide restore`
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::output::{self, count};
+use super::selector::SelectorArgs;
+use super::{Globals, logging, progress, signals, summary};
+use crate::archive::{Log, Store};
+use crate::error::{Error, Result};
+use crate::policy::{Config, Endpoint, Location, Policy};
+use crate::restore::{Report, Restore, Shape};
+use crate::run::{self, Custody, Outcome, pace};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The policy whose rows to restore. With --archive: DATABASE/TABLE
+    policy: String,
+    #[command(flatten)]
+    selector: SelectorArgs,
+    /// Restore into the tables themselves, and not into <table>_restored
+    #[arg(long)]
+    in_place: bool,
+    /// Restore into this database of the policy file. With --archive: a URL
+    #[arg(long, value_name = "DATABASE")]
+    to: Option<String>,
+    /// For a policy with several databases: whose archive to read
+    #[arg(long, value_name = "DATABASE", conflicts_with = "archive")]
+    database: Option<String>,
+    /// Read this folder or s3:// address, with no policy file
+    #[arg(long, value_name = "LOCATION", requires = "to")]
+    archive: Option<String>,
+    /// How long a hold keeps rows restored in place from being removed again
+    #[arg(long, value_name = "DURATION", default_value = "30days", value_parser = crate::policy::parse_duration, requires = "in_place", conflicts_with_all = ["to", "archive"])]
+    hold_for: std::time::Duration,
+    /// An archived column that has another name now
+    #[arg(long, value_name = "OLD=NEW", value_parser = pair)]
+    rename_column: Vec<(String, String)>,
+    /// An archived column to leave out
+    #[arg(long, value_name = "NAME")]
+    skip_column: Vec<String>,
+    /// An insert trigger that may fire
+    #[arg(long, value_name = "NAME")]
+    allow_trigger: Vec<String>,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let names =
+        text.split_once('=').map(|(old, new)| (old.trim().to_owned(), new.trim().to_owned()));
+    names.filter(|(old, new)| !old.is_empty() && !new.is_empty()).ok_or("it takes OLD=NEW")
+}
+
+pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
+    let report = match (&args.archive, &args.to) {
+        (Some(archive), Some(url)) => from_archive(&args, archive, url).await?,
+        _ => from_policy(&args, &*globals.load()?).await?,
+    };
+    if globals.json {
+        output::json_line(&report);
+    } else {
+        output::line(describe(&report));
+    }
+    match report.outcome {
+        Outcome::Stuck => logging::alert(
+            "stuck: some rows were not restored, and nothing was overwritten\n  They are still in the archive. Without --in-place, they go to a table of their own.",
+        ),
+        Outcome::Stopped => {
+            logging::alert("stopped: run the same command again to restore the rest")
+        }
+        _ => {}
+    }
+    Ok(report.outcome.exit_code())
+}
+
+fn request(args: &Args, log: Arc<Log>, to: Endpoint) -> Result<Restore> {
+    Ok(Restore {
+        name: args.policy.clone(),
+        log,
+        other_policies: Vec::new(),
+        selector: args.selector.resolve()?,
+        to,
+        shape: Shape {
+            in_place: args.in_place,
+            allow_triggers: args.allow_trigger.clone(),
+            renamed: args.rename_column.clone(),
+            skipped: args.skip_column.clone(),
+        },
+        databases: BTreeMap::new(),
+        gate: None,
+        progress: Arc::default(),
+        stop: signals::on_termination(),
+    })
+}
+
+async fn from_archive(args: &Args, archive: &str, url: &str) -> Result<Report> {
+    let (database, table) = args
+        .policy
+        .split_once('/')
+        .ok_or_else(|| Error::refused("with --archive, name the table as DATABASE/TABLE"))?;
+    let store = Store::open(&Location::parse(archive, Path::new("."))?)?;
+    let restore =
+        request(args, Log::open(&store, database, table, None).await?, Endpoint::literal(url)?)?;
+    if args.in_place {
+        tracing::warn!(
+            "no hold is placed without a policy file, so a policy may remove these rows again"
+        );
+    }
+    let progress = restore.progress.clone();
+    progress::show(&args.policy, &progress, restore.prepare().await?.run(None)).await
+}
+
+async fn from_policy(args: &Args, config: &Config) -> Result<Report> {
+    let policy = shard(args, config)?;
+    let to = match &args.to {
+        None => policy.database.clone(),
+        Some(name) => config.databases.get(name).cloned().ok_or_else(|| {
+            // What was typed may be a URL, with a password.
+            let names: Vec<&str> = config.databases.keys().map(String::as_str).collect();
+            Error::refused(format!(
+                "--to takes a database of the policy file: {}",
+                names.join(", ")
+            ))
+        })?,
+    };
+    let is_home = args.in_place && to.name == policy.database.name;
+    if is_home {
+        // An open segment must be settled before its rows come back, or they would look undeleted.
+        Custody::take(config, &policy).await?.release().await;
+    }
+    let table = run::locate(config, &policy).await?;
+    let mut restore =
+        request(args, run::open_log(config, &policy.database.name, &table).await?, to.url.clone())?;
+    restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
+    restore.databases = config.databases.clone();
+    restore.other_policies = config
+        .policies
+        .iter()
+        .map(|other| other.name.clone())
+        .filter(|name| *name != policy.name)
+        .collect();
+
+    let (progress, selector) = (restore.progress.clone(), restore.selector.clone());
+    let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
+    let pacer =
+        pace::start(config, &paced, &Store::open(&config.archive)?, &table, progress.clone())
+            .await?;
+    restore.gate = Some(pacer.gate());
+    let work = async {
+        let prepared = restore.prepare().await?;
+        prepared.run(None).await
+    };
+    let report = progress::show(&args.policy, &progress, work).await;
+    pacer.finish().await;
+    report
+}
+
+fn shard(args: &Args, config: &Config) -> Result<Arc<Policy>> {
+    let mut shards = config.select(std::slice::from_ref(&args.policy))?;
+    let names: Vec<String> = shards.iter().map(|shard| shard.database.name.clone()).collect();
+    shards.retain(|shard| args.database.as_ref().is_none_or(|name| *name == shard.database.name));
+    match shards.as_slice() {
+        [only] => Ok(only.clone()),
+        _ => Err(Error::refused(format!(
+            "choose one of policy {}'s databases with --database: {}",
+            args.policy,
+            names.join(", ")
+        ))),
+    }
+}
+
+fn describe(report: &Report) -> String {
+    let mut lines = vec![format!("{}: {}", report.policy, summary::word(report.outcome))];
+    for table in [&report.root].into_iter().chain(&report.children) {
+        let others = [
+            (table.present, "there already"),
+            (table.conflicts, "left out, since a newer row has the key"),
+            (table.failed, "turned down"),
+        ];
+        let others: String = others
+            .iter()
+            .filter(|(rows, _)| *rows > 0)
+            .map(|(rows, cause)| format!(", {} {cause}", count(*rows)))
+            .collect();
+        lines.push(format!("  {}: {} rows restored{others}", table.table, count(table.restored)));
+    }
+    lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));
+    lines.join("\n")
+}

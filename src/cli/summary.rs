@@ -1,0 +1,112 @@
+//! A run's summary, in words.
+
+use std::time::Duration;
+
+use super::output::count;
+use crate::run::{Kept, Outcome, Summary};
+
+pub fn word(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Complete => "complete",
+        Outcome::Stopped => "stopped",
+        Outcome::Stuck => "stuck",
+        Outcome::Refused => "refused",
+        Outcome::Failed => "failed",
+    }
+}
+
+pub fn describe(summary: &Summary) -> String {
+    let work = match (summary.archived, summary.deleted, summary.copied) {
+        (0, 0, 0) => "no rows were taken".to_owned(),
+        (0, 0, copied) => format!("copied {} rows", count(copied)),
+        (0, deleted, _) => format!("deleted {} rows", count(deleted)),
+        (archived, _, _) => format!("archived and deleted {} rows", count(archived)),
+    };
+    let mut lines = vec![format!(
+        "{} on {}: {}, {work} in {}",
+        summary.policy,
+        summary.database,
+        word(summary.outcome),
+        time(summary.elapsed_ms)
+    )];
+    let mut field = |name: &str, value: Option<String>| {
+        lines.extend(value.map(|value| format!("  {name:<13}{value}")))
+    };
+    let unless_zero =
+        |number: u64, text: &str| (number > 0).then(|| format!("{}{text}", count(number)));
+    field("cutoff", summary.cutoff.map(|cutoff| cutoff.to_string()));
+    field(
+        "children",
+        list(
+            summary.children.iter().map(|(table, rows)| {
+                format!("{} of {table}", count(rows.deleted.max(rows.archived)))
+            }),
+        ),
+    );
+    field("partitions", unless_zero(summary.partitions_dropped, " dropped"));
+    field(
+        "unconfirmed",
+        unless_zero(summary.unconfirmed, " rows of an interrupted run stay in the archive"),
+    );
+    field("kept", kept(&summary.kept));
+    let batches = format!(
+        " of {} rows, p50 {} ms, p99 {} ms, {} retries",
+        count(summary.rows_per_batch),
+        summary.batch_ms_p50,
+        summary.batch_ms_p99,
+        summary.retries
+    );
+    field("batches", unless_zero(summary.batches, &batches));
+    field("peak lag", unless_zero(summary.peak_lag_ms, " ms"));
+    let waits = summary.throttled_ms.iter().filter(|(_, millis)| **millis > 0);
+    field(
+        "throttled",
+        list(waits.map(|(signal, millis)| format!("{} for {signal}", time(*millis)))),
+    );
+    field("head", summary.head.clone());
+    lines.join("\n")
+}
+
+/// What standard error says of a run that is not complete.
+pub fn complaint(summary: &Summary) -> Option<String> {
+    let safety = match summary.outcome {
+        Outcome::Failed => "\n  No row was lost. The next run settles and resumes.",
+        _ => "",
+    };
+    Some(format!(
+        "{}: policy {} on {}: {}{safety}",
+        word(summary.outcome),
+        summary.policy,
+        summary.database,
+        summary.message.as_ref()?
+    ))
+}
+
+pub fn kept(kept: &Kept) -> Option<String> {
+    let causes = [
+        (kept.held, "under a legal hold"),
+        (kept.referenced, "still referenced"),
+        (kept.no_age, "with no age"),
+        (kept.highest_id, "with the highest id"),
+        (kept.changed, "changing"),
+        (kept.locked, "locked"),
+        (kept.failed, "failed"),
+    ];
+    list(
+        causes
+            .iter()
+            .filter(|(rows, _)| *rows > 0)
+            .map(|(rows, cause)| format!("{} {cause}", count(*rows))),
+    )
+}
+
+fn list(items: impl Iterator<Item = String>) -> Option<String> {
+    items.reduce(|list, item| format!("{list}, {item}"))
+}
+
+fn time(millis: u64) -> String {
+    match millis {
+        ..60_000 => format!("{:.1} s", millis as f64 / 1e3),
+        _ => humantime::format_duration(Duration::from_secs(millis / 1_000)).to_string(),
+    }
+}

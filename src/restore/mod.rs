@@ -1,0 +1,135 @@
+//! Bringing archived rows back.
+//!
+//! A restore keeps no state. It looks for each row before it inserts it, so it can be stopped, killed
+//! or repeated, and it never overwrites.
+
+mod loader;
+mod shape;
+mod sources;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+
+use crate::archive::{Event, Inventory, Log, Segment};
+use crate::db::source::target::Writer;
+use crate::error::{Error, Result};
+use crate::policy::{Database, Endpoint};
+use crate::run::{Gate, Outcome, Progress};
+use crate::selector::Selector;
+use loader::Loader;
+pub use shape::Shape;
+
+pub struct Restore {
+    /// The policy, or `DATABASE/TABLE`.
+    pub name: String,
+    pub log: Arc<Log>,
+    /// The table's other policies, whose rows are theirs to restore.
+    pub other_policies: Vec<String>,
+    pub selector: Selector,
+    pub to: Endpoint,
+    pub shape: Shape,
+    /// Where to find rows that were archived `into` a table.
+    pub databases: BTreeMap<String, Arc<Database>>,
+    pub gate: Option<Arc<dyn Gate>>,
+    pub progress: Arc<Progress>,
+    pub stop: CancellationToken,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TableReport {
+    pub table: String,
+    pub restored: u64,
+    /// The identical row was there already.
+    pub present: u64,
+    /// Another row has its key, or its parent's.
+    pub conflicts: u64,
+    /// The table turned it down, or would have changed it.
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub policy: String,
+    pub outcome: Outcome,
+    /// The counts of the policy's own table.
+    #[serde(flatten)]
+    pub root: TableReport,
+    pub children: Vec<TableReport>,
+    /// The hold that keeps rows restored in place from the next run.
+    pub hold: Option<String>,
+}
+
+/// A restore that has passed its checks, and has inserted nothing yet.
+pub struct Prepared {
+    restore: Restore,
+    segments: Vec<Segment>,
+    layout: shape::Layout,
+    writer: Writer,
+}
+
+impl Restore {
+    pub async fn prepare(self) -> Result<Prepared> {
+        let inventory = Inventory::read(&self.log).await?;
+        inventory.check(&self.selector)?;
+        // Newest first: where a key was reused and only one row can have it, that is the later one.
+        let is_ours = |segment: &&Segment| !self.other_policies.contains(&segment.info.policy);
+        let has_rows =
+            |segment: &&Segment| !segment.files.is_empty() || segment.info.into.is_some();
+        let segments: Vec<Segment> =
+            inventory.segments().rev().filter(is_ours).filter(has_rows).cloned().collect();
+        if segments.is_empty() {
+            return Err(Error::refused(format!("the archive holds no rows of {}", self.name))
+                .advise("Nothing was changed. Purged and copied rows cannot be restored."));
+        }
+        let mut writer = Writer::connect(&self.to).await?;
+        let layout = self.shape.lay_out(&mut writer, &segments).await?;
+        Ok(Prepared { restore: self, segments, layout, writer })
+    }
+}
+
+impl Prepared {
+    pub async fn run(self, hold: Option<String>) -> Result<Report> {
+        let Self { restore, segments, layout, writer } = self;
+        if restore.selector == Selector::default() {
+            let rows = segments.iter().map(|segment| segment.rows(0).max(segment.taken)).sum();
+            restore.progress.update(|now| now.expected = Some(rows));
+        }
+        let mut loader = Loader::new(&restore, writer);
+        let copied = sources::copy_all(&restore, &segments, &layout, &mut loader).await;
+        let (mut tables, is_stopped) = loader.finish().await;
+        let mut reports = layout.labels().map(|label| {
+            tables.remove(label).unwrap_or_else(|| TableReport {
+                table: label.to_owned(),
+                ..TableReport::default()
+            })
+        });
+        let (root, children): (_, Vec<_>) = (reports.next().unwrap_or_default(), reports.collect());
+        let outcome =
+            match children.iter().chain([&root]).any(|table| table.conflicts + table.failed > 0) {
+                _ if copied.is_err() => Outcome::Failed,
+                true => Outcome::Stuck,
+                false if is_stopped => Outcome::Stopped,
+                false => Outcome::Complete,
+            };
+        let report = Report { policy: restore.name.clone(), outcome, root, children, hold };
+        // The selector's values are not for the log, which outlives an erasure.
+        let columns: Vec<&String> =
+            restore.selector.matches.iter().map(|(column, _)| column).collect();
+        let details = serde_json::json!({
+            "in_place": restore.shape.in_place,
+            "matched_on": columns,
+            "since": restore.selector.since,
+            "before": restore.selector.before,
+            "result": report,
+        });
+        if let Err(error) =
+            restore.log.append(Event::Restore { policy: restore.name, details }).await
+        {
+            tracing::warn!("this restore is not in the log: {error}");
+        }
+        copied.map(|()| report)
+    }
+}

@@ -1,0 +1,232 @@
+//! Which table each archived table goes to, and which column to which, across schema changes.
+
+use std::collections::HashMap;
+
+use crate::archive::Segment;
+use crate::db::catalog::{self, Event};
+use crate::db::source::target::{self, Target, Writer};
+use crate::error::{Error, Result};
+use crate::row::{Row, Rows};
+use crate::schema::{Column, Engine, KeyPart, Member, Table, TableName};
+
+const SUFFIX: &str = "_restored";
+
+/// PostgreSQL's limit on a name, in bytes, which is the shortest.
+const MAX_NAME: usize = 63;
+
+#[derive(Clone, Debug, Default)]
+pub struct Shape {
+    pub in_place: bool,
+    pub allow_triggers: Vec<String>,
+    /// Archived columns that have another name now.
+    pub renamed: Vec<(String, String)>,
+    /// Archived columns to leave out.
+    pub skipped: Vec<String>,
+}
+
+/// The real table for each archived one, the root's first.
+pub(super) struct Layout {
+    shape: Shape,
+    tables: Vec<(String, Table)>,
+}
+
+/// One version of an archived table, mapped onto the table that it goes to.
+pub(super) struct Mapping {
+    pub(super) target: Target,
+    pub(super) has_key: bool,
+    /// The archived columns that are restored.
+    columns: Vec<usize>,
+}
+
+impl Shape {
+    /// Checks everything first, then creates the tables that are missing.
+    pub(super) async fn lay_out(
+        &self,
+        writer: &mut Writer,
+        segments: &[Segment],
+    ) -> Result<Layout> {
+        let mut versions: Vec<&Member> = Vec::new();
+        for member in segments.iter().flat_map(|segment| &segment.info.family.members) {
+            if !versions.contains(&member) {
+                versions.push(member);
+            }
+        }
+        for name in self.skipped.iter().chain(self.renamed.iter().map(|(old, _)| old)) {
+            if versions.iter().all(|member| member.table.find(name).is_none()) {
+                return Err(Error::refused(format!("no archived table has a column {name}")));
+            }
+        }
+
+        let mut layout = Layout { shape: self.clone(), tables: Vec::new() };
+        let mut missing = Vec::new();
+        for (label, model) in self.models(&versions)? {
+            let name = self.name_for(writer, &model).await?;
+            if layout.tables.is_empty() {
+                writer.lock(&name).await?;
+            }
+            let table = match writer.driver().describe(&name).await? {
+                Some(table) => table,
+                None if self.in_place => {
+                    let advice = format!(
+                        "Nothing was changed. Without --in-place, the rows go to a new table, {label}{SUFFIX}."
+                    );
+                    return Err(Error::refused(format!(
+                        "there is no table {label} to restore into"
+                    ))
+                    .advise(advice));
+                }
+                None => {
+                    missing.push(layout.tables.len());
+                    Table { name, ..model }
+                }
+            };
+            self.check_triggers(writer, &table).await?;
+            layout.tables.push((label, table));
+        }
+        versions.iter().try_for_each(|member| layout.mapping(member).map(drop))?;
+        for index in missing {
+            let table = &mut layout.tables[index].1;
+            writer.driver().create_like(&table.name, table).await?;
+            let created = writer.driver().describe(&table.name).await?;
+            *table = created.ok_or_else(|| {
+                Error::failed(format!("{} vanished after it was created", table.name.name))
+            })?;
+        }
+        Ok(layout)
+    }
+
+    /// For each table: its newest definition, with the columns that only older ones have.
+    fn models(&self, versions: &[&Member]) -> Result<Vec<(String, Table)>> {
+        let mut models: Vec<(String, Table)> = Vec::new();
+        let mut positions = HashMap::new();
+        for member in versions {
+            let table = target::model_of(&self.adapt(member)?.0);
+            let position = *positions.entry(table.label.clone()).or_insert(models.len());
+            let Some((_, model)) = models.get_mut(position) else {
+                models.push((table.label.clone(), table));
+                continue;
+            };
+            model
+                .columns
+                .iter_mut()
+                .for_each(|column| column.nullable |= table.find(&column.name).is_none());
+            let older: Vec<&Column> =
+                table.columns.iter().filter(|column| model.find(&column.name).is_none()).collect();
+            model.columns.extend(
+                older.into_iter().map(|column| Column { nullable: true, ..column.clone() }),
+            );
+        }
+        Ok(models)
+    }
+
+    /// A member as it is after renaming and skipping, and the archived columns that it keeps.
+    fn adapt(&self, member: &Member) -> Result<(Member, Vec<usize>)> {
+        let table = &member.table;
+        let is_named = |name: &String, column: usize| table.find(name) == Some(column);
+        let kept: Vec<usize> = (0..table.columns.len())
+            .filter(|column| !self.skipped.iter().any(|name| is_named(name, *column)))
+            .collect();
+        let name_now = |column: usize| {
+            self.renamed
+                .iter()
+                .find(|(old, _)| is_named(old, column))
+                .map_or(&table.columns[column].name, |(_, new)| new)
+                .clone()
+        };
+        let position = |column: usize| {
+            let message = || {
+                format!(
+                    "{} finds the rows of {}, so it cannot be skipped",
+                    table.columns[column].name, table.label
+                )
+            };
+            kept.iter().position(|kept| *kept == column).ok_or_else(|| Error::refused(message()))
+        };
+        let key = target::locator(member)
+            .into_iter()
+            .map(|part| Ok(KeyPart { column: position(part.column)?, ..part }));
+        let columns = kept
+            .iter()
+            .map(|column| Column { name: name_now(*column), ..table.columns[*column].clone() })
+            .collect();
+        let mut adapted = Member {
+            table: Table { columns, key: key.collect::<Result<_>>()?, ..table.clone() },
+            ..member.clone()
+        };
+        if table.key.is_empty() {
+            adapted.join = std::mem::take(&mut adapted.table.key)
+                .iter()
+                .map(|part| (name_now(kept[part.column]), String::new()))
+                .collect();
+        }
+        Ok((adapted, kept))
+    }
+
+    async fn name_for(&self, writer: &mut Writer, model: &Table) -> Result<TableName> {
+        let engine = writer.driver().dialect().engine();
+        if !target::is_same_family(engine, model.engine) {
+            let message = format!(
+                "{} was archived from {}, and cannot be restored into {engine}",
+                model.label, model.engine
+            );
+            return Err(Error::refused(message).advise(
+                "Nothing was changed. To move rows between engines, read the Parquet files.",
+            ));
+        }
+        let mut name = model.name.clone();
+        // On MySQL the schema is the database, which the URL chooses.
+        if engine.speaks_mysql() && model.label == name.name {
+            name.schema = target::current_schema(writer.driver()).await?;
+        }
+        if !self.in_place {
+            if engine != Engine::Sqlite {
+                name.name.truncate(name.name.floor_char_boundary(MAX_NAME - SUFFIX.len()));
+            }
+            name.name += SUFFIX;
+        }
+        Ok(name)
+    }
+
+    async fn check_triggers(&self, writer: &mut Writer, table: &Table) -> Result<()> {
+        let mut triggers =
+            catalog::triggers(writer.driver(), &table.name, Event::Insert).await?.items;
+        triggers.retain(|trigger| {
+            !self.allow_triggers.iter().any(|allowed| allowed.eq_ignore_ascii_case(trigger))
+        });
+        let Some(first) = triggers.first() else { return Ok(()) };
+        let message = format!(
+            "inserting into {} fires {}, which may change the restored rows",
+            table.label,
+            triggers.join(", ")
+        );
+        Err(Error::refused(message).advise(format!("Nothing was changed. To accept that, add --allow-trigger {first}, or name it in allow_triggers.")))
+    }
+}
+
+impl Layout {
+    pub(super) fn labels(&self) -> impl Iterator<Item = &str> {
+        self.tables.iter().map(|(_, table)| table.label.as_str())
+    }
+
+    pub(super) fn mapping(&self, member: &Member) -> Result<Mapping> {
+        let label = &member.table.label;
+        let real = self.tables.iter().find(|(archived, _)| archived == label);
+        let (_, real) =
+            real.ok_or_else(|| Error::failed(format!("{label} has no table to go to")))?;
+        let (adapted, columns) = self.shape.adapt(member)?;
+        let advice = "Nothing was changed. Add the column, or give --rename-column OLD=NEW or --skip-column NAME.";
+        let target = Target::new(&adapted, real).map_err(|error| error.advise(advice))?;
+        Ok(Mapping { target, has_key: !member.table.key.is_empty(), columns })
+    }
+}
+
+impl Mapping {
+    /// Adds an archived row to `out`, with only the columns that are restored.
+    pub(super) fn push(&self, row: Row<'_>, out: &mut Rows) {
+        let cells = row
+            .cells()
+            .enumerate()
+            .filter(|(column, _)| self.columns.binary_search(column).is_ok());
+        out.push_with(|out| cells.for_each(|(_, cell)| out.extend_from_slice(cell)));
+    }
+}
