@@ -1,0 +1,127 @@
+//! A crash at each step of the protocol, and at random.
+
+use super::*;
+
+each_engine!(
+    a_crash_at_any_step_leaves_each_row_in_one_place,
+    twenty_random_kills_leave_each_row_in_one_place,
+    a_killed_purge_is_finished_and_logged
+);
+
+pub const STEPS: [&str; 11] = [
+    "locked",
+    "announced",
+    "file-written",
+    "opened",
+    "before-batch@2",
+    "before-commit@2",
+    "committed@2",
+    "checkpointed@2",
+    // These three come while the run before is settled, which has copies to drop.
+    "seal-rewritten",
+    "seal-logged",
+    "settled",
+];
+
+fn a_crash_at_any_step_leaves_each_row_in_one_place(engine: Engine) {
+    for keeps_state in [true, false] {
+        let sandbox = Sandbox::with_events(engine, 400);
+        for (index, step) in STEPS.into_iter().chain(["before-seal", "before-recount"]).enumerate()
+        {
+            sandbox.throttle(&format!("max_batch = {}", 7 + index));
+            if step == "before-recount" {
+                sandbox.sql("UPDATE events SET created_at = '2001-01-01 00:00:00' WHERE id = 400");
+            }
+            sandbox.command("run").crash_at(step).run().exits(137);
+            let mut safe = sandbox.archived("main/events", "id");
+            safe.extend(sandbox.ints("SELECT id FROM events"));
+            assert!((1..=400).all(|id| safe.contains(&id)), "a row is lost after {step}");
+            sandbox.ebbtide("verify").exits(0);
+            if !keeps_state {
+                sandbox.lose_state();
+            }
+        }
+        sandbox.run();
+        assert_eq!(sandbox.count("events"), 199);
+        sandbox.assert_each_event_once(400);
+        sandbox.ebbtide("verify").exits(0);
+    }
+}
+
+/// Kills runs at seeded moments of their work, and sometimes takes the state folder too.
+pub fn kill_at_random(sandbox: &Sandbox, kills: usize, mut check: impl FnMut()) {
+    let mut dice = fastrand::Rng::with_seed(7);
+    for _ in 0..kills {
+        // The rate keeps work left for every kill, on a machine of any speed.
+        let (batch, workers) = (dice.u32(3..20), dice.u32(1..4));
+        sandbox.throttle(&format!(
+            "max_batch = {batch}\nworkers = {workers}\nmax_rows_per_second = 600"
+        ));
+        let step = ["locked", "settled", "before-batch"][dice.usize(..3)];
+        let mut run = sandbox.command("run").hold_at(step).hold_at("before-batch@9").spawn();
+        run.wait_at(step);
+        run.release(step);
+        // Not a wait for anything: it chooses the moment of the kill.
+        std::thread::sleep(std::time::Duration::from_micros(dice.u64(0..60_000)));
+        run.kill().exits(137);
+        check();
+        if dice.u8(..3) == 0 {
+            sandbox.lose_state();
+        }
+    }
+    sandbox.unset("throttle");
+}
+
+fn twenty_random_kills_leave_each_row_in_one_place(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 8_000);
+    kill_at_random(&sandbox, 20, || ());
+    assert!(sandbox.count("events") < 8_000);
+    sandbox.run();
+    assert_eq!(sandbox.count("events"), 4_000);
+    sandbox.assert_each_event_once(8_000);
+    sandbox.ebbtide("verify").exits(0);
+}
+
+fn a_killed_purge_is_finished_and_logged(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 200);
+    sandbox.policy("action = 'purge'").throttle("max_batch = 10");
+    sandbox.command("run").crash_at("checkpointed@3").run().exits(137);
+    assert_eq!(sandbox.run()["deleted"], 70);
+    let entries = sandbox
+        .files("archive/main/events/log")
+        .into_iter()
+        .map(|file| std::fs::read(file).unwrap());
+    let entries = entries.map(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).unwrap());
+    let seals: Vec<_> = entries
+        .filter(|entry| entry["event"] == "seal")
+        .map(|seal| (seal["deleted"].as_i64(), seal["exact"].as_bool()))
+        .collect();
+    assert_eq!(seals, [(Some(30), Some(false)), (Some(70), Some(true))]);
+}
+
+#[test]
+fn random_kills_on_s3_leave_each_row_in_one_place() {
+    let sandbox = Sandbox::with_events(Engine::Postgres, 3_000);
+    sandbox.archive_to_s3();
+    kill_at_random(&sandbox, 8, || ());
+    sandbox.lose_state();
+    sandbox.run();
+    sandbox.assert_each_event_once(3_000);
+    sandbox.ebbtide("verify").exits(0);
+    assert_eq!(sandbox.ebbtide("restore old --json").exits(0).json()["restored"], 1_500);
+}
+
+#[test]
+fn the_checkpoint_store_gives_exact_counts_and_its_first_format_still_opens() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 200);
+    sandbox.throttle("max_batch = 10");
+    std::fs::create_dir(sandbox.path("state")).unwrap();
+    std::fs::copy(
+        project_file("tests/fixtures/checkpoints-v1.sqlite"),
+        sandbox.path("state/checkpoints.sqlite"),
+    )
+    .unwrap();
+    sandbox.command("run").crash_at("checkpointed@2").run().exits(137);
+    let summary = sandbox.run();
+    assert_eq!([&summary["deleted"], &summary["unconfirmed"]], [80, 0]);
+}

@@ -1,0 +1,184 @@
+//! Archiving into a table.
+
+use super::crashes::kill_at_random;
+use super::*;
+
+each_engine!(
+    rows_move_into_a_new_table_and_verify_and_restore,
+    crashes_leave_each_row_in_the_source_or_the_table,
+    a_family_moves_into_tables_through_random_kills,
+    columns_are_mapped_by_name_and_a_lossy_one_is_refused,
+    a_taken_key_is_never_overwritten,
+    the_source_by_another_address_is_refused,
+);
+
+fn rows_move_into_a_new_table_and_verify_and_restore(engine: Engine) {
+    let (sandbox, history) = (Sandbox::with_events(engine, 200), Sandbox::new(engine));
+    let expired = contents(&sandbox, "events WHERE id <= 100 AND id <> 9");
+    sandbox
+        .configure(&format!("databases.history.url = '{}'", history.url))
+        .policy("into = { database = 'history', table = 'events' }");
+    sandbox.ebbtide("plan").exits(0).says("creates the table events");
+    run_around(&sandbox, "UPDATE events SET created_at = '2099-01-01 00:00:00' WHERE id = 9")
+        .exits(0);
+    assert_eq!(contents(&history, "events"), expired);
+    assert!(
+        sandbox.files("archive/main/events/data").is_empty()
+            && sandbox.files("archive/main/events/control/ledgers").is_empty()
+    );
+    sandbox.ebbtide("verify").exits(0);
+    sandbox.ebbtide("restore old").exits(0);
+    assert_eq!(contents(&sandbox, "events_restored"), expired);
+
+    history.sql("UPDATE events SET kind = 'edited' WHERE id = 50");
+    sandbox.ebbtide("verify").exits(4).says("events");
+    // The table that a run creates has no unique key.
+    history.sql("INSERT INTO events SELECT * FROM events");
+}
+
+fn crashes_leave_each_row_in_the_source_or_the_table(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 200);
+    archive_into_history(&sandbox, "events");
+    sandbox.throttle("max_batch = 9");
+    let steps = [
+        "announced",
+        "opened",
+        "before-commit@2",
+        "committed@2",
+        "seal-rewritten",
+        "checkpointed@2",
+        "before-seal",
+    ];
+    for (index, step) in steps.into_iter().enumerate() {
+        sandbox.command("run").crash_at(step).run().exits(137);
+        assert_eq!(
+            sandbox.count("(SELECT id FROM events UNION SELECT id FROM events_history) AS safe"),
+            200,
+            "{step}"
+        );
+        if index % 2 == 1 {
+            sandbox.lose_state();
+        }
+    }
+    sandbox.run();
+    assert_eq!(sandbox.ints("SELECT id FROM events_history ORDER BY id"), ids(1..=100));
+    sandbox.ebbtide("verify").exits(0);
+}
+
+fn a_family_moves_into_tables_through_random_kills(engine: Engine) {
+    let sandbox = shop(engine, "");
+    super::families::enlarge(&sandbox);
+    archive_into_history(&sandbox, "orders");
+    let tables = ["orders", "items", "notes"];
+    let before = tables.map(|table| contents(&sandbox, table));
+    kill_at_random(&sandbox, 6, || ());
+    sandbox.run();
+    assert_eq!(
+        tables.map(|table| contents(
+            &sandbox,
+            &format!("{table} UNION ALL SELECT * FROM {table}_history")
+        )),
+        before
+    );
+    sandbox.ebbtide("verify").exits(0);
+    sandbox.ebbtide("restore old --in-place --match id=3").exits(0);
+    assert_eq!(tables.map(|table| sandbox.count(table)), [11, 22, 44]);
+}
+
+fn columns_are_mapped_by_name_and_a_lossy_one_is_refused(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 20);
+    archive_into_history(&sandbox, "events");
+    let (moment, coarse) = engine.pick(
+        ("timestamptz", "timestamptz(0)"),
+        ("DATETIME(6)", "DATETIME"),
+        ("TEXT", "INTEGER"),
+    );
+    let (money, number) = engine.pick(
+        ("NUMERIC(14,4)", "DOUBLE PRECISION"),
+        ("DECIMAL(14,4)", "DOUBLE"),
+        ("REAL", "REAL"),
+    );
+    let columns = format!(
+        "created_at {moment}, payload TEXT, extra INTEGER DEFAULT 7, score {number}, amount {money}, kind VARCHAR(20), account_id BIGINT, id BIGINT"
+    );
+    let mut flaws = vec![
+        ("created_at", columns.replacen(moment, coarse, 1)),
+        ("kind", columns.replace("kind", "sort")),
+    ];
+    if engine != Engine::Sqlite {
+        flaws.extend([
+            ("kind", columns.replace("(20)", "(4)")),
+            ("amount", columns.replace("14,4", "14,1")),
+        ]);
+    }
+    for (column, flawed) in flaws {
+        sandbox.sql(&format!("CREATE TABLE events_history ({flawed})"));
+        sandbox.ebbtide("plan").exits(2).says(column);
+        sandbox.ebbtide("run").exits(2).says(column);
+        sandbox.sql("DROP TABLE events_history");
+    }
+    sandbox.sql(&format!(
+        "CREATE TABLE events_history ({columns}); CREATE TABLE original AS SELECT * FROM events"
+    ));
+    sandbox.run();
+    let same = "h.id = o.id AND h.amount = o.amount AND h.created_at = o.created_at AND h.account_id = o.account_id AND h.extra = 7";
+    assert_eq!(sandbox.count(&format!("events_history h JOIN original o ON {same}")), 10);
+    sandbox.ebbtide("verify").exits(0);
+}
+
+fn a_taken_key_is_never_overwritten(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 20);
+    archive_into_history(&sandbox, "events");
+    sandbox.sql(engine.pick(
+        "CREATE TABLE events_history (LIKE events INCLUDING ALL)",
+        "CREATE TABLE events_history LIKE events",
+        "CREATE TABLE events_history (id INTEGER PRIMARY KEY, account_id INTEGER, kind TEXT, amount REAL, score REAL, payload TEXT, created_at TEXT)",
+    ));
+    // Row 1 is there already, key 2 is taken, and row 3 would break another unique key.
+    sandbox.sql(
+        "CREATE UNIQUE INDEX history_account ON events_history (account_id);
+         INSERT INTO events_history SELECT * FROM events WHERE id <= 3;
+         UPDATE events_history SET kind = 'other' WHERE id = 2; UPDATE events_history SET id = 333 WHERE id = 3",
+    );
+    let summary = sandbox.ebbtide("run --json").exits(5).json();
+    assert_eq!([&summary["deleted"], &summary["kept"]["failed"]], [8, 2]);
+    assert_eq!(sandbox.ints("SELECT id FROM events WHERE id <= 10 ORDER BY id"), [2, 3]);
+    assert_eq!(
+        (
+            sandbox.count("events_history"),
+            sandbox.text("SELECT kind FROM events_history WHERE id = 2")
+        ),
+        (10, "other".to_owned())
+    );
+}
+
+fn the_source_by_another_address_is_refused(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 20);
+    let proxy = (engine != Engine::Sqlite).then(|| Proxy::to(sandbox.server().port));
+    std::os::unix::fs::symlink(sandbox.path("source.db"), sandbox.path("alias.db")).unwrap();
+    let alias =
+        proxy.as_ref().map_or("sqlite:alias.db".to_owned(), |proxy| proxy.url(&sandbox.url));
+    sandbox
+        .configure(&format!("databases.alias.url = '{alias}'"))
+        .policy("into = { database = 'alias', table = 'events' }");
+    sandbox.ebbtide("run").exits(2).says("the source table itself");
+    sandbox.sql("CREATE VIEW mirror AS SELECT * FROM events");
+    sandbox
+        .policy("into = { database = 'alias', table = 'mirror' }")
+        .ebbtide("run")
+        .exits(2)
+        .says("mirror");
+    assert_eq!(sandbox.count("events"), 20);
+}
+
+on_engines!([mysql, mariadb, sqlite]: a_batch_past_the_packet_or_bind_limit_is_split);
+
+fn a_batch_past_the_packet_or_bind_limit_is_split(engine: Engine) {
+    let server =
+        engine.speaks_mysql().then(|| Server::private(engine, &["max_allowed_packet=262144"]));
+    let sandbox = server.as_ref().map_or_else(|| Sandbox::new(engine), Sandbox::on);
+    sandbox.load_events(12_000);
+    archive_into_history(&sandbox, "events");
+    sandbox.run();
+    assert_eq!(sandbox.count("events_history"), 6_000);
+}

@@ -1,0 +1,134 @@
+//! Dropping a partition as a unit.
+
+use super::*;
+
+each_server!(
+    wholly_expired_partitions_are_dropped_and_the_rest_goes_by_batches,
+    a_crash_at_any_step_of_a_drop_is_settled,
+    a_row_that_must_stay_keeps_its_partition,
+    an_insert_racing_the_detach_is_kept,
+    a_long_query_sends_the_partition_to_batches,
+);
+
+/// Ten rows in each of 2001, 2002, January 2003 and June 2003. The cutoff is March 2003.
+fn partitioned(engine: Engine) -> Sandbox {
+    let sandbox = Sandbox::new(engine);
+    sandbox.sql(engine.pick(
+        "CREATE TABLE events (id int, created_at timestamptz, note text, PRIMARY KEY (id, created_at)) PARTITION BY RANGE (created_at);
+         CREATE TABLE p1 PARTITION OF events FOR VALUES FROM (MINVALUE) TO ('2002-01-01');
+         CREATE TABLE p2 PARTITION OF events FOR VALUES FROM ('2002-01-01') TO ('2003-01-01');
+         CREATE TABLE p3 PARTITION OF events FOR VALUES FROM ('2003-01-01') TO (MAXVALUE)",
+        "CREATE TABLE events (id INT, created_at DATETIME, note TEXT, PRIMARY KEY (id, created_at))
+         PARTITION BY RANGE (TO_DAYS(created_at)) (PARTITION p1 VALUES LESS THAN (TO_DAYS('2002-01-01')),
+           PARTITION p2 VALUES LESS THAN (TO_DAYS('2003-01-01')), PARTITION p3 VALUES LESS THAN MAXVALUE)",
+        "",
+    ));
+    let dates = ["2001-05-05", "2002-05-05", "2003-01-05", "2003-06-05"];
+    let rows: Vec<String> =
+        (0..40).map(|n| format!("({}, '{}', 'old')", n + 1, dates[n / 10])).collect();
+    sandbox.sql(&format!("INSERT INTO events VALUES {}", rows.join(",")));
+    sandbox.unset("policies.old.retain").policy("before = '2003-03-01'\ndrop_partitions = true");
+    sandbox
+}
+
+/// The table's partitions, and any private table left beside it.
+fn parts(sandbox: &Sandbox) -> Vec<String> {
+    let names = sandbox.engine.pick(
+        "SELECT relname FROM pg_class WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace ORDER BY 1",
+        "SELECT COALESCE(PARTITION_NAME, TABLE_NAME) FROM information_schema.PARTITIONS WHERE TABLE_SCHEMA = DATABASE() ORDER BY 1",
+        "",
+    );
+    sandbox.rows(names).concat()
+}
+
+fn wholly_expired_partitions_are_dropped_and_the_rest_goes_by_batches(engine: Engine) {
+    for action in ["archive", "purge"] {
+        let sandbox = partitioned(engine);
+        sandbox
+            .policy("drop_partitions = false")
+            .ebbtide("plan")
+            .exits(0)
+            .says("p1, p2")
+            .says("drop_partitions = true");
+        let summary = sandbox.policy(&format!("drop_partitions = true\naction = '{action}'")).run();
+        assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [30, 2]);
+        assert_eq!((parts(&sandbox), sandbox.count("events")), (vec!["p3".to_owned()], 10));
+        sandbox.ebbtide("verify").exits(0);
+        if action == "archive" {
+            sandbox.assert_each_event_once(40);
+            assert_eq!(sandbox.ebbtide("restore old --json").exits(0).json()["restored"], 30);
+        }
+    }
+}
+
+fn a_crash_at_any_step_of_a_drop_is_settled(engine: Engine) {
+    let sandbox = partitioned(engine);
+    for step in [
+        "partition-logged",
+        "partition-detached",
+        "file-written",
+        "partition-archived",
+        "partition-dropped",
+    ] {
+        sandbox.command("run").crash_at(step).run().exits(137);
+        sandbox.lose_state();
+        sandbox.command("run").crash_at("settled").run().exits(137);
+        sandbox.assert_each_event_once(40);
+    }
+    sandbox.run();
+    assert_eq!(parts(&sandbox), ["p3"]);
+    sandbox.assert_each_event_once(40);
+    sandbox.ebbtide("verify").exits(0);
+}
+
+fn a_row_that_must_stay_keeps_its_partition(engine: Engine) {
+    let sandbox = partitioned(engine);
+    sandbox.sql("UPDATE events SET note = 'young' WHERE id = 15");
+    sandbox
+        .policy("where = \"note = 'old'\"")
+        .ebbtide("hold add old --match id=5 --reason audit")
+        .exits(0);
+    // MySQL puts a zero date, which is no age, in the first partition.
+    let ageless = engine.speaks_mysql().then(|| {
+        sandbox.sql("SET sql_mode = ''; INSERT INTO events VALUES (41, '0000-00-00', 'old')")
+    });
+    let summary = sandbox.run();
+    assert_eq!(
+        [&summary["deleted"], &summary["partitions_dropped"], &summary["kept"]["held"]],
+        [28, 0, 1]
+    );
+    assert_eq!(summary["kept"]["no_age"], ageless.unwrap_or(0));
+    assert_eq!(sandbox.ints("SELECT id FROM events WHERE id <= 30 ORDER BY id"), [5, 15]);
+}
+
+fn an_insert_racing_the_detach_is_kept(engine: Engine) {
+    let sandbox = partitioned(engine);
+    sandbox.policy("where = \"note = 'old'\"");
+    let mut run =
+        sandbox.command("run").hold_at("partition-logged").hold_at("partition-detached").spawn();
+    run.wait_at("partition-logged");
+    sandbox.sql("INSERT INTO events VALUES (41, '2001-07-07', 'young')");
+    run.release("partition-logged");
+    run.wait_at("partition-detached");
+    // On MySQL the partition is still there, empty, and takes this one.
+    let late = sandbox.try_sql("INSERT INTO events VALUES (42, '2001-07-07', 'young')").unwrap_or(0)
+        as i64;
+    run.release("partition-detached");
+    run.wait().exits(0);
+    assert_eq!(
+        (parts(&sandbox), sandbox.count("events WHERE note = 'young'")),
+        (vec!["p1".to_owned(), "p3".to_owned()], 1 + late)
+    );
+    sandbox.assert_each_event_once(41 + late);
+}
+
+fn a_long_query_sends_the_partition_to_batches(engine: Engine) {
+    let sandbox = partitioned(engine);
+    sandbox.policy("before = '2002-03-01'");
+    let report = sandbox.session();
+    report.sql("BEGIN; SELECT count(*) FROM events");
+    // The run ends while the query's transaction is open, so it did not queue for the lock.
+    let summary = sandbox.ebbtide("run --json").exits(0).says("goes by batches").json();
+    assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [10, 0]);
+    assert_eq!(parts(&sandbox), ["p1", "p2", "p3"]);
+}
