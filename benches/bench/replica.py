@@ -103,6 +103,8 @@ def slow_replica(lab: Lab, engine: str) -> None:
     assert isinstance(primary, Server)
     replica: Server
     if isinstance(primary, Mysql):
+        # The log holds deletes from tables that came from outside it.
+        primary.sql("RESET MASTER", "mysql")
         replica = Mysql(engine, folder, primary, "slave_run_triggers_for_rbr=YES")
         lag_check = ["--check-slave-lag", replica.dsn(), "--max-lag", "1"]
         name, peer = "pt-archiver", lambda: peers.pt_archiver(table, "--purge", *lag_check)
