@@ -1,1 +1,20 @@
-//! Policies on their schedules, with metrics and systemd.
+//! Runs policies on their schedules, and reports on them to Prometheus and systemd.
+
+mod http;
+mod metrics;
+mod supervisor;
+mod systemd;
+mod timetable;
+mod turn;
+
+pub use metrics::Meters;
+pub use supervisor::supervise;
+
+use crate::policy::Policy;
+
+/// A policy's name and its database's. Each such pair has its own lock, log and throttle.
+type Key = (String, String);
+
+fn key(policy: &Policy) -> Key {
+    (policy.name.clone(), policy.database.name.clone())
+}

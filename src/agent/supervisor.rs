@@ -1,0 +1,234 @@
+//! The agent's loop: starts the turns that are due, reloads on SIGHUP, and drains at the end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinError, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::http::{self, Listener};
+use super::systemd::Systemd;
+use super::timetable::Timetable;
+use super::turn::{Knowledge, Turn};
+use super::{Key, Meters, key};
+use crate::archive::Store;
+use crate::error::{Context, Error, Kind, Result};
+use crate::policy::{Config, Policy};
+use crate::run::{Outcome, Reason, Summary};
+
+/// Schedules follow the wall clock, which can jump while we sleep.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+const READ_HISTORY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
+
+type Finished = (Key, Knowledge, Option<Summary>);
+
+struct Duty {
+    policy: Arc<Policy>,
+    known: Knowledge,
+    next_turn: Timestamp,
+}
+
+struct Supervisor {
+    config: Arc<Config>,
+    store: Store,
+    max_runs: usize,
+    meters: Arc<Meters>,
+    listener: Option<Listener>,
+    duties: BTreeMap<Key, Duty>,
+    /// Apart from the duties, since a turn can outlive a reload that removes its policy.
+    running: BTreeMap<Key, CancellationToken>,
+    turns: JoinSet<Finished>,
+}
+
+/// Returns once `stop` is cancelled and every run has sealed. `report` gets each run's summary.
+pub async fn supervise(
+    config: Arc<Config>,
+    max_runs: usize,
+    stop: CancellationToken,
+    report: impl Fn(&Summary),
+) -> Result<()> {
+    let mut hangups = signal(SignalKind::hangup()).or_kind(Kind::Failed, "cannot catch SIGHUP")?;
+    let mut systemd = Systemd::new();
+    let mut agent = Supervisor {
+        store: Store::open(&config.archive)?,
+        config: config.clone(),
+        max_runs,
+        meters: Arc::default(),
+        listener: None,
+        duties: BTreeMap::new(),
+        running: BTreeMap::new(),
+        turns: JoinSet::new(),
+    };
+    systemd.ready(&agent.adopt(config).await?);
+
+    let mut draining = false;
+    let mut result = Ok(());
+    while !(draining && agent.turns.is_empty()) {
+        agent.meters.beat(!draining);
+        let mut sleep = systemd.feed_watchdog().min(LONGEST_SLEEP);
+        if !draining {
+            sleep = sleep.min(agent.start_turns(&stop));
+        }
+        tokio::select! {
+            biased;
+            () = stop.cancelled(), if !draining => {
+                draining = true;
+                systemd.stopping();
+            }
+            _ = hangups.recv(), if !draining => {
+                systemd.reloading();
+                systemd.ready(&agent.reload().await);
+            }
+            Some(finished) = agent.turns.join_next() => {
+                if let Err(error) = agent.finish(finished, &report) {
+                    result = Err(error);
+                    stop.cancel();
+                }
+            }
+            () = tokio::time::sleep(sleep) => {}
+        }
+    }
+    result
+}
+
+impl Supervisor {
+    /// Returns a line for `systemctl status`.
+    async fn reload(&mut self) -> String {
+        let adopted = match Config::load(Some(&self.config.path)) {
+            Ok(config) => self.adopt(Arc::new(config)).await,
+            Err(error) => Err(error),
+        };
+        self.meters.reloaded(adopted.is_ok());
+        match adopted {
+            Ok(status) => {
+                tracing::info!("reloaded {}", self.config.path.display());
+                status
+            }
+            Err(error) => {
+                tracing::error!("the reload was rejected, and the old policies go on: {error}");
+                "The reload was rejected, and the old policies go on".to_owned()
+            }
+        }
+    }
+
+    /// Changes nothing if it fails.
+    async fn adopt(&mut self, config: Arc<Config>) -> Result<String> {
+        let store = Store::open(&config.archive)?;
+        if config.agent.listen != self.listener.as_ref().map(|listener| listener.address) {
+            self.listener = match config.agent.listen {
+                Some(address) => Some(http::listen(address, self.meters.clone()).await?),
+                None => None,
+            };
+        }
+        // A run must not go on deleting under a rule that is no longer in force. It resumes at once.
+        self.running.values().for_each(CancellationToken::cancel);
+
+        let now = Timestamp::now();
+        let mut former = std::mem::take(&mut self.duties);
+        for policy in &config.policies {
+            let Some(schedule) = policy.schedule.clone() else {
+                tracing::warn!(policy = policy.name, "it has no schedule, so the agent leaves it");
+                continue;
+            };
+            let timetable = match former.remove(&key(policy)) {
+                Some(Duty { known: Knowledge { mut timetable, .. }, .. }) => {
+                    timetable.reload(schedule, now);
+                    timetable
+                }
+                None => Timetable::new(schedule, now),
+            };
+            self.meters.plan(policy, timetable.due());
+            let known = Knowledge { timetable, table: None, has_history: false, expired_at: None };
+            self.duties.insert(key(policy), Duty { policy: policy.clone(), known, next_turn: now });
+        }
+        self.meters.retain(|key| self.duties.contains_key(key));
+        (self.config, self.store) = (config, store);
+        let status = format!("Policies on a schedule: {}", self.duties.len());
+        tracing::info!("{}", status.to_lowercase());
+        Ok(status)
+    }
+
+    /// Starts those that have waited longest, and returns the time until the next one.
+    fn start_turns(&mut self, stop: &CancellationToken) -> Duration {
+        let now = Timestamp::now();
+        let idle = self.duties.iter().filter(|(key, _)| !self.running.contains_key(*key));
+        let mut idle: Vec<_> = idle.collect();
+        idle.sort_by_key(|(_, duty)| duty.next_turn);
+        for (key, duty) in idle {
+            if duty.next_turn > now {
+                return duty.next_turn.duration_since(now).unsigned_abs();
+            }
+            let beside = self.running.keys().filter(|(_, database)| *database == key.1).count();
+            if beside >= self.config.agent.max_concurrent || self.running.len() >= self.max_runs {
+                continue;
+            }
+            let turn = Turn {
+                config: self.config.clone(),
+                policy: duty.policy.clone(),
+                store: self.store.clone(),
+                meters: self.meters.clone(),
+                stop: stop.child_token(),
+                known: duty.known.clone(),
+            };
+            self.running.insert(key.clone(), turn.stop.clone());
+            let key = key.clone();
+            self.turns.spawn(async move {
+                let (known, summary) = turn.take().await;
+                (key, known, summary)
+            });
+        }
+        Duration::MAX
+    }
+
+    /// A turn that panicked ends the agent, so that its supervisor starts a sound one.
+    fn finish(
+        &mut self,
+        finished: Result<Finished, JoinError>,
+        report: impl Fn(&Summary),
+    ) -> Result<()> {
+        let (key, mut known, summary) =
+            finished.map_err(|cause| Error::failed(format!("a run broke down: {cause}")))?;
+        let was_cancelled = self.running.remove(&key).is_some_and(|stop| stop.is_cancelled());
+        if let Some(summary) = &summary {
+            log_ending(summary);
+            report(summary);
+        }
+        let Some(duty) = self.duties.get_mut(&key) else {
+            self.meters.retain(|other| *other != key);
+            return Ok(());
+        };
+        let now = Timestamp::now();
+        if let Some(schedule) = duty.policy.schedule.clone().filter(|_| was_cancelled) {
+            known.timetable.reload(schedule, now);
+            duty.known.timetable = known.timetable;
+        } else {
+            let due = known.timetable.due().max(now);
+            duty.next_turn =
+                if known.has_history { due } else { due.min(now + READ_HISTORY_AGAIN) };
+            if known.has_history && !duty.known.has_history {
+                tracing::info!(policy = key.0, database = key.1, "the next run is at {due:.0}");
+            }
+            duty.known = known;
+        }
+        self.meters.plan(&duty.policy, duty.known.timetable.due());
+        Ok(())
+    }
+}
+
+fn log_ending(summary: &Summary) {
+    let Summary { policy, database, deleted, copied, head, .. } = summary;
+    let message = summary.message.as_deref().unwrap_or_default();
+    match summary.outcome {
+        Outcome::Complete => tracing::info!(policy, database, deleted, copied, head, "complete"),
+        Outcome::Stopped if summary.reason == Some(Reason::Busy) => {
+            tracing::info!(policy, database, "standing by: {message}");
+        }
+        Outcome::Stopped => tracing::info!(policy, database, deleted, head, "stopped: {message}"),
+        Outcome::Stuck => tracing::error!(policy, database, deleted, head, "stuck: {message}"),
+        Outcome::Refused => tracing::error!(policy, database, "refused: {message}"),
+        Outcome::Failed => tracing::error!(policy, database, deleted, "failed: {message}"),
+    }
+}

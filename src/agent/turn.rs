@@ -1,0 +1,117 @@
+//! One turn at a policy: learn what other runners have done, and run it if it is still due.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::Meters;
+use super::timetable::{Ending, Timetable};
+use crate::archive::{Log, Store};
+use crate::error::Result;
+use crate::policy::{Config, Policy};
+use crate::run::{self, Job, Outcome, Reason, Summary};
+
+/// Expiry reads the whole log, which is too much for every run of a frequent schedule.
+const EXPIRE_EVERY: Duration = Duration::from_hours(1);
+
+/// What the agent knows of one policy on one database.
+#[derive(Clone)]
+pub struct Knowledge {
+    pub timetable: Timetable,
+    /// The table's name in the archive.
+    pub table: Option<String>,
+    /// Whether the log has been read, without which a missed run goes unnoticed.
+    pub has_history: bool,
+    pub expired_at: Option<Timestamp>,
+}
+
+pub struct Turn {
+    pub config: Arc<Config>,
+    pub policy: Arc<Policy>,
+    pub store: Store,
+    pub meters: Arc<Meters>,
+    pub stop: CancellationToken,
+    pub known: Knowledge,
+}
+
+impl Turn {
+    pub async fn take(mut self) -> (Knowledge, Option<Summary>) {
+        // A turn that was only to read the log ends there, so that all are read before any runs.
+        let was_due = self.known.timetable.due() <= Timestamp::now();
+        let stop = self.stop.clone();
+        match stop.run_until_cancelled(self.read_history()).await {
+            Some(Ok(())) => self.known.has_history = true,
+            Some(Err(error)) => {
+                let (policy, database) = (&self.policy.name, &self.policy.database.name);
+                tracing::warn!(policy, database, "cannot read the earlier runs: {error}");
+            }
+            None => return (self.known, None),
+        }
+        if !was_due || self.known.timetable.due() > Timestamp::now() {
+            return (self.known, None);
+        }
+        let summary = self.run().await;
+        self.known.timetable.note(ending(&summary));
+        self.known.table = summary.table.clone();
+        if summary.reason != Some(Reason::Busy) && summary.outcome <= Outcome::Stuck {
+            self.expire().await;
+        }
+        (self.known, Some(summary))
+    }
+
+    async fn read_history(&mut self) -> Result<()> {
+        let table = match &self.known.table {
+            Some(table) => table.clone(),
+            None => run::locate(&self.config, &self.policy).await?,
+        };
+        let log = Log::open(&self.store, &self.policy.database.name, &table, None).await?;
+        self.known.table = Some(table);
+        for record in log.recent_runs().into_iter().filter(|run| run.policy == self.policy.name) {
+            let Ok(summary) = serde_json::from_value::<Summary>(record.summary) else { continue };
+            // A runner whose clock is ahead must not put our schedule off.
+            let is_news =
+                !self.known.timetable.knows(summary.started) && summary.started <= Timestamp::now();
+            if is_news && summary.reason != Some(Reason::Busy) {
+                self.known.timetable.note(ending(&summary));
+                self.meters.learn(&self.policy, &summary);
+            }
+        }
+        let is_unfinished =
+            log.unsealed().iter().any(|open| open.info().policy == self.policy.name);
+        if is_unfinished && !self.known.has_history {
+            self.known.timetable.resume(Timestamp::now());
+        }
+        Ok(())
+    }
+
+    async fn run(&self) -> Summary {
+        let summary = run::run(Job {
+            config: self.config.clone(),
+            policy: self.policy.clone(),
+            stop: self.stop.clone(),
+            time_limit: None,
+            progress: self.meters.start(&self.policy),
+            wrap_gate: None,
+        })
+        .await;
+        self.meters.finish(&self.policy, &summary);
+        summary
+    }
+
+    async fn expire(&mut self) {
+        let now = Timestamp::now();
+        let is_recent = |at: Timestamp| now.duration_since(at).unsigned_abs() < EXPIRE_EVERY;
+        if self.policy.keep_archive.is_none() || self.known.expired_at.is_some_and(is_recent) {
+            return;
+        }
+        self.meters.expired(&self.policy, false);
+    }
+}
+
+fn ending(summary: &Summary) -> Ending {
+    let elapsed = Duration::from_millis(summary.elapsed_ms);
+    let ended = summary.started.checked_add(elapsed).unwrap_or(summary.started);
+    Ending { started: summary.started, ended, reason: summary.reason }
+}
