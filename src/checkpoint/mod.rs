@@ -153,3 +153,29 @@ pub fn runs(positions: &[u32]) -> Vec<Positions<u32>> {
         .map(|run| run[0]..run[run.len() - 1] + 1)
         .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Bound;
+
+    use super::*;
+    use crate::row::Value;
+
+    #[tokio::test]
+    async fn the_first_format_opens_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let fixture = include_bytes!("../../tests/fixtures/checkpoints-v1.sqlite");
+        std::fs::write(folder.path().join(FILE_NAME), fixture).unwrap();
+        let checkpoints = Checkpoints::open(folder.path()).await.unwrap();
+
+        let pass = checkpoints.pass("shop/orders", "old").await.unwrap();
+        let Bound::Excluded(position) = &pass.left.start else { panic!("{pass:?}") };
+        assert_eq!(position.row().get(0), Some(Value::Int(7)));
+        assert_eq!(pass.cutoff, "2020-01-01T00:00:00Z".parse().ok());
+        assert_eq!(pass.copy, Some(("20260101T000000Z-00ff".to_owned(), 2)));
+        let batch =
+            BatchRecord { deleted: runs(&[0, 1, 2, 3, 4]), spared: runs(&[5]), counts: vec![5, 9] };
+        assert_eq!(checkpoints.batches("abc").await, [batch]);
+        assert_eq!(checkpoints.logs("orders").await[0].1.sequence, 12);
+    }
+}

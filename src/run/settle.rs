@@ -9,8 +9,9 @@ use super::partition;
 use crate::archive::{Control, Counts, Log, SegmentInfo, Unsealed};
 use crate::checkpoint::BatchRecord;
 use crate::db::Server;
+use crate::db::session::is_multi_primary;
 use crate::db::source::Source;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::policy::Action;
 use crate::row::{Digest, Fate, Roster, Row, Rows};
 use crate::schema::Family;
@@ -28,6 +29,7 @@ pub(super) struct Settling<'a> {
 impl Settling<'_> {
     /// Returns how many archived rows stay unconfirmed. `source` holds the table's lock.
     pub(super) async fn run(&self, source: &mut dyn Source) -> Result<u64> {
+        self.refuse_another_node(source).await?;
         self.log.clear_leftovers().await?;
         partition::settle(self.log, self.server, source).await?;
         let mut unconfirmed = 0;
@@ -42,6 +44,24 @@ impl Settling<'_> {
             into::Unsettled::clear(&self.control(), self.log).await?;
         }
         Ok(unconfirmed)
+    }
+
+    /// Where several nodes take writes, our lock says nothing of a runner on another node.
+    async fn refuse_another_node(&self, source: &mut dyn Source) -> Result<()> {
+        let open = self.log.unsealed();
+        let elsewhere = open.iter().find(|segment| segment.info().server != self.server.identity);
+        let (Some(segment), Some(session)) = (elsewhere, source.session()) else { return Ok(()) };
+        if !is_multi_primary(session.driver()).await? {
+            return Ok(());
+        }
+        let message = format!(
+            "a segment of {} is open on another node of this cluster, {}",
+            self.table,
+            segment.info().server
+        );
+        Err(Error::refused(message).advise(
+            "Nothing was changed. Point the policy at that node until a run has sealed it.",
+        ))
     }
 
     fn control(&self) -> Control {
