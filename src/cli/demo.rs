@@ -61,7 +61,9 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let mut code = plan::plan(&config, &[], globals.json).await?;
     if code == 0 {
         say("\n$ ebbtide run".to_owned());
-        code = run::worst(&run::run_all(&config, &[], None, globals.json).await?).exit_code();
+        code =
+            run::worst(&run::run_all(&config, &[], None, &Default::default(), globals.json).await?)
+                .exit_code();
     }
     if code == 0 {
         say(next_steps(&folder.display().to_string()));

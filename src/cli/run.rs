@@ -1,12 +1,14 @@
 //! `ebbtide run`
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{Globals, logging, output, plan, progress, signals, summary};
+use crate::agent::Meters;
 use crate::error::Result;
 use crate::policy::Config;
-use crate::run::{self, Job, Outcome, Progress, Summary};
+use crate::run::{self, Job, Outcome, Summary};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +21,9 @@ pub struct Args {
     /// Change nothing: the same as `plan`
     #[arg(long)]
     dry_run: bool,
+    /// At the end, write Prometheus metrics here, for node_exporter's textfile collector
+    #[arg(long, value_name = "FILE")]
+    metrics_file: Option<PathBuf>,
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
@@ -26,7 +31,12 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     if args.dry_run {
         return plan::plan(&config, &args.policies, globals.json).await;
     }
-    let summaries = run_all(&config, &args.policies, args.time_limit, globals.json).await?;
+    let meters = Meters::default();
+    let summaries =
+        run_all(&config, &args.policies, args.time_limit, &meters, globals.json).await?;
+    if let Some(path) = &args.metrics_file {
+        meters.write_file(path)?;
+    }
     Ok(worst(&summaries).exit_code())
 }
 
@@ -39,12 +49,13 @@ pub async fn run_all(
     config: &Arc<Config>,
     policies: &[String],
     time_limit: Option<Duration>,
+    meters: &Meters,
     json: bool,
 ) -> Result<Vec<Summary>> {
     let (started, stop) = (Instant::now(), signals::on_termination());
     let mut summaries = Vec::new();
     for policy in config.select(policies)? {
-        let progress = Arc::new(Progress::default());
+        let progress = meters.start(&policy);
         let job = Job {
             config: config.clone(),
             policy: policy.clone(),
@@ -54,6 +65,7 @@ pub async fn run_all(
             wrap_gate: None,
         };
         let summary = progress::show(&policy.name, &progress, run::run(job)).await;
+        meters.finish(&policy, &summary);
         if json {
             output::json_line(&summary);
         } else if summary.outcome != Outcome::Refused {

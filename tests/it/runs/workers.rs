@@ -15,11 +15,11 @@ fn one_and_four_workers_take_the_same_rows_across_huge_gaps(engine: Engine) {
             .policy(&format!("action = '{action}'"))
             .throttle(&format!("workers = {workers}\nmax_batch = 100"));
         // While one batch stands still, only other workers can finish the next ones.
-        let mut run = held_at(&sandbox, "before-commit");
+        let mut run = held_at(&sandbox, "before-batch");
         if workers > 1 {
             run.wait_until("other workers to commit", || sandbox.count("events") < 5_800);
         }
-        run.release("before-commit");
+        run.release("before-batch");
         assert_eq!(run.wait().exits(0).json()["deleted"], expired.len());
         assert_eq!(sandbox.count("events") as usize, 6_000 - expired.len());
         assert_eq!(sandbox.count("events WHERE id <= 2400000000000 AND id % 7 <> 0"), 0);
