@@ -31,6 +31,7 @@ impl Draft {
 
     pub fn archive(&mut self, location: &str) {
         self.comment("A folder or s3://bucket/prefix, for the archived rows and the audit log.");
+        self.comment("The systemd units can write only under /var/lib/ebbtide.");
         self.set_text("archive", location);
     }
 

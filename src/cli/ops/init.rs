@@ -29,7 +29,7 @@ pub async fn draft(url: &str) -> Result<String> {
         .comment("Nothing can run until each policy has a retention. Remove those that you do not");
     draft.comment("want, then try `ebbtide plan`, which changes nothing.");
     draft.blank();
-    draft.archive("/var/lib/ebbtide/archive");
+    draft.archive("archive");
     draft.database(&database, &url, had_password);
 
     let mut names = HashSet::new();

@@ -21,7 +21,7 @@ fn a_draft_runs_only_once_its_retention_is_filled_in(engine: Engine) {
          INSERT INTO notes VALUES (1, 1), (2, 2);
          INSERT INTO pins VALUES (1, 50)",
     );
-    let text = draft(&sandbox).replace("/var/lib/ebbtide/", "");
+    let text = draft(&sandbox);
     assert!(!text.contains(&admin_password()), "{text}");
     assert!(text.contains("The age could also be: updated_at"), "{text}");
     let variable = format!("EBBTIDE_{}_URL", sandbox.database.to_uppercase());

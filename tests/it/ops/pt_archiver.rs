@@ -6,7 +6,7 @@ const JOB: &str = "pt-archiver --source h=127.0.0.1,D=shop,t=orders";
 
 fn translate(sandbox: &Sandbox, line: &str) -> Output {
     let output = sandbox.command("init --from-pt-archiver").arg(line).run();
-    sandbox.write("ebbtide.toml", output.stdout.replace("/var/lib/ebbtide/", ""));
+    sandbox.write("ebbtide.toml", &output.stdout);
     output
 }
 

@@ -105,7 +105,7 @@ impl Job {
             Some((folder, _)) if !folder.is_empty() && folder != "/dev" => {
                 format!("{folder}/ebbtide")
             }
-            _ => "/var/lib/ebbtide/archive".to_owned(),
+            _ => "archive".to_owned(),
         }
     }
 
