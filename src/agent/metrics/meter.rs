@@ -40,6 +40,8 @@ pub struct Meter {
     running: Option<Arc<Progress>>,
     finished: Totals,
     overdue: Overdue,
+    /// The last figure that the run in progress gave for it.
+    measured: Option<u64>,
     pub batch_time: Histogram,
     pub runs: BTreeMap<Outcome, u64>,
     /// Not a run that found the table taken, which says nothing of the table.
@@ -61,6 +63,7 @@ impl Meter {
             running: None,
             finished: Totals::default(),
             overdue: Overdue::Unknown,
+            measured: None,
             batch_time: Histogram::new(BATCH_SECONDS),
             runs: BTreeMap::new(),
             last_run: None,
@@ -88,7 +91,7 @@ impl Meter {
 
     pub fn finish(&mut self, summary: &Summary) {
         self.finished = self.totals(self.snapshot().as_ref());
-        self.running = None;
+        (self.running, self.measured) = (None, None);
         *self.runs.entry(summary.outcome).or_default() += 1;
         if summary.reason != Some(Reason::Busy) {
             self.learn(summary);
@@ -135,14 +138,25 @@ impl Meter {
         totals
     }
 
-    /// Between runs it goes on growing, if the last one left rows behind.
-    pub fn overdue_seconds(&self, live: Option<&Snapshot>, now: Timestamp) -> Option<u64> {
-        let remembered = match self.overdue {
+    /// A run measures only now and then, so its figure is dated when it is first seen.
+    pub fn watch(&mut self, now: Timestamp) {
+        let figure = self.running.as_ref().and_then(|run| run.update(|run| run.overdue_seconds));
+        self.overdue = match figure.filter(|_| figure != self.measured) {
+            Some(0) => Overdue::Nothing,
+            Some(seconds) => Overdue::Since(now.as_second().saturating_sub_unsigned(seconds)),
+            None => self.overdue,
+        };
+        self.measured = figure;
+    }
+
+    /// It grows with the clock until it is measured again.
+    pub fn overdue_seconds(&self, now: Timestamp) -> Option<u64> {
+        let seconds = match self.overdue {
             Overdue::Unknown => None,
             Overdue::Nothing => Some(0),
             Overdue::Since(second) => Some(now.as_second().saturating_sub(second).max(0) as u64),
         };
-        live.and_then(|live| live.overdue_seconds).or(remembered).filter(|_| self.has_deadline)
+        seconds.filter(|_| self.has_deadline)
     }
 }
 

@@ -30,6 +30,14 @@ struct Board {
     reload_succeeded: Option<bool>,
 }
 
+impl Board {
+    fn watch(&mut self) -> &Self {
+        let now = Timestamp::now();
+        self.meters.values_mut().for_each(|meter| meter.watch(now));
+        self
+    }
+}
+
 impl Meters {
     /// Returns the progress to give the run.
     pub fn start(&self, policy: &Policy) -> Arc<Progress> {
@@ -65,6 +73,7 @@ impl Meters {
         let mut board = self.board();
         board.heartbeat = is_scheduling.then(Instant::now);
         board.reload_succeeded.get_or_insert(true);
+        board.watch();
     }
 
     pub(super) fn is_scheduling(&self) -> bool {
@@ -72,7 +81,7 @@ impl Meters {
     }
 
     pub(super) fn render(&self) -> Result<String> {
-        let board = self.board().clone();
+        let board = self.board().watch().clone();
         series::render(board, Timestamp::now())
     }
 

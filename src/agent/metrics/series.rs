@@ -178,7 +178,7 @@ impl Collector for Scrape {
 pub fn render(board: Board, now: Timestamp) -> Result<String> {
     let read = |(key, meter): (Key, Meter)| {
         let live = meter.snapshot();
-        let overdue_seconds = meter.overdue_seconds(live.as_ref(), now);
+        let overdue_seconds = meter.overdue_seconds(now);
         Reading { key, totals: meter.totals(live.as_ref()), overdue_seconds, meter, live }
     };
     let mut registry = Registry::default();

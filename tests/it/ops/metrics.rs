@@ -23,6 +23,7 @@ fn a_run_that_cannot_keep_up_raises_the_overdue_metric() {
     // The oldest rows are 400 days old, and the retention is 90.
     let overdue = agent.metric("ebbtide_overdue_seconds").unwrap();
     assert!((309.0 * DAY..312.0 * DAY).contains(&overdue), "{overdue}");
+    wait_until("it to grow", || agent.metric("ebbtide_overdue_seconds") > Some(overdue));
     assert_eq!(agent.metric("ebbtide_last_success"), Some(0.0));
     assert!(agent.metric("ebbtide_backlog_rows") > Some(0.0));
     wait_until("the limit to be named", || agent.metric("ebbtide_throttle_limit").is_some());
@@ -76,6 +77,29 @@ fn nothing_listens_unless_it_is_configured() {
         }
     }
     assert!(!agent.terminate().exits(0).mentions("http://"));
+}
+
+#[test]
+fn the_metrics_file_keeps_the_last_success_through_failed_runs() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
+    let file = sandbox.read("ebbtide.toml").replace("policies.old", r#"policies.'a "b" \ {c}'"#);
+    sandbox.write("ebbtide.toml", file);
+    sandbox.ebbtide("run --metrics-file run.prom").exits(0);
+    let page = sandbox.read("run.prom");
+    lint(&sandbox, &page);
+    let deleted = r#"ebbtide_rows_deleted_total{policy="a \"b\" \\ {c}",database="main"}"#;
+    assert_eq!(sample(&page, deleted), Some(10.0));
+    let success = sample(&page, "ebbtide_last_success");
+    assert!(success > Some(0.0));
+
+    sandbox.sql("DROP TABLE events");
+    for _ in 0..2 {
+        sandbox.ebbtide("run --metrics-file run.prom").exits(2);
+        let page = sandbox.read("run.prom");
+        lint(&sandbox, &page);
+        assert_eq!(sample(&page, "ebbtide_last_success"), success);
+        assert_eq!(sample(&page, "ebbtide_last_run_exit_code"), Some(2.0));
+    }
 }
 
 #[test]
