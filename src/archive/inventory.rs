@@ -1,6 +1,6 @@
 //! What a table's archive holds now, from the whole of its log.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use super::log::event::Replacement;
 use super::log::state::State;
 use super::reader::FileReader;
 use super::seal::receipt_name;
-use super::{Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, sha256};
+use super::{Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, escape, sha256};
 use crate::error::{Error, Result};
 use crate::policy::Format;
 use crate::row::Rows;
@@ -49,6 +49,10 @@ impl Segment {
 
     pub fn file(&self, member: usize) -> Option<&FileRecord> {
         self.files.iter().find(|file| file.member == member)
+    }
+
+    pub fn is_parquet(&self) -> bool {
+        self.export.as_ref().is_none_or(|(_, format)| *format == Format::Parquet)
     }
 
     pub fn rows(&self, member: usize) -> u64 {
@@ -158,6 +162,26 @@ impl Inventory {
     /// The parts of exports, oldest first.
     pub fn exports(&self) -> impl DoubleEndedIterator<Item = &Segment> + Clone {
         self.segments.values().filter(|segment| segment.export.is_some())
+    }
+
+    /// Segments and exports together.
+    pub fn all(&self) -> impl Iterator<Item = &Segment> + Clone {
+        self.segments.values()
+    }
+
+    /// How many files in a table's `data/` this log knows nothing of. Those are another log's:
+    /// a parent's, or a child's own.
+    pub async fn foreign_files(&self, table: &str) -> Result<usize> {
+        let present = self.store.list(&format!("{}/data", escape(table))).await?;
+        let known = self.known_paths();
+        Ok(present.iter().filter(|path| !known.contains(path)).count())
+    }
+
+    /// Every path at which the log allows a file to be.
+    pub(super) fn known_paths(&self) -> HashSet<&String> {
+        let State { announced, retired, abandoned, .. } = &self.state;
+        let named = self.all().flat_map(|segment| &segment.files).map(|file| &file.path);
+        named.chain(announced.values().flatten()).chain(retired).chain(abandoned).collect()
     }
 
     /// Refuses a selector that fits no segment, which would otherwise just find nothing.

@@ -7,6 +7,7 @@ mod columnar;
 mod compute;
 mod copy;
 mod draft;
+mod examine;
 mod inventory;
 mod log;
 mod merge;
@@ -22,11 +23,14 @@ mod tests;
 pub mod text;
 
 pub use copy::CopyWriter;
+pub use examine::{Examined, Examiner, Findings, Trust};
 pub use inventory::{Inventory, Segment};
+pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, RunRecord,
     SegmentInfo,
 };
+pub use rewrite::{FamilyId, family_of_child, family_of_root};
 pub use seal::{Counts, OpenSegment, Tally, Unsealed};
 pub use segment::SegmentWriter;
 pub use select::Filter;

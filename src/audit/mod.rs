@@ -1,1 +1,36 @@
-//! What is done with an archive: verify, restore, find, hold, erase, expire, report.
+//! The evidence: checking an archive, searching it, holding rows, and destroying them on record.
+
+pub mod erase;
+pub mod expire;
+pub mod find;
+pub mod hold;
+pub mod report;
+mod sweep;
+pub mod verify;
+
+pub use sweep::Swept;
+
+use crate::error::{Error, Result};
+
+const LONGEST_REASON: usize = 2000;
+
+/// A reason stays in the log for good, so it is neither empty nor a document.
+fn checked_reason(reason: &str) -> Result<String> {
+    match reason.trim() {
+        "" => Err(Error::refused("--reason is empty. Say why, or give a case number")),
+        reason if reason.chars().count() > LONGEST_REASON => {
+            Err(Error::refused(format!("--reason is longer than {LONGEST_REASON} characters")))
+        }
+        reason => Ok(reason.to_owned()),
+    }
+}
+
+/// `1 file`, `1,200 files`
+pub fn counted(number: u64, noun: &str) -> String {
+    let plural = match noun.strip_suffix("ry") {
+        _ if number == 1 => noun.to_owned(),
+        Some(stem) => format!("{stem}ries"),
+        None => format!("{noun}s"),
+    };
+    format!("{} {plural}", indicatif::HumanCount(number))
+}

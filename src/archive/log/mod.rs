@@ -154,6 +154,10 @@ impl Log {
         Ok(self.shelf.bytes(head.sequence).await?.is_some_and(|bytes| sha256(&bytes) == head.hash))
     }
 
+    pub fn is_in_folder(&self) -> bool {
+        self.store.is_folder()
+    }
+
     /// Whether the store keeps old versions of what is removed from it.
     pub async fn is_versioned(&self) -> Result<bool> {
         match self.head() {

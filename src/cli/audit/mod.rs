@@ -1,14 +1,92 @@
 //! The commands that work on an archive.
 
+mod destroy;
+mod find;
+mod hold;
+mod verify;
+
+use std::path::{Path, PathBuf};
+
+pub use verify::verify_all;
+
 use super::Globals;
+use super::output::{json_line, line};
+use crate::archive::{Signer, Store};
 use crate::error::Result;
+use crate::policy::Location;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Check the logs, their signatures and every archived file
+    Verify(verify::Args),
+    /// Print archived rows
+    Find(find::Args),
+    /// Place, list and release legal holds
+    #[command(subcommand)]
+    Hold(hold::Command),
+    /// Remove one subject's rows from the archive
+    Erase(destroy::EraseArgs),
+    /// Destroy archived rows that are older than keep_archive
+    Expire(destroy::ExpireArgs),
+    /// Make an Ed25519 key for signing the log
+    Keygen {
+        /// Gets the private key. The public half goes to FILE.pub
+        #[arg(value_name = "FILE")]
+        file: PathBuf,
+    },
+}
 
 impl Command {
     /// Returns the exit code.
-    pub async fn execute(self, _globals: &Globals) -> Result<u8> {
-        match self {}
+    pub async fn execute(self, globals: &Globals) -> Result<u8> {
+        match self {
+            Self::Verify(args) => verify::execute(args, globals).await,
+            Self::Find(args) => find::execute(args, globals).await,
+            Self::Hold(command) => command.execute(globals).await,
+            Self::Erase(args) => destroy::erase(args, globals).await,
+            Self::Expire(args) => destroy::expire(args, globals).await,
+            Self::Keygen { file } => keygen(&file, globals.json),
+        }
     }
+}
+
+fn keygen(file: &Path, json: bool) -> Result<u8> {
+    let (signer, public_file) = Signer::generate(file)?;
+    let (file, public_file, key) = (file.display(), public_file.display(), signer.public().text());
+    if json {
+        let (private, public) = (file.to_string(), public_file.to_string());
+        json_line(&serde_json::json!({ "private_key": private, "public_key": public, "key": key }));
+    } else {
+        line(format_args!(
+            "Wrote the private key to {file}. Name it as signing_key in the policy file."
+        ));
+        line(format_args!("Wrote the public key to {public_file}. Give that to whoever verifies."));
+    }
+    Ok(0)
+}
+
+fn open_archive(location: &str) -> Result<Store> {
+    Store::open(&Location::parse(location, Path::new("."))?)
+}
+
+/// Text from rows and logs must not steer the terminal that shows it.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        match letter.is_control() {
+            true => shown.extend(letter.escape_default()),
+            false => shown.push(letter),
+        }
+    }
+    shown
+}
+
+fn table(header: Vec<String>, rows: Vec<Vec<String>>) -> String {
+    let mut table = comfy_table::Table::new();
+    table
+        .load_style(comfy_table::presets::NOTHING)
+        .set_header(header.iter().map(|name| printable(name)));
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
 }

@@ -1,0 +1,164 @@
+//! Removing one subject's rows from the archive.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::find::{foreign_rows, gaps};
+use super::sweep::{Sweep, Swept};
+use super::{checked_reason, hold};
+use crate::archive::{Cause, Event, Inventory, Log, random_hex};
+use crate::db::{self, Driver, Role};
+use crate::error::{Error, Result};
+use crate::policy::{Config, Policy};
+use crate::run::{self, Custody};
+use crate::selector::Selector;
+use crate::{failpoint, preflight};
+
+/// A shorter value is more likely a part of a case number than the subject's name.
+const SHORTEST_REDACTED: usize = 4;
+
+#[derive(Debug, Serialize)]
+pub struct Erased {
+    pub policy: String,
+    pub database: String,
+    /// False if the rows were only counted.
+    pub erased: bool,
+    #[serde(flatten)]
+    pub swept: Swept,
+    /// Rows in the source that match. `None` if that could not be found out.
+    pub live_rows: Option<u64>,
+    pub warnings: Vec<String>,
+    pub head: Option<String>,
+}
+
+/// Without `confirmed` it only counts, and needs neither the lock nor the database.
+pub async fn erase(
+    config: &Config,
+    policy: &Policy,
+    selector: &Selector,
+    reason: &str,
+    confirmed: bool,
+) -> Result<Erased> {
+    if *selector == Selector::default() {
+        return Err(Error::refused("erase needs --match, --since or --before to say which rows"));
+    }
+    let given = checked_reason(reason)?;
+    let reason = without_values(&given, selector);
+    let mut erased = Erased {
+        policy: policy.name.clone(),
+        database: policy.database.name.clone(),
+        erased: confirmed,
+        swept: Swept::default(),
+        live_rows: None,
+        warnings: Vec::new(),
+        head: None,
+    };
+    if reason != given {
+        erased.warnings.push(format!("the log may not hold the value, so its reason is: {reason}"));
+    }
+    if confirmed {
+        let columns = selector.matches.iter().map(|(column, _)| column.clone()).collect();
+        let cause =
+            Cause::Erase { id: random_hex::<6>()?, policy: policy.name.clone(), reason, columns };
+        let custody = Custody::take(config, policy).await?;
+        let outcome = destroy(config, policy, &custody, selector, cause, &mut erased).await;
+        custody.release().await;
+        outcome?;
+    } else {
+        let log =
+            run::open_log(config, &erased.database, &run::locate(config, policy).await?).await?;
+        erased.swept = sweep(config, policy, &log, selector, None).await?;
+    }
+    if let Ok(mut driver) = db::connect(&policy.database.url, Role::Read).await {
+        erased.live_rows = live_rows(&mut *driver, policy, selector).await;
+        driver.close().await;
+    }
+    Ok(erased)
+}
+
+async fn destroy(
+    config: &Config,
+    policy: &Policy,
+    custody: &Custody,
+    selector: &Selector,
+    cause: Cause,
+    erased: &mut Erased,
+) -> Result<()> {
+    let log = &custody.log;
+    erased.swept = sweep(config, policy, log, selector, Some(cause.clone())).await?;
+    custody.forget_positions().await?;
+    failpoint::reach("erase-swept").await;
+    let (held, not_covered) = (erased.swept.held, erased.swept.not_covered.clone());
+    let event = Event::Sweep { cause, rule: policy.record(), held, not_covered };
+    erased.head = Some(log.append(event).await?.hash);
+    if !log.is_in_folder() {
+        erased.warnings.push(old_copies_warning(log).await?);
+    }
+    Ok(())
+}
+
+pub(super) async fn old_copies_warning(log: &Log) -> Result<String> {
+    Ok(match log.is_versioned().await? {
+        true => {
+            "the bucket is versioned, so it keeps the old files until their versions are \
+                 deleted, which an object lock may forbid"
+        }
+        false => {
+            "a bucket that is replicated, or once was versioned or locked, may keep old copies"
+        }
+    }
+    .to_owned())
+}
+
+async fn sweep(
+    config: &Config,
+    policy: &Policy,
+    log: &Arc<Log>,
+    selector: &Selector,
+    cause: Option<Cause>,
+) -> Result<Swept> {
+    let inventory = Inventory::read(log).await?;
+    inventory.check(selector)?;
+    let destroys = cause.is_some();
+    let segments: Vec<_> = inventory.all().collect();
+    let mut sweep = Sweep::new(config, policy, log, cause);
+    sweep.swept.not_covered = gaps(&segments, selector)?;
+    if segments.iter().any(|segment| segment.receipt.is_some()) {
+        sweep.swept.not_covered.push("those rows' keys, in control/receipts".to_owned());
+    }
+    let mut tables = BTreeSet::from([log.table()]);
+    for segment in segments {
+        sweep.segment(segment, selector).await?;
+        tables.extend(segment.info.family.tables().map(|table| table.label.as_str()));
+    }
+    for table in tables {
+        sweep.swept.not_covered.extend(foreign_rows(&inventory, table).await?);
+        if destroys {
+            sweep.log_of(table).await?.forget_ended_holds(Timestamp::now()).await?;
+        }
+    }
+    Ok(sweep.swept)
+}
+
+async fn live_rows(driver: &mut dyn Driver, policy: &Policy, selector: &Selector) -> Option<u64> {
+    let family = preflight::family(driver, policy).await.ok()?;
+    let as_hold = hold::on_root("erase", policy, family.root(), selector).ok()?;
+    db::source::count_matching(driver, family.root(), &as_hold).await.ok()
+}
+
+fn without_values(reason: &str, selector: &Selector) -> String {
+    let mut reason = reason.to_owned();
+    for value in selector.matches.iter().flat_map(|(_, values)| values) {
+        let value = value.trim().to_ascii_lowercase();
+        if value.chars().count() >= SHORTEST_REDACTED {
+            let lower = reason.to_ascii_lowercase();
+            for (start, _) in lower.rmatch_indices(&value) {
+                reason.replace_range(start..start + value.len(), "[…]");
+            }
+        }
+    }
+    reason
+}

@@ -1,0 +1,108 @@
+//! Applying `keep_archive`: destroying archived rows that have been kept long enough.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::erase::old_copies_warning;
+use super::find::gaps;
+use super::sweep::{Sweep, Swept};
+use crate::archive::{Cause, Event, Inventory, Log, random_hex};
+use crate::error::Result;
+use crate::failpoint;
+use crate::policy::{Config, Policy, Retention};
+use crate::run::Custody;
+use crate::selector::Selector;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Expired {
+    pub policy: String,
+    pub database: String,
+    pub keep_archive: Option<String>,
+    pub before: Option<Timestamp>,
+    /// The period is new or shorter, and nobody has confirmed it. Rows were only counted.
+    pub waiting: bool,
+    #[serde(flatten)]
+    pub swept: Swept,
+    pub warnings: Vec<String>,
+    pub head: Option<String>,
+}
+
+/// Does nothing for a policy without `keep_archive`.
+pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<Expired> {
+    let (name, database) = (policy.name.clone(), policy.database.name.clone());
+    let mut expired = Expired { policy: name, database, ..Expired::default() };
+    let Some(period) = policy.keep_archive else { return Ok(expired) };
+    let mut custody = Custody::take(config, policy).await?;
+    let log = custody.log.clone();
+    let outcome = match custody.driver().server().await {
+        // One clock that runs ahead must not destroy anything early.
+        Ok(server) => match period.cutoff(server.now.min(Timestamp::now())) {
+            Ok(before) => {
+                apply(config, policy, &log, (period, before), confirm, &mut expired).await
+            }
+            Err(error) => Err(error),
+        },
+        Err(error) => Err(error),
+    };
+    custody.release().await;
+    outcome.map(|()| expired)
+}
+
+/// Whether a person has accepted this period, or a shorter one.
+pub(super) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
+    let approved = log.approved_period(policy).and_then(|text| Retention::parse(&text).ok());
+    approved.is_some_and(|approved| approved == period || period.exceeds(approved))
+}
+
+async fn apply(
+    config: &Config,
+    policy: &Policy,
+    log: &Arc<Log>,
+    (period, before): (Retention, Timestamp),
+    confirm: bool,
+    expired: &mut Expired,
+) -> Result<()> {
+    let (name, keep_archive) = (policy.name.clone(), period.to_string());
+    expired.waiting = !confirm && !is_approved(log, &name, period);
+    (expired.keep_archive, expired.before) = (Some(keep_archive.clone()), Some(before));
+    if !expired.waiting && log.approved_period(&name).as_ref() != Some(&keep_archive) {
+        let (policy, rule, keep_archive) = (name.clone(), policy.record(), keep_archive.clone());
+        log.append(Event::Approve { policy, rule, keep_archive }).await?;
+        failpoint::reach("expire-approved").await;
+    }
+
+    let inventory = Inventory::read(log).await?;
+    let selector = Selector { before: Some(before), ..Selector::default() };
+    let cause = Cause::Expire { id: random_hex::<6>()?, policy: name, keep_archive, before };
+    let mut sweep =
+        Sweep::new(config, policy, log, Some(cause.clone()).filter(|_| !expired.waiting));
+    let ours: Vec<_> = inventory.segments().filter(|one| one.info.policy == policy.name).collect();
+    sweep.swept.not_covered = gaps(&ours, &selector)?;
+    sweep.swept.not_covered.extend(others(config, &inventory));
+    for segment in ours {
+        sweep.segment(segment, &selector).await?;
+    }
+    expired.swept = sweep.swept;
+    if !expired.waiting && expired.swept.rows > 0 {
+        failpoint::reach("expire-swept").await;
+        let (held, not_covered) = (expired.swept.held, expired.swept.not_covered.clone());
+        log.append(Event::Sweep { cause, rule: policy.record(), held, not_covered }).await?;
+        if !log.is_in_folder() {
+            expired.warnings.push(old_copies_warning(log).await?);
+        }
+    }
+    expired.head = log.head().map(|head| head.hash);
+    Ok(())
+}
+
+/// Rows of this table that no policy's `keep_archive` will ever reach.
+fn others(config: &Config, inventory: &Inventory) -> BTreeSet<String> {
+    let policies = inventory.segments().map(|segment| &segment.info.policy);
+    let gone = policies.filter(|name| !config.policies.iter().any(|policy| policy.name == **name));
+    let gone =
+        gone.map(|name| format!("the rows of policy {name}, which is no longer in the file"));
+    gone.chain(inventory.exports().next().map(|_| "the exports in copies/".to_owned())).collect()
+}

@@ -1,0 +1,299 @@
+//! Placing, listing and releasing legal holds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::checked_reason;
+use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, Store, random_hex};
+use crate::db::{self, Driver, Role};
+use crate::error::{Error, Kind, Result};
+use crate::policy::{Config, Policy};
+use crate::schema::{Family, Table};
+use crate::selector::{Age, Hold, Selector};
+use crate::{preflight, run};
+
+pub const PATIENCE: Duration = Duration::from_secs(600);
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Order {
+    pub selector: Selector,
+    pub reason: String,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Added {
+    pub id: String,
+    pub policy: String,
+    pub until: Option<Timestamp>,
+    /// As `DATABASE/TABLE`.
+    pub tables: Vec<String>,
+    /// Rows that the hold takes in the source now, counted up to a million for each database.
+    pub live_rows: u64,
+}
+
+/// Holds rows on this policy's own database only, and returns the hold's id.
+pub async fn place(config: &Arc<Config>, policy: &Arc<Policy>, order: Order) -> Result<String> {
+    Ok(add(config, std::slice::from_ref(policy), &order, false, PATIENCE).await?.id)
+}
+
+/// Takes one policy, once for each of its shards. Succeeds only when no runner can delete the rows.
+pub async fn add(
+    config: &Config,
+    shards: &[Arc<Policy>],
+    order: &Order,
+    all_shards: bool,
+    patience: Duration,
+) -> Result<Added> {
+    let (id, reason, now) = (random_hex::<6>()?, checked_reason(&order.reason)?, Timestamp::now());
+    if order.until.is_some_and(|until| until <= now) {
+        return Err(Error::refused("--until is in the past, so the hold would keep nothing"));
+    }
+    let policy = shards.first().map(|policy| policy.name.clone()).unwrap_or_default();
+    let mut added = Added { id, policy, until: order.until, tables: Vec::new(), live_rows: 0 };
+    // A bad selector is refused before any shard has the hold.
+    let mut sites = Vec::new();
+    for policy in shards {
+        let site = Site::survey(config, policy, &added.id, &order.selector).await?;
+        added.live_rows += site.live_rows;
+        sites.push(site);
+    }
+    for site in &mut sites {
+        let record = HoldRecord {
+            hold: added.id.clone(),
+            policy: site.policy.name.clone(),
+            rule: site.policy.record(),
+            reason: reason.clone(),
+            placed: now,
+            until: order.until,
+            subject: site.family.root().label.clone(),
+            columns: site.hold.selector.matches.iter().map(|(column, _)| column.clone()).collect(),
+            all_shards,
+            sha256: String::new(),
+        };
+        site.record(config, &record).await.map_err(|error| unconfirmed(error, &added.id))?;
+        let database = &site.policy.database.name;
+        added
+            .tables
+            .extend(site.family.tables().map(|table| format!("{database}/{}", table.label)));
+    }
+    let deadline = Instant::now() + patience;
+    for site in sites {
+        site.confirm(deadline).await.map_err(|error| unconfirmed(error, &added.id))?;
+    }
+    Ok(added)
+}
+
+fn unconfirmed(error: Error, id: &str) -> Error {
+    error.during(format!("hold {id} is not confirmed")).advise(
+        "A run that is under way may still delete these rows. `ebbtide hold list` shows where the \
+         hold is recorded, and every later run obeys it there. Add it again to be sure.",
+    )
+}
+
+/// A selector as a hold on a policy's own table, in the catalog's spelling.
+pub(super) fn on_root(
+    id: &str,
+    policy: &Policy,
+    root: &Table,
+    selector: &Selector,
+) -> Result<Hold> {
+    let spelt = |name: &str| {
+        root.find(name).map(|at| root.columns[at].name.clone()).ok_or_else(|| {
+            let names: Vec<_> = root.columns.iter().map(|column| column.name.as_str()).collect();
+            Error::refused(format!("{} has no column {name}", root.label))
+                .advise(format!("Its columns are: {}", names.join(", ")))
+        })
+    };
+    let mut selector = selector.clone();
+    for (column, _) in &mut selector.matches {
+        *column = spelt(column)?;
+    }
+    let age = match &policy.age {
+        _ if selector.since.is_none() && selector.before.is_none() => None,
+        Some(age) => Some(Age { column: spelt(&age.column)?, ..age.clone() }),
+        None => {
+            let message =
+                format!("policy {} has no age_column for --since or --before", policy.name);
+            return Err(Error::refused(message));
+        }
+    };
+    Ok(Hold { id: id.to_owned(), selector, age, ancestors: Vec::new() })
+}
+
+/// One shard's part in a hold.
+struct Site {
+    policy: Arc<Policy>,
+    family: Arc<Family>,
+    hold: Hold,
+    live_rows: u64,
+    /// An error if the database is out of reach, and so cannot say that no runner is at work.
+    driver: Result<Box<dyn Driver>>,
+    placed: Vec<(Arc<Log>, Placed)>,
+}
+
+impl Site {
+    async fn survey(
+        config: &Config,
+        policy: &Arc<Policy>,
+        id: &str,
+        selector: &Selector,
+    ) -> Result<Self> {
+        let mut driver = db::connect(&policy.database.url, Role::Read).await;
+        let family = match &mut driver {
+            Ok(driver) => Arc::new(preflight::family(&mut **driver, policy).await?),
+            Err(error) => archived_family(config, policy).await.ok_or_else(|| error.clone())?,
+        };
+        let hold = on_root(id, policy, family.root(), selector)?;
+        let mut live_rows = 0;
+        if let Ok(connection) = &mut driver {
+            live_rows =
+                match db::source::count_matching(&mut **connection, family.root(), &hold).await {
+                    // The statement is sound, and only slow on this table.
+                    Err(error) if error.kind == Kind::Interrupted => 0,
+                    Err(error) if error.kind == Kind::Failed => {
+                        return Err(Error::refused(error.message));
+                    }
+                    rows => rows?,
+                };
+            if connection.server().await?.is_replica {
+                let name = &policy.database.name;
+                driver = Err(Error::failed(format!(
+                    "{name} is a replica, and cannot say who is deleting"
+                )));
+            }
+        }
+        Ok(Self { policy: policy.clone(), family, hold, live_rows, driver, placed: Vec::new() })
+    }
+
+    async fn record(&mut self, config: &Config, record: &HoldRecord) -> Result<()> {
+        let (members, database) = (&self.family.members, &self.policy.database.name);
+        for (position, member) in members.iter().enumerate() {
+            let mut hold = self.hold.clone();
+            let mut link = member;
+            while let Some(parent) = link.parent.map(|parent| &members[parent]) {
+                hold.ancestors.push((link.join.clone(), parent.table.clone()));
+                link = parent;
+            }
+            // A table that hangs from two parents has the hold once for each way up.
+            if members[..position].iter().any(|earlier| earlier.table.label == member.table.label) {
+                hold.id = format!("{}-{position}", hold.id);
+            }
+            let log = run::open_log(config, database, &member.table.label).await?;
+            let placed = log
+                .place_hold(HoldRecord { hold: hold.id.clone(), ..record.clone() }, hold)
+                .await?;
+            run::remember_log(config, database, &member.table.label, &log).await?;
+            self.placed.push((log, placed));
+        }
+        Ok(())
+    }
+
+    async fn confirm(self, deadline: Instant) -> Result<()> {
+        let mut driver = self.driver?;
+        for (table, (log, placed)) in self.family.tables().zip(&self.placed) {
+            while log.acknowledged_holds().await? < placed.revision
+                && !run::table_is_free(&mut *driver, &table.name).await?
+            {
+                if Instant::now() >= deadline {
+                    let message = format!("whoever holds {} has not acknowledged it", table.label);
+                    return Err(Error::new(Kind::Busy, message));
+                }
+                tokio::time::sleep(POLL).await;
+            }
+            log.confirm_hold(placed).await?;
+        }
+        driver.close().await;
+        Ok(())
+    }
+}
+
+async fn archived_family(config: &Config, policy: &Policy) -> Option<Arc<Family>> {
+    let table = run::locate(config, policy).await.ok()?;
+    let log = run::open_log(config, &policy.database.name, &table).await.ok()?;
+    let mut family = None;
+    let note = |entry: &crate::archive::Entry| {
+        if let Event::Open { info, .. } = &entry.event {
+            family = Some(info.family.clone());
+        }
+    };
+    Inventory::read_with(&log, note).await.ok()?;
+    family
+}
+
+#[derive(Debug, Serialize)]
+pub struct Listed {
+    pub id: String,
+    pub policy: String,
+    pub reason: String,
+    pub placed: Timestamp,
+    pub until: Option<Timestamp>,
+    pub in_force: bool,
+    /// `None` if its side file cannot be read, which stops all deleting.
+    pub selector: Option<Selector>,
+    pub tables: Vec<String>,
+}
+
+/// The part of an id that all of a hold's records share.
+pub(super) fn shared_id(id: &str) -> &str {
+    id.split('-').next().unwrap_or(id)
+}
+
+/// Every hold in the archive that was not released, oldest first.
+pub async fn list(store: &Store) -> Result<Vec<Listed>> {
+    let mut holds: Vec<Listed> = Vec::new();
+    for (database, table) in store.tables().await? {
+        let log = Log::open(store, &database, &table, None).await?;
+        for record in log.hold_records() {
+            let (id, place) = (shared_id(&record.hold).to_owned(), format!("{database}/{table}"));
+            let selector = match log.read_hold(&record).await {
+                Err(error) if error.kind == Kind::Damage => None,
+                hold => Some(hold?.selector),
+            };
+            if let Some(known) = holds.iter_mut().find(|known| known.id == id) {
+                known.selector = known.selector.take().and(selector);
+                known.tables.push(place);
+                known.tables.dedup();
+                continue;
+            }
+            let in_force = record.in_force(Timestamp::now());
+            let HoldRecord { policy, reason, placed, until, .. } = record;
+            holds.push(Listed {
+                id,
+                policy,
+                reason,
+                placed,
+                until,
+                in_force,
+                selector,
+                tables: vec![place],
+            });
+        }
+    }
+    holds.sort_by_key(|hold| hold.placed);
+    Ok(holds)
+}
+
+/// Releases a hold in every log that has it, and returns their names.
+pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Vec<String>> {
+    let (id, reason) = (id.trim().to_lowercase(), checked_reason(reason)?);
+    let mut released = Vec::new();
+    for (database, table) in Store::open(&config.archive)?.tables().await? {
+        let log = run::open_log(config, &database, &table).await?;
+        for record in log.hold_records().into_iter().filter(|record| shared_id(&record.hold) == id)
+        {
+            log.append(Event::Release { hold: record.hold, reason: reason.clone() }).await?;
+            released.push(format!("{database}/{table}"));
+        }
+    }
+    released.dedup();
+    match released.is_empty() {
+        true => Err(Error::refused(format!("there is no hold {id}, or it was released"))
+            .advise("`ebbtide hold list` shows the holds.")),
+        false => Ok(released),
+    }
+}

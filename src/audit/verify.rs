@@ -1,0 +1,171 @@
+//! Whether an archive is what its logs say.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::counted;
+use crate::archive::{Examined, Examiner, Findings, Log, Segment, Signer, Store, Trust};
+use crate::error::{Kind, Result};
+use crate::policy::{Config, Policy};
+use crate::run;
+
+/// Receipts go to a destination in lots of about this size.
+const RECEIPT_BYTES: usize = 16 << 20;
+
+pub struct Request<'a> {
+    pub store: Store,
+    /// Databases and tables. `None` is the whole archive.
+    pub only: Option<Vec<(String, String)>>,
+    pub trust: Trust,
+    /// Gives the way to destination tables.
+    pub config: Option<&'a Config>,
+}
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub archive: String,
+    pub intact: bool,
+    /// Whether entries were checked against public keys that the caller gave.
+    pub signatures_checked: bool,
+    pub heads_checked: usize,
+    pub tables: Vec<Examined>,
+    #[serde(flatten)]
+    pub findings: Findings,
+    pub not_covered: Vec<String>,
+}
+
+pub async fn tables_of(config: &Config, policies: &[Arc<Policy>]) -> Result<Vec<(String, String)>> {
+    let mut tables = Vec::new();
+    for policy in policies {
+        tables.push((policy.database.name.clone(), run::locate(config, policy).await?));
+    }
+    Ok(tables)
+}
+
+/// `progress` is told of rows that were checked, and of rows that were found to be waiting.
+pub async fn verify(
+    request: &Request<'_>,
+    progress: &(dyn Fn(u64, u64) + Sync),
+) -> Result<Verdict> {
+    let Request { store, only, trust, config } = request;
+    let mut findings = Findings::default();
+    let mut examiner = Examiner { trust, findings: &mut findings, progress };
+    let tables = examiner.examine(store, only.as_deref()).await?;
+    let mut verdict = Verdict {
+        archive: store.describe(""),
+        intact: false,
+        signatures_checked: !trust.keys.is_empty(),
+        heads_checked: trust.heads.len(),
+        tables: Vec::new(),
+        findings,
+        not_covered: Vec::new(),
+    };
+    for head in &trust.heads {
+        if !tables.iter().any(|table| table.heads_met.contains(head)) {
+            let problem = "is in no log: that entry was removed or changed, with any after it";
+            verdict.findings.damage(format!("the expected head {head}"), problem);
+        }
+    }
+    for table in &tables {
+        if verdict.signatures_checked && trust.unsigned_start && table.keys.is_empty() {
+            verdict.findings.damage(name(table), "has no signed entry at all");
+        }
+        check_destinations(request, table, &mut verdict).await?;
+    }
+    verdict.tables = tables;
+    if let Some(config) = config {
+        check_known_logs(config, only.as_deref(), &mut verdict).await?;
+    }
+    verdict.intact = verdict.findings.damage.is_empty();
+    Ok(verdict)
+}
+
+fn name(table: &Examined) -> String {
+    format!("{}/{}", table.database, table.table)
+}
+
+/// A log that is wholly gone leaves no trace in the archive, but this host may remember it.
+async fn check_known_logs(
+    config: &Config,
+    only: Option<&[(String, String)]>,
+    verdict: &mut Verdict,
+) -> Result<()> {
+    // A host that cannot read the signing key has run nothing.
+    if !config.state.exists() || config.signing_key.iter().any(|key| Signer::load(key).is_err()) {
+        return Ok(());
+    }
+    let spelt = config.policies.iter().map(|one| (one.database.name.clone(), one.table.clone()));
+    for (database, table) in only.map_or_else(|| spelt.collect(), <[_]>::to_vec) {
+        let found =
+            verdict.tables.iter().any(|seen| seen.database == database && seen.table == table);
+        if found {
+            continue;
+        }
+        if let Err(error) = run::open_log(config, &database, &table).await
+            && error.kind == Kind::Refused
+        {
+            verdict
+                .findings
+                .damage(format!("{database}/{table}"), format!("is gone: {}", error.message));
+        }
+    }
+    Ok(())
+}
+
+async fn check_destinations(
+    request: &Request<'_>,
+    table: &Examined,
+    verdict: &mut Verdict,
+) -> Result<()> {
+    let alike = |one: &Segment, other: &Segment| {
+        one.info.into == other.info.into && one.info.family == other.info.family
+    };
+    for segments in table.in_tables.chunk_by(alike) {
+        let (Some(into), family) = (&segments[0].info.into, &segments[0].info.family) else {
+            continue;
+        };
+        let place = format!("the table {} in {}", into.table.name, into.database);
+        let Some(database) = request.config.and_then(|config| config.databases.get(&into.database))
+        else {
+            let rows = counted(segments.iter().map(|segment| segment.taken).sum(), "row");
+            verdict.not_covered.push(format!(
+                "{rows} of {} went into {place}, which only a policy file with that database can reach",
+                name(table)
+            ));
+            continue;
+        };
+        let log = match Log::open(&request.store, &table.database, &table.table, None).await {
+            Err(error) if error.kind == Kind::Damage => {
+                verdict.not_covered.push(format!("{place}, since its log is damaged"));
+                continue;
+            }
+            log => log?,
+        };
+        let (mut receipts, mut bytes) = (Vec::new(), 0);
+        for (position, segment) in segments.iter().enumerate() {
+            receipts.extend(segment.read_receipt(&log).await?.inspect(|one| bytes += one.len()));
+            if bytes < RECEIPT_BYTES && position + 1 < segments.len() {
+                continue;
+            }
+            match run::into::missing_rows(&database.url, family, &into.table, &receipts).await {
+                Ok(missing) => {
+                    for (member, rows) in missing.into_iter().filter(|(_, rows)| *rows > 0) {
+                        let rows = counted(rows, "archived row");
+                        verdict
+                            .findings
+                            .damage(&place, format!("has lost or changed {rows} of {member}"));
+                    }
+                }
+                Err(error) if error.kind == Kind::Damage => {
+                    verdict
+                        .findings
+                        .damage(&place, format!("cannot hold its rows: {}", error.message));
+                }
+                Err(error) => return Err(error.during(format!("cannot check {place}"))),
+            }
+            (receipts, bytes) = (Vec::new(), 0);
+        }
+    }
+    Ok(())
+}

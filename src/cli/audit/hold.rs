@@ -1,0 +1,120 @@
+//! `hold add`, `hold list` and `hold release`
+
+use super::{open_archive, table};
+use crate::archive::Store;
+use crate::audit::counted;
+use crate::audit::hold::{self, Listed, Order};
+use crate::cli::Globals;
+use crate::cli::output::{json_line, line};
+use crate::cli::selector::SelectorArgs;
+use crate::error::Result;
+use crate::policy::{parse_date, parse_duration};
+use crate::selector::Selector;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Keep rows, with their families, from being removed, erased or expired
+    Add {
+        policy: String,
+        #[command(flatten)]
+        selector: SelectorArgs,
+        /// Why. It stays in the log for good, so give a case number and no personal data
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+        /// When the hold ends by itself [default: never]
+        #[arg(long, value_name = "DATE")]
+        until: Option<String>,
+        /// How long to wait for a running job to acknowledge the hold [default: 10min]
+        #[arg(long, value_name = "DURATION")]
+        wait: Option<String>,
+    },
+    /// Show the holds that were not released
+    List {
+        /// Only those that these policies placed
+        #[arg(value_name = "POLICY")]
+        policies: Vec<String>,
+        /// A folder or s3://bucket/prefix, to list with no policy file
+        #[arg(long, value_name = "LOCATION")]
+        archive: Option<String>,
+    },
+    /// End a hold
+    Release {
+        id: String,
+        #[arg(long, value_name = "TEXT")]
+        reason: String,
+    },
+}
+
+impl Command {
+    pub async fn execute(self, globals: &Globals) -> Result<u8> {
+        match self {
+            Self::Add { policy, selector, reason, until, wait } => {
+                let until = until.as_deref().map(parse_date).transpose();
+                let until = until.map_err(|error| error.during("--until"))?;
+                let patience = wait.as_deref().map_or(Ok(hold::PATIENCE), parse_duration)?;
+                let order = Order { selector: selector.resolve()?, reason, until };
+                let config = globals.load()?;
+                let added =
+                    hold::add(&config, &config.select(&[policy])?, &order, true, patience).await?;
+                if globals.json {
+                    json_line(&added);
+                    return Ok(0);
+                }
+                let (id, rows) = (&added.id, counted(added.live_rows, "row"));
+                line(format_args!("Hold {id} is in force on {}.", added.tables.join(", ")));
+                line(format_args!(
+                    "It keeps {rows} in the database now, and any that match in the archive."
+                ));
+                line(format_args!("To end it: ebbtide hold release {id} --reason TEXT"));
+            }
+            Self::List { policies, archive } => {
+                let store = match archive {
+                    Some(location) => open_archive(&location)?,
+                    None => {
+                        let config = globals.load()?;
+                        config.select(&policies)?;
+                        Store::open(&config.archive)?
+                    }
+                };
+                let mut holds = hold::list(&store).await?;
+                holds.retain(|hold| policies.is_empty() || policies.contains(&hold.policy));
+                if globals.json {
+                    holds.iter().for_each(|hold| _ = json_line(hold));
+                } else if holds.is_empty() {
+                    line("No holds.");
+                } else {
+                    let header = ["ID", "POLICY", "TABLES", "ROWS", "PLACED", "UNTIL", "REASON"];
+                    line(table(header.map(String::from).into(), holds.iter().map(row).collect()));
+                }
+            }
+            Self::Release { id, reason } => {
+                let tables = hold::release(&*globals.load()?, &id, &reason).await?;
+                match globals.json {
+                    true => json_line(&serde_json::json!({ "id": id, "tables": tables })),
+                    false => line(format_args!("Hold {id} is released on {}.", tables.join(", "))),
+                };
+            }
+        }
+        Ok(0)
+    }
+}
+
+fn row(hold: &Listed) -> Vec<String> {
+    let until = match hold.until {
+        None => "released".to_owned(),
+        Some(until) if hold.in_force => format!("{until:.0}"),
+        Some(until) => format!("{until:.0} (lapsed)"),
+    };
+    let rows = hold.selector.as_ref().map_or_else(|| "UNREADABLE".to_owned(), describe);
+    let (tables, placed) = (hold.tables.join(", "), format!("{:.0}", hold.placed));
+    vec![hold.id.clone(), hold.policy.clone(), tables, rows, placed, until, hold.reason.clone()]
+}
+
+fn describe(selector: &Selector) -> String {
+    let matches =
+        selector.matches.iter().map(|(column, values)| format!("{column}={}", values.join("|")));
+    let since = selector.since.map(|at| format!("since {at}"));
+    let parts: Vec<_> =
+        matches.chain(since).chain(selector.before.map(|at| format!("before {at}"))).collect();
+    if parts.is_empty() { "all".to_owned() } else { parts.join(" and ") }
+}

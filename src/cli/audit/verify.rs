@@ -1,0 +1,168 @@
+//! `verify`
+
+use std::path::PathBuf;
+
+use super::{open_archive, printable};
+use crate::archive::{PublicKey, Store, Trust};
+use crate::audit::counted;
+use crate::audit::verify::{Request, Verdict, tables_of, verify};
+use crate::cli::output::{json_line, line};
+use crate::cli::{Globals, progress};
+use crate::error::{Context, Error, Kind, Result};
+use crate::policy::Config;
+use crate::run::Progress;
+
+pub const DAMAGED: u8 = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Policies, or with --archive, DATABASE/TABLE [default: the whole archive]
+    #[arg(value_name = "POLICY")]
+    policies: Vec<String>,
+    /// A folder or s3://bucket/prefix, to verify with no policy file and no database
+    #[arg(long, value_name = "LOCATION")]
+    archive: Option<String>,
+    #[command(flatten)]
+    trust: TrustArgs,
+}
+
+#[derive(clap::Args)]
+pub struct TrustArgs {
+    /// Demand that every entry is signed by this key. After a rotation, repeat it for each key
+    #[arg(long, value_name = "FILE")]
+    public_key: Vec<PathBuf>,
+    /// Accept unsigned entries from before a log's first signed one
+    #[arg(long, requires = "public_key")]
+    allow_unsigned_start: bool,
+    /// Demand the entry with this hash in some log. May be repeated
+    #[arg(long, value_name = "HASH")]
+    expect_head: Vec<String>,
+    /// The same for each line of a file: a hash, or what `run --json` printed
+    #[arg(long, value_name = "FILE")]
+    heads: Vec<PathBuf>,
+}
+
+impl TrustArgs {
+    pub fn resolve(&self) -> Result<Trust> {
+        let mut trust = Trust { unsigned_start: self.allow_unsigned_start, ..Trust::default() };
+        for file in &self.public_key {
+            trust.keys.extend(PublicKey::load(file)?);
+        }
+        for text in &self.expect_head {
+            trust.heads.insert(hash(text).map_err(|error| error.during("--expect-head"))?);
+        }
+        for file in &self.heads {
+            let text = std::fs::read_to_string(file)
+                .or_kind(Kind::Refused, format!("cannot read {}", file.display()))?;
+            let mut found = false;
+            for (number, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+                let head = head_on(text.trim());
+                let head =
+                    head.map_err(|error| error.during(format!("{}:{number}", file.display())))?;
+                found |= head.is_some();
+                trust.heads.extend(head);
+            }
+            if !found {
+                return Err(Error::refused(format!("{} holds no hash", file.display())));
+            }
+        }
+        Ok(trust)
+    }
+}
+
+fn head_on(text: &str) -> Result<Option<String>> {
+    if text.starts_with('{') {
+        let summary: serde_json::Value =
+            serde_json::from_str(text).or_kind(Kind::Refused, "not JSON")?;
+        return summary["head"].as_str().map(hash).transpose();
+    }
+    text.split_whitespace().next().filter(|word| !word.starts_with('#')).map(hash).transpose()
+}
+
+fn hash(text: &str) -> Result<String> {
+    let hash = text.trim().to_lowercase();
+    match hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => Ok(hash),
+        false => Err(Error::refused(format!("`{text:.80}` is not a whole hash of 64 hex digits"))),
+    }
+}
+
+pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
+    let (trust, everything) = (args.trust.resolve()?, args.policies.is_empty());
+    let Some(location) = &args.archive else {
+        let config = globals.load()?;
+        let policies = config.select(&args.policies)?;
+        let only = if everything { None } else { Some(tables_of(&config, &policies).await?) };
+        let request =
+            Request { store: Store::open(&config.archive)?, only, trust, config: Some(&config) };
+        return Ok(print(&check(&request).await?, globals.json));
+    };
+    let store = open_archive(location)?;
+    let mut only = Vec::new();
+    for name in &args.policies {
+        only.push(super::find::table_named(&store, name).await?);
+    }
+    let request = Request { store, only: (!everything).then_some(only), trust, config: None };
+    let verdict = check(&request).await?;
+    if verdict.intact && verdict.tables.is_empty() {
+        return Err(Error::refused(format!("{} holds no archive", verdict.archive))
+            .advise("Give the folder or prefix that holds DATABASE/TABLE/log."));
+    }
+    Ok(print(&verdict, globals.json))
+}
+
+/// Verifies a policy file's whole archive, prints the result and returns the exit code.
+pub async fn verify_all(config: &Config, json: bool) -> Result<u8> {
+    let (store, trust) = (Store::open(&config.archive)?, Trust::default());
+    Ok(print(&check(&Request { store, only: None, trust, config: Some(config) }).await?, json))
+}
+
+pub async fn check(request: &Request<'_>) -> Result<Verdict> {
+    let (shown, started) = (Progress::default(), std::time::Instant::now());
+    let advance = |checked: u64, found: u64| {
+        shown.update(|now| {
+            now.rows += checked;
+            now.expected = Some(now.expected.unwrap_or(0).saturating_add(found));
+            now.rows_per_second = now.rows as f64 / started.elapsed().as_secs_f64();
+        });
+    };
+    progress::show("verify", &shown, verify(request, &advance)).await
+}
+
+fn print(verdict: &Verdict, json: bool) -> u8 {
+    let code = if verdict.intact { 0 } else { DAMAGED };
+    if json {
+        json_line(verdict);
+        return code;
+    }
+    let say = |text: String| _ = line(printable(&text));
+    for table in &verdict.tables {
+        let (entries, files) = (counted(table.entries, "log entry"), counted(table.files, "file"));
+        let (rows, size) = (counted(table.rows, "row"), indicatif::HumanBytes(table.bytes));
+        say(format!("{}/{}: {entries}, {rows} in {files} ({size})", table.database, table.table));
+        say(format!("  head {}", table.head.as_deref().unwrap_or_default()));
+        for used in &table.keys {
+            say(format!("  key  {} signed from entry {} to {}", used.key, used.first, used.last));
+        }
+        if table.unsigned > 0 && !table.keys.is_empty() {
+            say(format!("  {} with no signature", counted(table.unsigned, "entry")));
+        }
+        table.unfinished.iter().for_each(|work| say(format!("  unfinished: {work}")));
+    }
+    verdict.not_covered.iter().for_each(|gap| say(format!("not checked: {gap}")));
+    let damage = &verdict.findings.damage;
+    damage.iter().for_each(|found| say(format!("DAMAGE: {} {}", found.place, found.problem)));
+    if verdict.tables.iter().any(|table| !table.unfinished.is_empty()) {
+        line("A run is under way or was cut short. The next one settles what is unfinished.");
+    }
+    if !verdict.signatures_checked && verdict.tables.iter().any(|table| !table.keys.is_empty()) {
+        line("Whose keys these are was not checked: give --public-key.");
+    }
+    let places = counted(damage.len() as u64 + verdict.findings.more_damage, "place");
+    match verdict.intact {
+        false => line(format_args!("The archive is damaged in {places}.")),
+        true if verdict.tables.is_empty() => line("Nothing has been archived yet."),
+        true => line("The archive is intact."),
+    };
+    code
+}
