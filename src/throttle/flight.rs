@@ -14,8 +14,12 @@ const FIRST_BOUND: f64 = 200.0;
 const AIM: f64 = 0.45;
 /// Several batches fit in the bound, so that a replica has the next before it finishes the last.
 const BATCHES: f64 = 4.0;
-/// The bound never grows past this many times what has been seen in flight.
-const TRUST: f64 = 3.0;
+/// The bound never grows past this many times what has been seen in flight. It is over
+/// `BATCHES`, so that batches grow even while they go one at a time.
+const TRUST: f64 = 6.0;
+/// Batches are spaced at this many times the replicas' rate. Sent in a burst, they would be seen
+/// applied all at once, and the replicas would then stand idle until the next burst.
+const PACE: f64 = 1.3;
 
 struct Sent {
     at: Instant,
@@ -29,13 +33,14 @@ pub struct Flight {
     rows: usize,
     bound: f64,
     floor: Floor,
+    last_start: Option<(Instant, usize)>,
     has_learnt: bool,
 }
 
 impl Default for Flight {
     fn default() -> Self {
         let (sent, floor) = (VecDeque::new(), Floor::default());
-        Self { sent, rows: 0, bound: FIRST_BOUND, floor, has_learnt: false }
+        Self { sent, rows: 0, bound: FIRST_BOUND, floor, last_start: None, has_learnt: false }
     }
 }
 
@@ -44,8 +49,18 @@ impl Flight {
         (self.bound / BATCHES).max(1.0) as usize
     }
 
-    pub fn has_room(&self, running: usize, rows: usize) -> bool {
-        self.rows + running == 0 || (self.rows + running + rows) as f64 <= self.bound
+    /// Whether `rows` may start beside those that are running.
+    pub fn has_room(&self, running: usize, rows: usize, max_lag: Duration, now: Instant) -> bool {
+        let ahead = (self.rows + running) as f64;
+        let is_due = self.last_start.is_none_or(|(at, rows)| {
+            (now - at).as_secs_f64() * PACE * self.rate(max_lag) >= rows as f64
+        });
+        ahead == 0.0
+            || (ahead + rows as f64 <= self.bound && (is_due || ahead < self.bound / BATCHES / 2.0))
+    }
+
+    pub fn start(&mut self, rows: usize, now: Instant) {
+        self.last_start = Some((now, rows));
     }
 
     pub fn has_learnt(&self) -> bool {

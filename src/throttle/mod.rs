@@ -169,6 +169,7 @@ impl Controller {
         let Some((signal, wait)) = wait else {
             let rows = self.batch_size();
             self.running = (self.running.0 + 1, self.running.1 + rows);
+            self.flight.start(rows, now);
             return Decision::Go(rows);
         };
         (self.last_wait, self.is_waiting) = (Some((now, signal)), true);
@@ -214,7 +215,9 @@ impl Controller {
             return Some((signal, until - now));
         }
         let rows = self.batch_size();
-        if self.gauges.contains_key(&Signal::Lag) && !self.flight.has_room(self.running.1, rows) {
+        if self.gauges.contains_key(&Signal::Lag)
+            && !self.flight.has_room(self.running.1, rows, self.limits().max_lag, now)
+        {
             return Some((Signal::Lag, SOON));
         }
         self.ceiling.as_mut()?.take(rows, now).map(|wait| (Signal::Ceiling, wait))

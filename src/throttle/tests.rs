@@ -171,7 +171,9 @@ fn it_recovers_from_a_step_in_load_either_way() {
         let mut model = Model::new(seed, Limits::default(), Some(40_000.0));
         model.run(5);
         model.replica_speed = Some(10_000.0);
-        assert!(model.run(5).peak_lag < 2_000, "seed {seed}");
+        // What was already sent now takes four times as long.
+        let peak = model.run(5).peak_lag;
+        assert!(peak < 2_000, "seed {seed}: {peak}");
         let loaded = model.run(10);
         assert!(
             loaded.peak_lag < 750 && loaded.rate() > 9_500.0,

@@ -73,14 +73,17 @@ pub async fn probe(driver: &mut dyn Driver, sql: &str) -> Result<f64> {
 }
 
 /// Copies SQLite's write-ahead log into the database and empties it, as far as that can be done
-/// without making anybody wait. Returns whether all of it is copied.
-pub async fn checkpoint(driver: &mut dyn Driver) -> Result<bool> {
+/// without making anybody wait. Returns the bytes of it in use, and whether all are copied, or
+/// `None` if somebody else is doing the same.
+pub async fn checkpoint(driver: &mut dyn Driver) -> Result<Option<(u64, bool)>> {
     driver.query("PRAGMA busy_timeout = 0").await?;
     let rows = driver.query("PRAGMA wal_checkpoint(PASSIVE)").await?;
     let row = first_row(&rows);
-    let is_copied = cell(row, 0) == "0" && cell(row, 1) == cell(row, 2);
+    let Ok(pages) = number::<u64>(cell(row, 1)) else { return Ok(None) };
+    let is_copied = cell(row, 1) == cell(row, 2);
     if is_copied {
         driver.query("PRAGMA wal_checkpoint(TRUNCATE)").await?;
     }
-    Ok(is_copied)
+    let page_size: u64 = number(&first_cell(driver, "PRAGMA page_size").await?)?;
+    Ok(Some((pages * page_size, is_copied)))
 }

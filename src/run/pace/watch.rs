@@ -166,13 +166,19 @@ async fn wal_size(throttle: &Throttle, line: &Line) -> Result<(String, f64)> {
     let file = std::fs::canonicalize(url.expose_secret().trim_start_matches("sqlite:"));
     let mut wal = file.unwrap_or_default().into_os_string();
     wal.push("-wal");
-    let size = || std::fs::metadata(&wal).map_or(0, |file| file.len());
+    let file_size = std::fs::metadata(&wal).map_or(0, |file| file.len());
     let (limit, is_idle) = throttle.control(|it| (it.limits().max_wal_size, !it.is_running()));
-    // Once all of it is copied, the next writer starts again at the front of the file.
-    let is_spent = limit.is_some_and(|limit| size() > limit)
-        && line.ask(Signal::WalSize, |driver| Box::pin(signals::checkpoint(driver))).await?
-        && is_idle;
-    Ok((String::new(), if is_spent { 0.0 } else { size() as f64 }))
+    if limit.is_none_or(|limit| file_size <= limit) {
+        return Ok((String::new(), file_size as f64));
+    }
+    let bytes =
+        match line.ask(Signal::WalSize, |driver| Box::pin(signals::checkpoint(driver))).await? {
+            // Once all of it is copied, the next writer starts again at the front of the file.
+            Some((_, true)) if is_idle => 0,
+            Some((in_use, _)) => in_use,
+            None => file_size,
+        };
+    Ok((String::new(), bytes as f64))
 }
 
 pub async fn gauge(throttle: Arc<Throttle>, primary: Arc<Line>, signal: Signal) {

@@ -1,0 +1,159 @@
+//! `ebbtide pause`, `resume` and `throttle`
+
+use std::num::NonZeroU32;
+use std::time::{Duration, Instant};
+
+use clap::value_parser;
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::status::describe_overrides;
+use super::{Target, Targets, title};
+use crate::cli::{Globals, output};
+use crate::error::Result;
+use crate::policy::{MAX_BATCH, MAX_WORKERS, parse_duration};
+use crate::run::pace::orders::{OrderIds, Orders, Override, Pause, host};
+
+/// A runner that has only just taken the table publishes its first status within this time.
+const NEWCOMER: Duration = Duration::from_millis(500);
+/// Long enough for a batch in flight to end.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct PauseArgs {
+    #[command(flatten)]
+    targets: Targets,
+    /// Resume by itself after this long, such as 30min
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    duration: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct ThrottleArgs {
+    #[command(flatten)]
+    targets: Targets,
+    /// The most rows a second, children included
+    #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    max_rows_per_second: Option<u32>,
+    /// The most rows in one transaction
+    #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_BATCH as i64))]
+    max_batch: Option<u32>,
+    /// How many connections delete at once
+    #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_WORKERS as i64))]
+    workers: Option<u32>,
+    /// Go back to the policy file's values after this long, such as 2h
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    duration: Option<Duration>,
+    /// Go back to the policy file's values now
+    #[arg(long, group = "change", conflicts_with_all = ["max_rows_per_second", "max_batch", "workers", "duration"])]
+    clear: bool,
+}
+
+fn after(duration: Option<Duration>) -> Option<Timestamp> {
+    duration.map(|duration| Timestamp::now() + duration)
+}
+
+pub async fn pause(args: PauseArgs, globals: &Globals) -> Result<u8> {
+    let user = whoami::username().unwrap_or_else(|_| "somebody".to_owned());
+    let pause = Pause {
+        id: fastrand::u32(..),
+        by: format!("{user}@{}", host()),
+        until: after(args.duration),
+    };
+    let done = match pause.until {
+        Some(until) => format!("paused until {until:.0}"),
+        None => "paused until `ebbtide resume`".to_owned(),
+    };
+    steer(&args.targets, globals, async |target: &Target| {
+        target.desk.set_pause(Some(&pause)).await.map(|()| done.clone())
+    })
+    .await
+}
+
+pub async fn resume(targets: Targets, globals: &Globals) -> Result<u8> {
+    steer(&targets, globals, async |target: &Target| {
+        let was_paused =
+            target.desk.orders().await.map(|it| it.pause_at(Timestamp::now()).is_some());
+        target.desk.set_pause(None).await?;
+        let done = if was_paused.unwrap_or(true) { "resumed" } else { "was not paused" };
+        Ok(match describe_overrides(&target.desk.overrides().await?) {
+            Some(overrides) => {
+                format!("{done}, and still has {overrides} (lift with `throttle --clear`)")
+            }
+            None => done.to_owned(),
+        })
+    })
+    .await
+}
+
+pub async fn throttle(args: ThrottleArgs, globals: &Globals) -> Result<u8> {
+    let until = after(args.duration);
+    let given =
+        |value: Option<u32>| value.and_then(NonZeroU32::new).map(|value| Override { value, until });
+    steer(&args.targets, globals, async |target: &Target| {
+        if args.clear {
+            target.desk.set_overrides(None).await?;
+            return Ok("follows the policy file's limits".to_owned());
+        }
+        let mut overrides = target.desk.overrides().await?;
+        overrides.id = Some(fastrand::u32(..));
+        overrides.max_rows_per_second =
+            given(args.max_rows_per_second).or(overrides.max_rows_per_second);
+        overrides.max_batch = given(args.max_batch).or(overrides.max_batch);
+        overrides.workers = given(args.workers).or(overrides.workers);
+        target.desk.set_overrides(Some(&overrides)).await?;
+        Ok(describe_overrides(&overrides).unwrap_or_default())
+    })
+    .await
+}
+
+/// Gives every order before it waits for any answer.
+async fn steer(
+    targets: &Targets,
+    globals: &Globals,
+    order: impl AsyncFn(&Target) -> Result<String>,
+) -> Result<u8> {
+    let config = globals.load()?;
+    let give =
+        async |target: Target| Ok((order(&target).await?, target.desk.orders().await?, target));
+    let (given, code): (Vec<(String, Orders, Target)>, u8) = targets.visit(&config, give).await?;
+    let answers =
+        join_all(given.iter().map(|(_, orders, target)| await_answer(target, orders.ids()))).await;
+    for ((done, orders, Target { policy, .. }), answer) in given.iter().zip(answers) {
+        if globals.json {
+            output::json_line(&json!({
+                "policy": policy.name,
+                "database": policy.database.name,
+                "paused": orders.pause_at(Timestamp::now()).is_some(),
+                "acknowledged": matches!(answer, Some((_, true))),
+                "runner": answer.map(|(runner, _)| runner),
+            }));
+            continue;
+        }
+        let answer = match answer {
+            Some((runner, true)) => format!("Acknowledged by {runner}."),
+            Some((runner, false)) => format!("No answer yet from {runner}; the order stands."),
+            None => "No runner is at work; the next one will obey.".to_owned(),
+        };
+        output::line(format!("{}: {done}. {answer}", title(policy)));
+    }
+    Ok(code)
+}
+
+/// The runner, if there is one, and whether it obeys these orders.
+async fn await_answer(target: &Target, ids: OrderIds) -> Option<(String, bool)> {
+    let started = Instant::now();
+    let mut first_beat = None;
+    loop {
+        // A status that is being rewritten is alive, whatever its host's clock says.
+        let status = target.desk.status().await.ok().flatten();
+        match status.filter(|it| *first_beat.get_or_insert(it.at) != it.at || it.is_fresh()) {
+            Some(status) if status.obeys == ids => return Some((status.runner, true)),
+            Some(status) if started.elapsed() > PATIENCE => return Some((status.runner, false)),
+            None if started.elapsed() > NEWCOMER => return None,
+            _ => tokio::time::sleep(NEWCOMER / 8).await,
+        }
+    }
+}
