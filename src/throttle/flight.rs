@@ -34,13 +34,23 @@ pub struct Flight {
     bound: f64,
     floor: Floor,
     last_start: Option<(Instant, usize)>,
+    /// Whether our rows have to wait their turn on the replica.
+    is_queueing: bool,
     has_learnt: bool,
 }
 
 impl Default for Flight {
     fn default() -> Self {
         let (sent, floor) = (VecDeque::new(), Floor::default());
-        Self { sent, rows: 0, bound: FIRST_BOUND, floor, last_start: None, has_learnt: false }
+        Self {
+            sent,
+            rows: 0,
+            bound: FIRST_BOUND,
+            floor,
+            last_start: None,
+            is_queueing: false,
+            has_learnt: false,
+        }
     }
 }
 
@@ -55,8 +65,7 @@ impl Flight {
         let is_due = self.last_start.is_none_or(|(at, rows)| {
             (now - at).as_secs_f64() * PACE * self.rate(max_lag) >= rows as f64
         });
-        ahead == 0.0
-            || (ahead + rows as f64 <= self.bound && (is_due || ahead < self.bound / BATCHES / 2.0))
+        ahead == 0.0 || (ahead + rows as f64 <= self.bound && (is_due || !self.is_queueing))
     }
 
     pub fn start(&mut self, rows: usize, now: Instant) {
@@ -87,11 +96,14 @@ impl Flight {
         let (queue, delay) = (sent.queue as f64, (now - sent.at).as_secs_f64().max(1e-3));
         self.floor.learn(queue, delay, self.target(max_lag), now);
         let fitting = queue * self.target(max_lag) / delay;
-        if fitting >= queue {
-            self.bound = self.bound.max(self.bound.midpoint(fitting).min(queue * TRUST));
-        } else {
-            self.bound = self.bound.min(fitting.max(self.bound / 2.0)).max(BATCHES);
-        }
+        // A small error is mostly noise, and a large one is news.
+        let gain = (fitting / self.bound).ln().abs().clamp(0.15, 0.6);
+        let next = self.bound + gain * (fitting - self.bound);
+        self.bound = match fitting >= queue {
+            true => self.bound.max(next.min(queue * TRUST)),
+            false => self.bound.min(next).max(BATCHES),
+        };
+        self.is_queueing = delay > self.target(max_lag) / 2.0;
         self.has_learnt = true;
     }
 
