@@ -93,17 +93,15 @@ pub struct Trail {
 
 impl Trail {
     /// `asked` is when the question was sent, so all commits before it are inside the position.
-    pub fn note(&mut self, position: Position, asked: Instant) {
+    /// `end` is the true end of the log, of which the position may be a cautious estimate.
+    pub fn note(&mut self, position: Position, end: (u64, u64), asked: Instant) {
+        // After a failover or a reset, later offsets say nothing about these.
+        while self.marks.pop_back_if(|last| last.position.log > end).is_some() {}
         let is_full = self.marks.len() >= MAX_MARKS;
         match self.marks.back_mut() {
-            Some(last) if is_full || last.position == position => {
-                (last.position, last.last_seen) = (position, asked);
-            }
-            _ => {
-                // After a failover or a reset, later offsets say nothing about these.
-                while self.marks.pop_back_if(|last| last.position.log > position.log).is_some() {}
-                self.marks.push_back(Mark { position, first_seen: asked, last_seen: asked });
-            }
+            Some(last) if position.log <= last.position.log => last.last_seen = asked,
+            Some(last) if is_full => (last.position, last.last_seen) = (position, asked),
+            _ => self.marks.push_back(Mark { position, first_seen: asked, last_seen: asked }),
         }
     }
 
@@ -135,12 +133,23 @@ mod tests {
         let (mut trail, start) = (Trail::default(), Instant::now());
         let second = |n| start + Duration::from_secs(n);
         for (time, offset) in [(0, 10), (1, 10), (2, 20), (3, 30), (4, 30)] {
-            trail.note(at(offset), second(time));
+            trail.note(at(offset), (1, offset), second(time));
         }
         assert_eq!(trail.lag(&[("a".into(), at(5))], second(4)).applied, None);
         let lag = trail.lag(&[("a".into(), at(30)), ("b".into(), at(15))], second(5));
         assert_eq!((&*lag.replica, lag.behind.as_secs(), lag.applied), ("b", 3, Some(second(1))));
         assert_eq!(trail.lag(&[("a".into(), at(30))], second(900)).behind, Duration::ZERO);
+    }
+
+    #[test]
+    fn only_a_log_that_really_went_back_clears_the_lag() {
+        let (mut trail, start) = (Trail::default(), Instant::now());
+        let (replica, later) = ([("a".to_owned(), at(15))], start + Duration::from_secs(9));
+        trail.note(at(20), (1, 20), start);
+        trail.note(at(10), (1, 30), later);
+        assert_eq!(trail.lag(&replica, later).behind.as_secs(), 9);
+        trail.note(at(15), (1, 15), later);
+        assert_eq!(trail.lag(&replica, later).behind, Duration::ZERO);
     }
 
     #[test]

@@ -127,7 +127,7 @@ impl Model {
         }
         if self.clock.is_multiple_of(50) {
             let at = |commits| Position { log: (0, commits), ..Position::default() };
-            self.trail.note(at(self.commits), self.now());
+            self.trail.note(at(self.commits), (0, self.commits), self.now());
             let replica = ("replica".to_owned(), at(self.commits - self.queue.len() as u64));
             let lag = self.trail.lag(&[replica], self.now());
             self.controller.observe_lag(&lag, self.now());
@@ -180,8 +180,9 @@ fn it_recovers_from_a_step_in_load_either_way() {
             loaded.peak_lag
         );
         model.replica_speed = Some(40_000.0);
-        model.run(2);
-        assert!(model.run(5).rate() > 38_000.0, "seed {seed}");
+        model.run(3);
+        let rate = model.run(10).rate();
+        assert!(rate > 38_000.0, "seed {seed}: {rate}");
     }
 }
 

@@ -142,7 +142,7 @@ impl Replicas {
         if positions.is_empty() && fault.is_none() {
             return Ok(Reading::Alone(None));
         }
-        self.trail.note(head.position, asked);
+        self.trail.note(head.position, head.end, asked);
         Ok(match fault {
             Some(error) => Reading::Blind(error),
             None => Reading::Lag(self.trail.lag(&positions, asked)),
