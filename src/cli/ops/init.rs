@@ -9,7 +9,7 @@ use url::Url;
 
 use super::draft::{Draft, list, plain_name, quoted};
 use crate::cli::output::count;
-use crate::db::survey::{AgeColumn, Candidate, survey};
+use crate::db::survey::{AgeColumn, Candidate, Dependants, survey};
 use crate::error::{Context, Kind, Result};
 use crate::policy::Endpoint;
 
@@ -83,16 +83,21 @@ fn write_rule(draft: &mut Draft, candidate: &Candidate, age: &AgeColumn, others:
     }
     draft.comment("Fill in how long rows stay, such as 90 days or 7 years.");
     draft.set_text("retain", "");
-    if !candidate.children.is_empty() {
+    let Dependants { children, doubtful, survivors } = &candidate.dependants;
+    if !children.is_empty() {
         draft.comment(
             "Rows of these tables leave with the rows that they reference. Move a table to",
         );
         draft.comment("keep_referenced_by if its rows should stay, and keep what they reference.");
-        draft.set("children", list(&candidate.children));
+        if !doubtful.is_empty() {
+            let names = doubtful.join(", ");
+            draft.comment(format!("Take care with {names}: such rows can exist with no parent."));
+        }
+        draft.set("children", list(children));
     }
-    if !candidate.survivors.is_empty() {
+    if !survivors.is_empty() {
         draft.comment("A delete would change rows of these tables, so what they reference stays.");
-        draft.set("keep_referenced_by", list(&candidate.survivors));
+        draft.set("keep_referenced_by", list(survivors));
     }
     draft.comment(format!("schedule = {}", quoted("0 2 * * *")));
 }

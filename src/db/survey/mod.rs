@@ -10,7 +10,7 @@ use super::catalog::{self, cell, first_row};
 use super::{Driver, Role, connect};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
-use crate::schema::{Engine, Table, TableName};
+use crate::schema::{Column, Engine, Table, TableName};
 
 /// How many of the largest tables are looked into.
 const MOST_EXAMINED: usize = 20;
@@ -49,8 +49,15 @@ pub struct Candidate {
     pub bytes: Option<u64>,
     /// The likeliest first.
     pub ages: Vec<AgeColumn>,
-    /// The tables that reference it, at any depth.
+    pub dependants: Dependants,
+}
+
+/// The tables that reference a table, at any depth.
+#[derive(Default)]
+pub struct Dependants {
     pub children: Vec<String>,
+    /// Children whose rows can exist with no parent, and so may have a life of their own.
+    pub doubtful: Vec<String>,
     /// Those whose rows outlive it by design: their key is set to NULL or to its default.
     pub survivors: Vec<String>,
 }
@@ -75,8 +82,8 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
     for (name, rows, bytes) in sizes.into_iter().take(MOST_EXAMINED) {
         let Some(table) = driver.describe(&name).await? else { continue };
         let ages = age::likely_columns(driver, &table).await?;
-        let (children, survivors) = dependants(driver, &name).await?;
-        candidates.push(Candidate { table, rows, bytes, ages, children, survivors });
+        let dependants = dependants(driver, &name).await?;
+        candidates.push(Candidate { table, rows, bytes, ages, dependants });
     }
     Ok(Survey { engine, table_count, candidates })
 }
@@ -102,30 +109,36 @@ async fn sizes(driver: &mut dyn Driver) -> Result<Vec<(TableName, u64, Option<u6
     Ok(sizes)
 }
 
-async fn dependants(
-    driver: &mut dyn Driver,
-    root: &TableName,
-) -> Result<(Vec<String>, Vec<String>)> {
-    let (mut children, mut survivors) = (Vec::new(), Vec::new());
+async fn dependants(driver: &mut dyn Driver, root: &TableName) -> Result<Dependants> {
+    let mut found = Dependants::default();
     let mut seen = HashSet::from([root.clone()]);
     let mut parents = vec![root.clone()];
-    while let Some(parent) = parents.pop().filter(|_| children.len() < MOST_CHILDREN) {
+    while let Some(parent) = parents.pop().filter(|_| found.children.len() < MOST_CHILDREN) {
         for key in catalog::inbound_keys(driver, &parent).await?.items {
             if !seen.insert(key.from.clone()) {
                 continue;
             }
-            let label = match driver.describe(&key.from).await {
-                Ok(Some(table)) => table.label,
-                Err(error) if error.kind != Kind::Denied => return Err(error),
-                _ => format!("{}.{}", key.from.schema, key.from.name),
+            let table = match driver.describe(&key.from).await {
+                Err(error) if error.kind == Kind::Denied => None,
+                table => table?,
             };
-            if key.action.is_some_and(|action| action.starts_with("SET")) {
-                survivors.push(label);
-            } else {
-                children.push(label);
-                parents.push(key.from);
+            let TableName { schema, name } = &key.from;
+            let label = table.as_ref().map_or(format!("{schema}.{name}"), |it| it.label.clone());
+            let is_joined = |column: &Column| key.join.iter().any(|(name, _)| *name == column.name);
+            let mut columns = table.iter().flat_map(|table| &table.columns);
+            match key.action {
+                Some(action) if action.starts_with("SET") => {
+                    found.survivors.push(label);
+                    continue;
+                }
+                None if columns.any(|column| column.nullable && is_joined(column)) => {
+                    found.doubtful.push(label.clone());
+                }
+                _ => {}
             }
+            found.children.push(label);
+            parents.push(key.from);
         }
     }
-    Ok((children, survivors))
+    Ok(found)
 }

@@ -24,6 +24,7 @@ fn a_draft_runs_only_once_its_retention_is_filled_in(engine: Engine) {
     let text = draft(&sandbox);
     assert!(!text.contains(&admin_password()), "{text}");
     assert!(text.contains("The age could also be: updated_at"), "{text}");
+    assert!(text.contains("Take care with notes:"), "{text}");
     let variable = format!("EBBTIDE_{}_URL", sandbox.database.to_uppercase());
     let run = || sandbox.command("run --json").env(&variable, &sandbox.url).run();
 
