@@ -65,7 +65,6 @@ pub async fn holds(
 ) -> Result<bool> {
     let name = driver.dialect().table(table);
     let statement = match privilege {
-        // The catalog leaves out the columns that the account may not read, and `*` does not.
         Privilege::Select => format!("SELECT * FROM {name} WHERE 1 = 0"),
         Privilege::Delete => format!("DELETE FROM {name} WHERE 1 = 0"),
         Privilege::Lock(_) => format!("SELECT 1 FROM {name} WHERE 1 = 0 FOR UPDATE"),
@@ -75,9 +74,13 @@ pub async fn holds(
             return Ok(seen.complete);
         }
     };
-    match driver.execute(&format!("EXPLAIN {statement}")).await {
+    let mut held = driver.execute(&format!("EXPLAIN {statement}")).await.map(|_| true);
+    if held.is_ok() && *privilege == Privilege::Select && driver.dialect().engine().speaks_mysql() {
+        held = super::mysql::catalog::shows_every_column(driver, table).await;
+    }
+    match held {
         Err(error) if error.kind == Kind::Denied => Ok(false),
-        planned => planned.map(|_| true),
+        held => held,
     }
 }
 

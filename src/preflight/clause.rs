@@ -1,13 +1,13 @@
 //! The policy's `where`: one expression, by our reading and by the server's.
 
 use super::{Checks, Finding};
-use crate::db::{Server, session};
+use crate::db::session;
 use crate::error::{Kind, Result};
 use crate::policy;
 use crate::schema::Table;
 
 /// Gives whether the clause is safe to put in a statement.
-pub async fn check(checks: &mut Checks<'_>, root: &Table, server: &Server) -> Result<bool> {
+pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
     let Some(clause) = &checks.policy.clause else { return Ok(true) };
     let quoting = session::quoting(checks.driver).await?;
     let lexed =
@@ -15,8 +15,7 @@ pub async fn check(checks: &mut Checks<'_>, root: &Table, server: &Server) -> Re
     if checks.unless_refused("where", lexed)?.is_none() {
         return Ok(false);
     }
-    let may_delete = checks.deletes()
-        && !server.is_replica
+    let may_delete = checks.can_plan_deletes()
         && checks.findings.iter().all(|finding| finding.check != "grants");
     match session::rehearse_clause(checks.driver, &root.name, clause, may_delete).await {
         Ok(()) => Ok(true),

@@ -37,9 +37,9 @@ pub async fn check(
         statements.push(account.grant(privileges, table));
         let mut missing = Vec::new();
         for privilege in privileges {
-            // Triggers have their own check, and a replica has been refused already.
+            // Triggers have their own check.
             let tested = *privilege == Privilege::Select
-                || (*privilege != Privilege::Trigger && !server.is_replica);
+                || (*privilege != Privilege::Trigger && checks.can_plan_deletes());
             if tested && !access::holds(checks.driver, privilege, table).await? {
                 missing.push(privilege.clone());
             }

@@ -35,6 +35,12 @@ impl Checks<'_> {
         self.policy.action != Action::Copy
     }
 
+    /// A server refuses even to plan a DELETE that one of these checks has refused.
+    fn can_plan_deletes(&self) -> bool {
+        let blocks = |finding: &Finding| ["replica", "replica_identity"].contains(&finding.check);
+        self.deletes() && !self.findings.iter().any(blocks)
+    }
+
     fn add(&mut self, finding: Finding) {
         self.findings.push(finding);
     }
@@ -115,7 +121,7 @@ async fn check_family(
     }
     keys::check(checks, family, &references).await?;
     let highest_id = keys::highest_id(checks, root, standing.auto_increment.as_deref());
-    let clause_holds = !readable || clause::check(checks, root, &inspection.server).await?;
+    let clause_holds = !readable || clause::check(checks, root).await?;
     let aged = age::check(checks, root, inspection.server.now, readable).await?;
     overlap::check(checks, config, family).await?;
 

@@ -146,3 +146,17 @@ pub async fn traits(driver: &mut dyn Driver, table: &TableName) -> Result<Traits
         ..Traits::default()
     })
 }
+
+/// The catalog leaves out the columns that the account has no grant on, and `*` leaves out the
+/// invisible ones. The table's definition has them all.
+pub async fn shows_every_column(driver: &mut dyn Driver, table: &TableName) -> Result<bool> {
+    let dialect = driver.dialect();
+    let sql = format!(
+        "SELECT 1 FROM information_schema.columns WHERE {} AND privileges LIKE '%select%'",
+        named(&*dialect, "table_schema", "table_name", table)
+    );
+    let readable = driver.query(&sql).await?.len();
+    let rows = driver.query(&format!("SHOW CREATE TABLE {}", dialect.table(table))).await?;
+    let is_column = |line: &&str| line.starts_with("  `") || line.starts_with("  \"");
+    Ok(cell(first_row(&rows), 1).lines().filter(is_column).count() <= readable)
+}

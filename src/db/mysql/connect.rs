@@ -142,6 +142,7 @@ fn settings(engine: Engine, role: Role, server_mode: &str, logs_statements: bool
     format!(
         "SET sql_mode = '{mode}', character_set_results = binary, autocommit = 1,
            completion_type = 'NO_CHAIN', foreign_key_checks = 1, sql_safe_updates = 0,
+           sql_quote_show_create = 1,
            sql_auto_is_null = 0, sql_big_selects = 1, sql_select_limit = {}, max_sort_length = 8192,
            innodb_lock_wait_timeout = {row_wait}, lock_wait_timeout = {table_wait},
            wait_timeout = {IDLE_SECONDS}, net_write_timeout = {}, {own}{zone};
