@@ -66,6 +66,10 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
                 .exit_code();
     }
     if code == 0 {
+        say("\n$ ebbtide verify".to_owned());
+        code = super::audit::verify_all(&config, globals.json).await?;
+    }
+    if code == 0 {
         say(next_steps(&folder.display().to_string()));
     }
     Ok(code)

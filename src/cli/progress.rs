@@ -40,7 +40,7 @@ fn describe(now: &Snapshot) -> String {
         format!("{}/s", count(now.rows_per_second as u64)),
     ];
     parts.extend(now.time_left().map(|left| format!("{} left", humantime::format_duration(left))));
-    parts.push(format!("batch {}", count(now.batch_size as u64)));
+    parts.extend((now.batch_size > 0).then(|| format!("batch {}", count(now.batch_size as u64))));
     parts.extend((!now.limit.is_empty()).then(|| now.limit.clone()));
     parts.join(", ")
 }

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::output::{self, count};
 use super::selector::SelectorArgs;
 use super::{Globals, logging, progress, signals, summary};
 use crate::archive::{Log, Store};
-use crate::error::{Error, Result};
+use crate::audit::hold::{self, Order};
+use crate::error::{Context, Error, Kind, Result};
 use crate::policy::{Config, Endpoint, Location, Policy};
 use crate::restore::{Report, Restore, Shape};
 use crate::run::{self, Custody, Outcome, pace};
@@ -54,7 +57,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let report = match (&args.archive, &args.to) {
         (Some(archive), Some(url)) => from_archive(&args, archive, url).await?,
-        _ => from_policy(&args, &*globals.load()?).await?,
+        _ => from_policy(&args, &globals.load()?).await?,
     };
     if globals.json {
         output::json_line(&report);
@@ -110,7 +113,7 @@ async fn from_archive(args: &Args, archive: &str, url: &str) -> Result<Report> {
     progress::show(&args.policy, &progress, restore.prepare().await?.run(None)).await
 }
 
-async fn from_policy(args: &Args, config: &Config) -> Result<Report> {
+async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
     let policy = shard(args, config)?;
     let to = match &args.to {
         None => policy.database.clone(),
@@ -140,7 +143,7 @@ async fn from_policy(args: &Args, config: &Config) -> Result<Report> {
         .filter(|name| *name != policy.name)
         .collect();
 
-    let (progress, selector) = (restore.progress.clone(), restore.selector.clone());
+    let progress = restore.progress.clone();
     let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
     let pacer =
         pace::start(config, &paced, &Store::open(&config.archive)?, &table, progress.clone())
@@ -148,7 +151,17 @@ async fn from_policy(args: &Args, config: &Config) -> Result<Report> {
     restore.gate = Some(pacer.gate());
     let work = async {
         let prepared = restore.prepare().await?;
-        prepared.run(None).await
+        if !is_home {
+            return prepared.run(None).await;
+        }
+        let until =
+            Timestamp::now().checked_add(args.hold_for).or_kind(Kind::Refused, "--hold-for")?;
+        let order = Order {
+            selector: prepared.restored_rows(),
+            reason: "restored in place".to_owned(),
+            until: Some(until),
+        };
+        prepared.run(Some(hold::place(config, &policy, order).await?)).await
     };
     let report = progress::show(&args.policy, &progress, work).await;
     pacer.finish().await;

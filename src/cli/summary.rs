@@ -64,6 +64,7 @@ pub fn describe(summary: &Summary) -> String {
         list(waits.map(|(signal, millis)| format!("{} for {signal}", time(*millis)))),
     );
     field("head", summary.head.clone());
+    field("note", summary.note.clone());
     lines.join("\n")
 }
 

@@ -91,6 +91,15 @@ impl Restore {
 }
 
 impl Prepared {
+    /// The selector, narrowed to the ages that the archive holds, so that a hold over the restored
+    /// rows does not also keep the rows that expire after them.
+    pub fn restored_rows(&self) -> Selector {
+        let ends = self.segments.iter().map(|segment| Some(segment.file(0)?.ages?.1));
+        let newest = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max());
+        let selector = self.restore.selector.clone();
+        Selector { before: selector.before.into_iter().chain(newest).min(), ..selector }
+    }
+
     pub async fn run(self, hold: Option<String>) -> Result<Report> {
         let Self { restore, segments, layout, writer } = self;
         if restore.selector == Selector::default() {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::attempt::Attempt;
 use super::batch::{self, Batch, Listed, Verdict};
 use super::copier::{Copier, Stretch};
-use super::crew::{Crew, Feed, Offer};
+use super::crew::{Crew, Feed};
 use super::passes::Pass;
 use super::runner::Flow;
 use super::scan::Scanner;
@@ -28,10 +29,13 @@ pub(super) async fn run(
     let mut copying = JoinSet::new();
     let copy_next = |copying: &mut JoinSet<_>, mut copier: Copier| {
         let attempt = attempt.clone();
-        copying.spawn(async move {
-            let stretch = copier.next(&attempt).await;
-            (copier, stretch)
-        });
+        copying.spawn(
+            async move {
+                let stretch = copier.next(&attempt).await;
+                (copier, stretch)
+            }
+            .in_current_span(),
+        );
     };
     copy_next(
         &mut copying,
@@ -114,7 +118,7 @@ impl Feed for SegmentFeed<'_> {
         self.next >= self.fates.len()
     }
 
-    async fn next(&mut self, rows: usize) -> Result<Offer> {
+    async fn next(&mut self, rows: usize) -> Result<Option<Batch>> {
         while !self.is_exhausted() && self.segment.rejects(self.next) {
             self.next += 1;
             self.rejected += 1;
@@ -131,10 +135,10 @@ impl Feed for SegmentFeed<'_> {
         let queued = (self.fates.len() - self.next) as u64;
         self.attempt.runner.progress.update(|now| now.queued = queued);
         if members.is_empty() {
-            return Ok(Offer::Looked(0));
+            return Ok(None);
         }
         let is_range = is_range && members.len() > 1;
-        Ok(Offer::Batch(Batch::Listed(Listed::archived(self.segment, members, is_range))))
+        Ok(Some(Batch::Listed(Listed::archived(self.segment, members, is_range))))
     }
 
     async fn record(&mut self, _batch: &Batch, verdict: &Verdict) {

@@ -96,6 +96,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
     runner.site.owns_table(true);
     let is_first = runner.totals(|totals| {
         totals.waived = plan.waived().to_vec();
+        totals.engine = Some(server.engine);
         totals.server = Some(server.identity.clone());
         totals.log.replace(log.clone()).is_none()
     });
@@ -115,18 +116,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
     failpoint::reach("settled").await;
 
     let (revisions, holds) = read_holds(runner, &logs, server.now, leader).await?;
-    let reader = match policy.action {
-        Action::Copy => leader.clone(),
-        Action::Archive | Action::Purge => {
-            match connect(runner, Role::Read, selection, server).await {
-                Ok(reader) => Arc::new(Mutex::new(reader)),
-                Err(error) => {
-                    tracing::warn!("going on with one connection to read and delete: {error}");
-                    leader.clone()
-                }
-            }
-        }
-    };
+    let reader = reader(runner, plan, leader).await?;
     gate.enlist_reader(reader.lock().await.session_id());
     let attempt = Arc::new(Attempt {
         runner: runner.clone(),
@@ -163,6 +153,23 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
         attempt.reader.lock().await.close().await;
     }
     result
+}
+
+async fn reader(runner: &Runner, plan: &Plan, leader: &Link) -> Result<Link> {
+    let must_share = match leader.lock().await.session() {
+        Some(session) => session.reads_block_writes().await?,
+        None => false,
+    };
+    if must_share || runner.policy.action == Action::Copy {
+        return Ok(leader.clone());
+    }
+    Ok(match connect(runner, Role::Read, plan.selection(), plan.server()).await {
+        Ok(reader) => Arc::new(Mutex::new(reader)),
+        Err(error) => {
+            tracing::warn!("going on with one connection to read and delete: {error}");
+            leader.clone()
+        }
+    })
 }
 
 async fn partition_then_passes(attempt: &Arc<Attempt>, crew: &mut Crew) -> Flow {

@@ -43,8 +43,8 @@ impl Listed {
         Self { roster: segment.roster().clone(), members, is_archived: true, is_range, tries: 0 }
     }
 
-    pub(super) fn purged(roster: Arc<Roster>, members: Vec<u32>) -> Self {
-        Self { roster, members, is_archived: false, is_range: false, tries: 0 }
+    pub(super) fn purged(roster: Arc<Roster>, members: Vec<u32>, is_range: bool) -> Self {
+        Self { roster, members, is_archived: false, is_range, tries: 0 }
     }
 
     fn key(&self, member: u32) -> Row<'_> {
@@ -277,7 +277,7 @@ async fn recover(source: &mut dyn Source, batch: &Batch, error: Error) -> Result
             Ok(keys) => {
                 let roster = Roster::of_keys(keys);
                 let members = (0..roster.len() as u32).collect();
-                Listed { is_range: true, ..Listed::purged(Arc::new(roster), members) }
+                Listed::purged(Arc::new(roster), members, true)
             }
             Err(error) if error.kind == Kind::LockTimeout => return Ok(table_is_locked),
             Err(error) => return Err(error),

@@ -31,18 +31,12 @@ pub(super) trait Feed: Send {
     fn is_exhausted(&self) -> bool;
 
     /// A batch of about `rows` rows, or nothing if the rows that it looked at all stay.
-    async fn next(&mut self, rows: usize) -> Result<Offer>;
+    async fn next(&mut self, rows: usize) -> Result<Option<Batch>>;
 
     async fn record(&mut self, batch: &Batch, verdict: &Verdict);
 
     /// The batch's COMMIT got no answer.
     fn doubt(&mut self, batch: &Batch);
-}
-
-pub(super) enum Offer {
-    Batch(Batch),
-    /// It looked at this many rows, and has no batch yet.
-    Looked(usize),
 }
 
 struct Finished {
@@ -186,7 +180,7 @@ impl Crew {
         let offer = match self.retries.pop_front() {
             Some(mut batch) => {
                 batch.shorten(allowed).into_iter().for_each(|rest| self.retries.push_front(rest));
-                Ok(Offer::Batch(batch))
+                Ok(Some(batch))
             }
             None => feed.next(allowed).await,
         };
@@ -194,11 +188,10 @@ impl Crew {
             gate.report(BatchReport { allowed, covered, rows, elapsed, end });
         };
         let (batch, worker) = match (offer, self.idle.pop()) {
-            (Ok(Offer::Batch(batch)), Some(worker)) => (batch, worker),
+            (Ok(Some(batch)), Some(worker)) => (batch, worker),
             (offer, worker) => {
                 self.idle.extend(worker);
-                let looked = if let Ok(Offer::Looked(rows)) = offer { rows } else { 0 };
-                report(looked, 0, started.elapsed(), BatchEnd::Committed);
+                report(0, 0, started.elapsed(), BatchEnd::Committed);
                 return Ok(offer.map(drop)?);
             }
         };

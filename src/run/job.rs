@@ -16,6 +16,7 @@ use super::{Outcome, Progress, Reason, Summary, attempt, backoff};
 use crate::archive::Event;
 use crate::error::Result;
 use crate::policy::{Action, Config, Policy};
+use crate::schema::Engine;
 
 /// An attempt that lasted this long was no failure in a row with the next.
 const SETTLED_IN: Duration = Duration::from_secs(120);
@@ -201,7 +202,24 @@ fn summarize(
             .map(|(signal, time)| (signal.clone(), millis(time)))
             .collect(),
         head: None,
+        note: disk_space_note(totals),
     }
+}
+
+fn disk_space_note(totals: &Totals) -> Option<String> {
+    const LARGE_RUN: u64 = 100_000;
+    let batched = totals.deleted - totals.rows_in_partitions;
+    let rows = batched + totals.children.values().map(|child| child.deleted).sum::<u64>();
+    let remedy = match totals.engine.filter(|_| rows >= LARGE_RUN)? {
+        Engine::Postgres => "pg_repack would return it, or VACUUM FULL, which locks the table",
+        Engine::Mysql | Engine::Mariadb => {
+            "OPTIMIZE TABLE would return it, by rebuilding the table"
+        }
+        Engine::Sqlite => "VACUUM would return it, by rewriting the database under a lock",
+    };
+    Some(format!(
+        "Deleted rows are not returned disk space: new rows will reuse it. {remedy}. Ebbtide never runs that."
+    ))
 }
 
 fn percentile(histogram: &BTreeMap<u64, u64>, percent: u64) -> u64 {

@@ -94,7 +94,10 @@ async fn remove(attempt: &Attempt, partition: &Partition, cutoff: Option<Timesta
     };
     failpoint::reach("partition-dropped").await;
     attempt.runner.count_deleted(&attempt.selection.family, &[rows]);
-    attempt.runner.totals(|totals| totals.partitions_dropped += 1);
+    attempt.runner.totals(|totals| {
+        totals.partitions_dropped += 1;
+        totals.rows_in_partitions += rows;
+    });
     seal(&attempt.log, &segments, Fate::Deleted).await?;
     note(&attempt.log, &intent, PartitionStep::Dropped).await?;
     tracing::info!("dropped the partition {}, with {rows} rows", partition.name.name);

@@ -7,14 +7,14 @@ use jiff::Timestamp;
 
 use super::attempt::Attempt;
 use super::batch::{self, Batch, Listed, Verdict};
-use super::crew::{Crew, Feed, Offer};
+use super::crew::{Crew, Feed};
 use super::passes::Pass;
 use super::runner::Flow;
 use super::scan::Scanner;
 use super::{BatchEnd, settle};
 use crate::archive::{Counts, Tally};
 use crate::checkpoint::BatchRecord;
-use crate::db::source::{MAX_KEY_LIST, Order};
+use crate::db::source::MAX_KEY_LIST;
 use crate::error::Result;
 use crate::failpoint;
 use crate::row::Roster;
@@ -77,7 +77,7 @@ struct PurgeFeed<'a> {
 
 impl PurgeFeed<'_> {
     /// Takes a window off the walk: as a range where most rows go, and else as their keys.
-    async fn look(&mut self, rows: usize) -> Result<Offer> {
+    async fn look(&mut self, rows: usize) -> Result<Option<Batch>> {
         let selection = &self.attempt.selection;
         let mut source = self.attempt.reader.lock().await;
         self.windows += 1;
@@ -90,27 +90,23 @@ impl PurgeFeed<'_> {
             roster.add_chunk(&selection.family, &page.chunk);
             self.listed = Arc::new(roster);
             self.oversized += page.oversized;
-            return Ok(Offer::Looked(page.covered));
+            return Ok(None);
         }
         self.listed = Arc::default();
+        // Passing over rows deletes nothing, so only a range that is deleted is cut to the batch.
+        let rows = if self.is_dense { rows } else { self.scanner.widen().max(rows) };
         let Some((window, is_full)) = self.scanner.window(&mut **source, rows).await? else {
-            return Ok(Offer::Looked(0));
+            return Ok(None);
         };
-        if self.is_dense && is_full && selection.references.is_empty() {
-            return Ok(Offer::Batch(Batch::Range(window, rows)));
+        if self.is_dense && is_full {
+            return Ok(Some(Batch::Range(window, rows)));
         }
         let keys = source.read_keys(&window).await?;
-        self.is_dense = self.scanner.observe(window.order, rows, keys.len());
-        // The last window is seldom full, so its rows are counted before it is taken as a range.
-        if keys.len() > MAX_KEY_LIST
-            && window.order == Order::Key
-            && selection.references.is_empty()
-            && source.boundary(&window, keys.len() * 2).await?.is_none()
-        {
-            return Ok(Offer::Batch(Batch::Range(window, keys.len())));
-        }
+        let is_dense = self.scanner.observe(window.order, rows, keys.len());
+        // The last window is seldom full, and is as dense as the one before.
+        self.is_dense = (is_dense || self.is_dense) && selection.references.is_empty();
         self.listed = Arc::new(Roster::of_keys(keys));
-        Ok(Offer::Looked(rows))
+        Ok(None)
     }
 
     async fn seal(&mut self) -> Result<()> {
@@ -132,15 +128,16 @@ impl Feed for PurgeFeed<'_> {
             && (self.scanner.left.is_none() || self.windows >= WINDOWS_PER_STINT)
     }
 
-    async fn next(&mut self, rows: usize) -> Result<Offer> {
-        let mut offer =
-            if self.next < self.listed.len() { Offer::Looked(0) } else { self.look(rows).await? };
+    async fn next(&mut self, rows: usize) -> Result<Option<Batch>> {
+        let mut offer = if self.next < self.listed.len() { None } else { self.look(rows).await? };
         if self.next < self.listed.len() {
-            let members =
-                batch::fill(&self.listed, &mut self.next, rows, |_, taken| taken < MAX_KEY_LIST);
-            offer = Offer::Batch(Batch::Listed(Listed::purged(self.listed.clone(), members)));
+            let is_range = self.is_dense;
+            let members = batch::fill(&self.listed, &mut self.next, rows, |_, taken| {
+                is_range || taken < MAX_KEY_LIST
+            });
+            offer = Some(Batch::Listed(Listed::purged(self.listed.clone(), members, is_range)));
         }
-        if matches!(offer, Offer::Batch(_)) && self.tally.is_none() {
+        if offer.is_some() && self.tally.is_none() {
             self.tally =
                 Some(Tally::open(&self.attempt.log, self.attempt.segment_info(self.cutoff)).await?);
         }
@@ -150,7 +147,9 @@ impl Feed for PurgeFeed<'_> {
     async fn record(&mut self, batch: &Batch, verdict: &Verdict) {
         let (Some(tally), BatchEnd::Committed) = (&self.tally, verdict.end) else { return };
         if let Batch::Range(range, rows) = batch {
-            self.is_dense = self.scanner.observe(range.order, *rows, verdict.counts[0] as usize);
+            let is_dense = self.scanner.observe(range.order, *rows, verdict.counts[0] as usize);
+            // Keys that were read from a sparse window must not go as a range.
+            self.is_dense &= is_dense;
         }
         self.counts.iter_mut().zip(&verdict.counts).for_each(|(total, rows)| *total += rows);
         let record = BatchRecord { counts: self.counts.clone(), ..BatchRecord::default() };

@@ -14,7 +14,7 @@ use super::{ChildCounts, Kept, Progress, Reason};
 use crate::archive::Log;
 use crate::error::Error;
 use crate::policy::{Action, Policy};
-use crate::schema::Family;
+use crate::schema::{Engine, Family};
 
 /// Why work ends before it is complete.
 #[derive(Clone, Debug)]
@@ -60,6 +60,7 @@ pub(super) struct Totals {
     pub(super) copied: u64,
     pub(super) children: BTreeMap<String, ChildCounts>,
     pub(super) partitions_dropped: u64,
+    pub(super) rows_in_partitions: u64,
     pub(super) kept: Kept,
     pub(super) backlog: Option<u64>,
     /// How many batches took each number of milliseconds.
@@ -69,6 +70,7 @@ pub(super) struct Totals {
     /// The table's log, once this run has held the table's lock.
     pub(super) log: Option<Arc<Log>>,
     pub(super) server: Option<String>,
+    pub(super) engine: Option<Engine>,
 }
 
 pub(super) struct Runner {

@@ -55,6 +55,12 @@ impl Scanner {
         self.seen.clear();
     }
 
+    /// The size of the next window of a walk that reads only keys.
+    pub(super) fn widen(&mut self) -> usize {
+        self.window = self.window.saturating_mul(4).min(self.max_window);
+        self.window
+    }
+
     /// Takes the next `rows` rows, removable or not, off the walk. Says if there were that many.
     pub(super) async fn window(
         &mut self,

@@ -114,4 +114,7 @@ pub struct Summary {
     /// The time that each signal cost.
     pub throttled_ms: BTreeMap<String, u64>,
     pub head: Option<String>,
+    /// Advice that follows from the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }

@@ -79,6 +79,14 @@ impl Session {
         Self { driver, text: Text { dialect, selection, root, from, predicate: None } }
     }
 
+    /// Whether a second connection's reads would hold up our own commits, as without SQLite's WAL.
+    pub async fn reads_block_writes(&mut self) -> Result<bool> {
+        if self.text.dialect.engine() != Engine::Sqlite {
+            return Ok(false);
+        }
+        Ok(self.driver.query("PRAGMA journal_mode").await?.concat() != [Some("wal".to_owned())])
+    }
+
     pub fn driver(&mut self) -> &mut dyn Driver {
         &mut *self.driver
     }

@@ -196,3 +196,28 @@ fn a_log_that_is_missing_or_left_behind_by_a_rename_is_refused() {
     sandbox.write("ebbtide.toml", sandbox.read("ebbtide.toml").replace("main", "renamed"));
     sandbox.ebbtide("run").exits(2).says("legal holds");
 }
+
+#[test]
+fn a_large_run_says_that_disk_space_is_not_returned() {
+    let sandbox = Sandbox::new(Engine::Postgres);
+    sandbox.sql("CREATE TABLE marks (id int PRIMARY KEY); INSERT INTO marks SELECT generate_series(1, 100010)");
+    sandbox.policy("action = 'purge'");
+    assert!(
+        !sandbox.policy_where("marks", "id <= 10").ebbtide("run").exits(0).mentions("disk space")
+    );
+    sandbox
+        .policy_where("marks", "id > 10")
+        .ebbtide("run")
+        .exits(0)
+        .says("disk space")
+        .says("VACUUM FULL");
+}
+
+#[test]
+fn a_sqlite_file_without_a_write_ahead_log_is_archived_with_no_retry() {
+    let sandbox = Sandbox::new(Engine::Sqlite);
+    sandbox.sql("PRAGMA journal_mode = DELETE");
+    sandbox.load_events(60_000);
+    let summary = sandbox.run();
+    assert_eq!([&summary["deleted"], &summary["retries"]], [30_000, 0]);
+}
