@@ -141,7 +141,7 @@ impl Supervisor {
                 None => Timetable::new(schedule, now),
             };
             self.meters.plan(policy, timetable.due());
-            let known = Knowledge { timetable, table: None, has_history: false, expired_at: None };
+            let known = Knowledge { timetable, table: None, has_history: false, next_expiry: None };
             self.duties.insert(key(policy), Duty { policy: policy.clone(), known, next_turn: now });
         }
         self.meters.retain(|key| self.duties.contains_key(key));

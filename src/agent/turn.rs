@@ -1,7 +1,7 @@
 //! One turn at a policy: learn what other runners have done, and run it if it is still due.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
@@ -9,12 +9,14 @@ use tokio_util::sync::CancellationToken;
 use super::Meters;
 use super::timetable::{Ending, Timetable};
 use crate::archive::{Log, Store};
-use crate::error::Result;
+use crate::audit::expire::{Expired, expire};
+use crate::error::{Kind, Result};
 use crate::policy::{Config, Policy};
 use crate::run::{self, Job, Outcome, Reason, Summary};
 
-/// Expiry reads the whole log, which is too much for every run of a frequent schedule.
-const EXPIRE_EVERY: Duration = Duration::from_hours(1);
+/// Expiry reads the whole log, so the next one waits this many times as long as the last one took.
+const EXPIRY_SPACING: u32 = 50;
+const DAY: Duration = Duration::from_hours(24);
 
 /// What the agent knows of one policy on one database.
 #[derive(Clone)]
@@ -24,7 +26,7 @@ pub struct Knowledge {
     pub table: Option<String>,
     /// Whether the log has been read, without which a missed run goes unnoticed.
     pub has_history: bool,
-    pub expired_at: Option<Timestamp>,
+    pub next_expiry: Option<Instant>,
 }
 
 pub struct Turn {
@@ -101,12 +103,34 @@ impl Turn {
     }
 
     async fn expire(&mut self) {
-        let now = Timestamp::now();
-        let is_recent = |at: Timestamp| now.duration_since(at).unsigned_abs() < EXPIRE_EVERY;
-        if self.policy.keep_archive.is_none() || self.known.expired_at.is_some_and(is_recent) {
+        let start = Instant::now();
+        if self.policy.keep_archive.is_none() || Some(start) < self.known.next_expiry {
             return;
         }
-        self.meters.expired(&self.policy, false);
+        // Expiry is safe to drop at any step, and the next try settles what it left.
+        let expiry = expire(&self.config, &self.policy, false);
+        let Some(result) = self.stop.run_until_cancelled(expiry).await else { return };
+        let (policy, database) = (&self.policy.name, &self.policy.database.name);
+        match &result {
+            Err(error) if error.kind == Kind::Busy => return,
+            Err(error) => tracing::error!(policy, database, "cannot apply keep_archive: {error}"),
+            Ok(expired) if expired.waiting => {
+                tracing::warn!(policy, database, "keep_archive waits for `ebbtide expire --yes`");
+            }
+            Ok(Expired { swept, warnings, head, .. }) if swept.rows > 0 => {
+                tracing::info!(
+                    policy,
+                    database,
+                    rows = swept.rows,
+                    head,
+                    "expired from the archive"
+                );
+                warnings.iter().for_each(|warning| tracing::warn!(policy, database, "{warning}"));
+            }
+            Ok(_) => {}
+        }
+        self.meters.expired(&self.policy, result.is_ok_and(|expired| !expired.waiting));
+        self.known.next_expiry = Some(start + (start.elapsed() * EXPIRY_SPACING).min(DAY));
     }
 }
 

@@ -152,6 +152,24 @@ fn a_failing_policy_backs_off_and_recovers() {
 }
 
 #[test]
+fn the_archive_expires_once_its_period_is_approved() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
+    sandbox.policy(&format!("{OFTEN}\nkeep_archive = '1 year'"));
+    let agent = Agent::start(&sandbox);
+    wait_until("the first try", || agent.metric("ebbtide_expire_success") == Some(0.0));
+    agent.process.terminate().exits(0).says("expire --yes");
+    assert_eq!(sandbox.archived("main/events", "id").len(), 10);
+
+    sandbox.ebbtide("expire --yes").exits(0);
+    sandbox.sql("UPDATE events SET created_at = datetime('now', '-2 years') WHERE id = 11");
+    sandbox.sql("UPDATE events SET created_at = datetime('now', '-100 days') WHERE id = 12");
+    let agent = Agent::start(&sandbox);
+    wait_until("the expiry", || agent.metric("ebbtide_expire_success") == Some(1.0));
+    agent.process.terminate().exits(0);
+    assert_eq!((sandbox.count("events"), sandbox.archived("main/events", "id")), (8, vec![12]));
+}
+
+#[test]
 fn systemd_hears_of_readiness_liveness_reloads_and_the_end() {
     let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
     sandbox.policy(OFTEN);

@@ -30,6 +30,7 @@ fn two_agents_share_eight_shards_on_s3_and_one_outlives_the_other() {
         names.iter().all(completed)
     });
     survivor.process.terminate().exits(0);
+    second_host.ebbtide("verify").exits(0);
     for (name, shard) in names.iter().zip(&shards) {
         assert_eq!(first_host.archived(&format!("{name}/events"), "id"), Vec::from_iter(1..=100));
         assert_eq!(shard.ints("SELECT id FROM events ORDER BY id"), Vec::from_iter(101..=200));
