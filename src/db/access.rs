@@ -52,6 +52,40 @@ impl Account {
         format!("GRANT USAGE ON SCHEMA {} TO {};", self.dialect.name(schema), self.quoted)
     }
 
+    /// The grants with which partitions can be detached and dropped, each with whether it is held.
+    pub async fn for_partitions(
+        &self,
+        driver: &mut dyn Driver,
+        table: &TableName,
+    ) -> Result<Vec<(String, bool)>> {
+        let (schema, account) = (self.dialect.name(&table.schema), &self.quoted);
+        if self.dialect.engine().speaks_mysql() {
+            // The table that a partition is exchanged with gets its name only then.
+            let needed = ["SELECT", "ALTER", "CREATE", "DROP", "INSERT", "LOCK TABLES"];
+            let held = super::mysql::catalog::holds_on_database(driver, &needed, table).await?;
+            let pattern = self.dialect.name(&table.schema.replace('_', "\\_").replace('%', "\\%"));
+            return Ok(vec![(
+                format!("GRANT {} ON {pattern}.* TO {account};", needed.join(", ")),
+                held,
+            )]);
+        }
+        let sql = format!(
+            "SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE'),
+               has_schema_privilege(relnamespace, 'CREATE')
+             FROM pg_class WHERE oid = {}",
+            super::postgres::catalog::oid(table)
+        );
+        let rows = driver.query(&sql).await?;
+        let row = first_row(&rows);
+        let create = format!("GRANT CREATE ON SCHEMA {schema} TO {account};");
+        let mut grants = vec![(create, cell(row, 2) == "t")];
+        let owner = self.dialect.name(cell(row, 0));
+        if owner != *account {
+            grants.push((format!("GRANT {owner} TO {account};"), cell(row, 1) == "t"));
+        }
+        Ok(grants)
+    }
+
     pub fn grant_process(&self) -> String {
         format!("GRANT PROCESS ON *.* TO {};", self.quoted)
     }

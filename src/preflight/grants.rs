@@ -53,6 +53,16 @@ pub async fn check(
             checks.add(Finding::refusal("grants", message).remedy(remedy));
         }
     }
+    if checks.policy.drop_partitions && checks.deletes() {
+        let root = family.root();
+        for (statement, held) in account.for_partitions(checks.driver, &root.name).await? {
+            if !held {
+                let message = format!("this account may not drop partitions of {}", root.label);
+                checks.add(Finding::refusal("grants", message).remedy(format!("Run: {statement}")));
+            }
+            statements.push(statement);
+        }
+    }
     Ok((statements, readable))
 }
 

@@ -160,3 +160,14 @@ pub async fn shows_every_column(driver: &mut dyn Driver, table: &TableName) -> R
     let is_column = |line: &&str| line.starts_with("  `") || line.starts_with("  \"");
     Ok(cell(first_row(&rows), 1).lines().filter(is_column).count() <= readable)
 }
+
+/// Whether the account has these privileges on every table of this table's database.
+pub async fn holds_on_database(
+    driver: &mut dyn Driver,
+    privileges: &[&str],
+    table: &TableName,
+) -> Result<bool> {
+    let granted = first_cells(&driver.query("SHOW GRANTS").await?);
+    let any_table = TableName { schema: table.schema.clone(), name: String::new() };
+    Ok(privileges.iter().all(|privilege| grants::allow(&granted, privilege, &any_table)))
+}

@@ -26,8 +26,12 @@ fn covers(line: &str, verb: &str, privilege: &str, table: &TableName) -> bool {
         }
         _ => false,
     };
-    let listed = tokens[..on].iter().any(|token| is(token, privilege) || is(token, "ALL"));
-    reaches && listed && is(&tokens[0], verb)
+    let Some((first, list)) = tokens[..on].split_first() else { return false };
+    let listed = list.split(|token| *token == Token::Comma).any(|words| {
+        let name = words.iter().map(Token::to_string).collect::<Vec<_>>().join(" ");
+        name == privilege || name == "ALL PRIVILEGES"
+    });
+    reaches && listed && is(first, verb)
 }
 
 /// A grant on a database names it by a LIKE pattern.

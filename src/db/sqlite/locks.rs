@@ -1,6 +1,7 @@
 //! Slot locks as files beside the database. The system frees them when their holder dies.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
@@ -32,11 +33,11 @@ impl Locks {
     }
 
     pub fn take(&self, path: PathBuf) -> Result<bool> {
-        let mut held = self.held();
-        if !held.contains_key(&path) {
-            let activity = format!("locking {}", path.display());
-            let Some(file) = lock(&path).or_kind(Kind::Denied, activity)? else { return Ok(false) };
-            held.insert(path, file);
+        if let Entry::Vacant(slot) = self.held().entry(path) {
+            let activity = format!("locking {}", slot.key().display());
+            let file = lock(slot.key()).or_kind(Kind::Denied, activity)?;
+            let Some(file) = file else { return Ok(false) };
+            slot.insert(file);
         }
         Ok(true)
     }

@@ -3,7 +3,11 @@
 use super::{apply_remedies, ids, refused, small_table};
 use crate::support::*;
 
-each_server!(the_grants_that_plan_prints_are_enough, a_missing_grant_is_refused_with_its_statement);
+each_server!(
+    the_grants_that_plan_prints_are_enough,
+    a_missing_grant_is_refused_with_its_statement,
+    dropping_partitions_asks_for_its_own_grants
+);
 on_engines!([mysql, mariadb]:
     a_cascade_that_the_account_cannot_see_is_refused,
     a_trigger_that_the_account_cannot_see_is_refused,
@@ -55,6 +59,31 @@ fn a_missing_grant_is_refused_with_its_statement(engine: Engine) {
     }
     s.run();
     assert_eq!(ids(&s), [3, 4]);
+}
+
+fn dropping_partitions_asks_for_its_own_grants(engine: Engine) {
+    let s = Sandbox::new(engine);
+    s.sql(&format!(
+        "CREATE TABLE t (id INT, created_at DATE, PRIMARY KEY (id, created_at)) PARTITION BY {}",
+        engine.pick(
+            "RANGE (created_at); CREATE TABLE early PARTITION OF t
+               FOR VALUES FROM (MINVALUE) TO ('2002-01-01');
+             CREATE TABLE late PARTITION OF t FOR VALUES FROM ('2002-01-01') TO (MAXVALUE)",
+            "RANGE COLUMNS (created_at) (PARTITION early VALUES LESS THAN ('2002-01-01'),
+               PARTITION late VALUES LESS THAN (MAXVALUE))",
+            ""
+        )
+    ));
+    s.sql("INSERT INTO t VALUES (1, '2001-01-01'), (2, '2999-01-01')");
+    let user = connect_with(&s, "SELECT, DELETE, TRIGGER");
+    if engine.speaks_mysql() {
+        s.sql(&format!("GRANT PROCESS ON *.* TO {}", user.name));
+    }
+    refused(s.policy("table = 't'\ndrop_partitions = true")).says("may not drop partitions");
+    apply_remedies(&s, "grants");
+    s.run();
+    assert_eq!((ids(&s), s.archived("main/t", "id")), (vec![2], vec![1]));
+    s.try_sql(engine.pick("TABLE early", "SELECT 1 FROM t PARTITION (early)", "")).unwrap_err();
 }
 
 fn a_cascade_that_the_account_cannot_see_is_refused(engine: Engine) {

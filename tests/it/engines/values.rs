@@ -225,7 +225,10 @@ fn names_stay_names(engine: Engine) {
         ));
         s.sql(&format!("INSERT INTO {table} VALUES (1, '2001-01-01'), (2, '2999-01-01')"));
         s.sql(&format!("INSERT INTO {kid} VALUES (1), (2)"));
-        s.policy(&format!("table = {:?}\nage_column = '建立 at'", name.to_uppercase()));
+        s.policy(&format!(
+            "table = {:?}\nage_column = '建立 at'\nwhere = '1 < 2'",
+            name.to_uppercase()
+        ));
         s.ebbtide("run").exits(2).says("CASCADE");
 
         assert_eq!(s.policy(&format!("children = [{child:?}]")).run()["archived"], 1, "{name}");
