@@ -25,6 +25,7 @@ pub mod text;
 pub use copy::CopyWriter;
 pub use examine::{Examined, Examiner, Findings, Trust};
 pub use inventory::{Inventory, Segment};
+pub use log::entry::{Author, THIS_PROCESS};
 pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, RunRecord,

@@ -1,1 +1,193 @@
-//! The auditor's report.
+//! The auditor's report: for each policy, the rule, whether it is met, and the evidence.
+
+mod chart;
+mod history;
+mod words;
+
+use std::sync::Arc;
+
+use askama::Template;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::chart::Chart;
+use self::history::History;
+use super::counted;
+use super::expire::is_approved;
+use super::verify::Verdict;
+use crate::archive::{Author, Inventory, Log, Store, THIS_PROCESS};
+use crate::error::{Context, Kind, Result};
+use crate::policy::{Expiry, Policy};
+
+/// How long after a run, or the next scheduled one, its finding still stands for today.
+const GRACE: SignedDuration = SignedDuration::from_hours(48);
+
+#[derive(Serialize, Template)]
+#[template(path = "page.html", config = "src/audit/report/askama.toml")]
+pub struct Report {
+    pub generated: Timestamp,
+    #[serde(flatten)]
+    author: Author,
+    pub policies: Vec<PolicyReport>,
+    pub verification: Verdict,
+}
+
+#[derive(Serialize)]
+pub struct PolicyReport {
+    policy: String,
+    database: String,
+    table: String,
+    rule: Value,
+    rule_in_words: String,
+    schedule: Option<String>,
+    pub met: bool,
+    /// What `met` rests on.
+    basis: Vec<String>,
+    /// Rows of the policy's own table that its files hold now.
+    rows_in_archive: u64,
+    #[serde(flatten)]
+    history: History,
+}
+
+impl Report {
+    /// Takes each policy with its table's name in the archive.
+    pub async fn gather(
+        store: &Store,
+        policies: impl Iterator<Item = (&Arc<Policy>, &String)>,
+        verification: Verdict,
+    ) -> Result<Self> {
+        let (generated, author) = (Timestamp::now(), THIS_PROCESS.clone());
+        let mut report = Self { generated, author, policies: Vec::new(), verification };
+        for (policy, table) in policies {
+            let rule = policy.record();
+            let mut part = PolicyReport {
+                policy: policy.name.clone(),
+                database: policy.database.name.clone(),
+                table: table.clone(),
+                rule_in_words: words::rule(&rule),
+                rule,
+                schedule: policy.schedule.as_ref().map(ToString::to_string),
+                met: true,
+                basis: Vec::new(),
+                rows_in_archive: 0,
+                history: History::new(),
+            };
+            match part.read(store, policy, generated).await {
+                Err(error) if error.kind == Kind::Damage => {
+                    part.fail("The log is damaged, so what follows may be incomplete.".into());
+                }
+                outcome => outcome?,
+            }
+            report.policies.push(part);
+        }
+        Ok(report)
+    }
+
+    pub fn html(&self) -> Result<String> {
+        self.render().or_kind(Kind::Failed, "cannot lay out the report")
+    }
+
+    fn chart(&self, part: &PolicyReport) -> Option<Chart> {
+        Chart::new(&part.history.rows_by_day, TimeZone::UTC.to_datetime(self.generated).date())
+    }
+
+    fn when(&self, at: &Timestamp) -> String {
+        words::moment(*at)
+    }
+
+    fn number(&self, count: &u64) -> String {
+        indicatif::HumanCount(*count).to_string()
+    }
+
+    fn unmet(&self) -> usize {
+        self.policies.iter().filter(|part| !part.met).count()
+    }
+}
+
+impl PolicyReport {
+    async fn read(&mut self, store: &Store, policy: &Policy, now: Timestamp) -> Result<()> {
+        let log = Log::open(store, &self.database, &self.table, None).await?;
+        let history = &mut self.history;
+        let inventory =
+            Inventory::read_with(&log, |entry| history.note(&policy.name, entry)).await?;
+        let ours = inventory.all().filter(|segment| segment.info.policy == policy.name);
+        self.rows_in_archive =
+            ours.clone().map(|segment| segment.rows(0)).fold(0, u64::saturating_add);
+        self.judge_runs(policy, now);
+
+        let Some(period) = policy.keep_archive else { return Ok(()) };
+        let limit = period.cutoff(now - GRACE)?;
+        let oldest = ours.filter_map(|segment| Some(segment.file(0)?.ages?.0)).min();
+        let is_held = log.hold_records().iter().any(|hold| hold.in_force(now));
+        let expiry_ran =
+            self.history.expiries.last().is_some_and(|last| last.held > 0 && now - GRACE < last.at);
+        match oldest.filter(|oldest| *oldest < limit) {
+            _ if policy.into.is_some() => {
+                self.fail("Ebbtide does not destroy rows in a destination table.".into());
+            }
+            None => self.basis.push(format!("The archive holds nothing older than {period}.")),
+            Some(_) if !is_approved(&log, &policy.name, period) => self.fail(format!(
+                "Nobody has yet confirmed that archived rows older than {period} may be destroyed."
+            )),
+            Some(_) if is_held && expiry_ran => self
+                .basis
+                .push(format!("The archived rows older than {period} are under a legal hold.")),
+            Some(oldest) => self.fail(format!(
+                "The archive still holds rows from {}, older than {period}.{}",
+                oldest.strftime("%Y-%m-%d"),
+                if is_held { " A legal hold may be the cause." } else { "" }
+            )),
+        }
+        Ok(())
+    }
+
+    fn judge_runs(&mut self, policy: &Policy, now: Timestamp) {
+        let Some(last) = self.history.last_run.clone() else {
+            return self.fail("No run of this policy has finished.".into());
+        };
+        let when = words::moment(last.at);
+        if last.summary["outcome"] != "complete" {
+            let outcome = last.summary["outcome"].as_str().unwrap_or("unfinished");
+            let left = last.summary["backlog"].as_u64().map(|rows| counted(rows, "expired row"));
+            let left = left.map_or_else(String::new, |rows| format!(", with about {rows} left"));
+            return self.fail(format!("The last run, on {when}, ended as “{outcome}”{left}."));
+        }
+        self.basis.push(match self.is_export() {
+            true => format!("The last export was complete on {when}."),
+            false if self.kept().is_empty() => format!("On {when}, a recount found no expired row in the database."),
+            false => format!("On {when}, a recount found no expired row in the database, other than those kept below."),
+        });
+        let selects_alike = ["table", "action", "age_column", "retain", "before", "where"]
+            .iter()
+            .all(|key| last.rule[key] == self.rule[key]);
+        let due = policy.schedule.as_ref().and_then(|schedule| schedule.next_after(last.at));
+        let moves = matches!(policy.expiry, Some(Expiry::Retain(_)));
+        if !selects_alike {
+            self.fail("The rule has changed since, and has not been run.".into());
+        } else if self.history.refusals.last().is_some_and(|refusal| refusal.at > last.at) {
+            self.fail("A later run was refused.".into());
+        } else if due.or(moves.then_some(last.at)).is_some_and(|due| due < now - GRACE) {
+            self.fail("It has not run since, and more rows may have expired.".into());
+        }
+    }
+
+    fn fail(&mut self, why: String) {
+        self.met = false;
+        self.basis.push(why);
+    }
+
+    fn is_export(&self) -> bool {
+        self.rule["action"] == "copy"
+    }
+
+    fn kept(&self) -> Vec<(&'static str, u64)> {
+        self.history.last_run.as_ref().map(|run| words::kept(&run.summary)).unwrap_or_default()
+    }
+
+    fn holds_in_force(&self, now: &Timestamp) -> usize {
+        let holds = self.history.holds.iter().filter(|hold| hold.released.is_none());
+        holds.filter(|hold| hold.until.is_none_or(|until| *now < until)).count()
+    }
+}

@@ -3,6 +3,7 @@
 mod destroy;
 mod find;
 mod hold;
+mod report;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -28,6 +29,8 @@ pub enum Command {
     Erase(destroy::EraseArgs),
     /// Destroy archived rows that are older than keep_archive
     Expire(destroy::ExpireArgs),
+    /// Write the auditor's report as one HTML page
+    Report(report::Args),
     /// Make an Ed25519 key for signing the log
     Keygen {
         /// Gets the private key. The public half goes to FILE.pub
@@ -45,6 +48,7 @@ impl Command {
             Self::Hold(command) => command.execute(globals).await,
             Self::Erase(args) => destroy::erase(args, globals).await,
             Self::Expire(args) => destroy::expire(args, globals).await,
+            Self::Report(args) => report::execute(args, globals).await,
             Self::Keygen { file } => keygen(&file, globals.json),
         }
     }

@@ -1,0 +1,59 @@
+//! A rule and a run's counts, for a reader who has never seen a policy file.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub fn moment(at: Timestamp) -> String {
+    at.strftime("%Y-%m-%d %H:%M UTC").to_string()
+}
+
+/// Takes a policy as the log records it.
+pub fn rule(rule: &Value) -> String {
+    let text = |key: &str| rule[key].as_str();
+    let column = text("age_column").unwrap_or_default();
+    let age = match (text("retain"), text("before")) {
+        (Some(period), _) => Some(format!("whose {column} is more than {period} ago")),
+        (_, Some(date)) => {
+            Some(format!("whose {column} is before {}", date.trim_end_matches("T00:00:00Z")))
+        }
+        _ => None,
+    };
+    let clause = text("where").map(|clause| format!("for which “{clause}” is true"));
+    let which: Vec<_> = age.into_iter().chain(clause).map(|part| format!(" {part}")).collect();
+    let fate = match (text("action"), rule["into"]["table"].as_str()) {
+        (Some("purge"), _) => "deleted for good, with no copy kept".to_owned(),
+        (Some("copy"), _) => "exported, and stay in the database".to_owned(),
+        (_, Some(table)) => {
+            let database = rule["into"]["database"].as_str().unwrap_or_default();
+            format!("moved to the table {table} in {database}")
+        }
+        _ => "copied to the archive, checked, and then deleted from the database".to_owned(),
+    };
+    let table = text("table").unwrap_or_default();
+    let mut words = format!("Rows of {table}{} are {fate}.", which.join(" and"));
+    let children = rule["children"].as_array().into_iter().flatten();
+    let children: Vec<_> =
+        children.filter_map(|child| child.as_str().or(child["table"].as_str())).collect();
+    if !children.is_empty() {
+        words += &format!(" Their rows in {} go with them.", children.join(" and "));
+    }
+    if let Some(period) = text("keep_archive") {
+        words += &format!(" Archived rows are destroyed once {column} is more than {period} ago.");
+    }
+    words
+}
+
+/// Why expired rows stayed at the end of a run, and how many.
+pub fn kept(summary: &Value) -> Vec<(&'static str, u64)> {
+    let causes = [
+        ("held", "Under a legal hold"),
+        ("referenced", "Still referenced by another row"),
+        ("no_age", "No readable age, so never expired"),
+        ("highest_id", "The highest id, so that it is not used again"),
+        ("changed", "Changed by the application during the run"),
+        ("locked", "Locked by the application"),
+        ("failed", "Could not be moved"),
+    ];
+    let counts = causes.map(|(key, words)| (words, summary["kept"][key].as_u64().unwrap_or(0)));
+    counts.into_iter().filter(|(_, rows)| *rows > 0).collect()
+}
