@@ -35,6 +35,7 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
     let (name, database) = (policy.name.clone(), policy.database.name.clone());
     let mut expired = Expired { policy: name, database, ..Expired::default() };
     let Some(period) = policy.keep_archive else { return Ok(expired) };
+    super::check_store(config, policy).await?;
     let mut custody = Custody::take(config, policy).await?;
     let log = custody.log.clone();
     let outcome = match custody.driver().server().await {

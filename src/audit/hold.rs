@@ -59,6 +59,7 @@ pub async fn add(
     let mut sites = Vec::new();
     for policy in shards {
         let site = Site::survey(config, policy, &added.id, &order.selector).await?;
+        super::check_store(config, policy).await?;
         added.live_rows += site.live_rows;
         sites.push(site);
     }

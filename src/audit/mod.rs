@@ -10,7 +10,9 @@ pub mod verify;
 
 pub use sweep::Swept;
 
+use crate::archive::Store;
 use crate::error::{Error, Result};
+use crate::policy::{Config, Policy};
 
 const LONGEST_REASON: usize = 2000;
 
@@ -23,6 +25,11 @@ fn checked_reason(reason: &str) -> Result<String> {
         }
         reason => Ok(reason.to_owned()),
     }
+}
+
+/// Comes before the first entry that a command may append.
+async fn check_store(config: &Config, policy: &Policy) -> Result<()> {
+    Store::open(&config.archive)?.check_create_if_absent(&policy.database.name, &policy.table).await
 }
 
 /// `1 file`, `1,200 files`
