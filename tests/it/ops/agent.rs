@@ -187,9 +187,9 @@ fn systemd_hears_of_readiness_liveness_reloads_and_the_end() {
     };
     let command = sandbox.command("agent").env("NOTIFY_SOCKET", sandbox.path("notify"));
     let agent = command.env("WATCHDOG_USEC", "900000").spawn();
-    ["READY=1", "WATCHDOG=1", "WATCHDOG=1"].map(hear);
+    ["READY=1", "WATCHDOG=1", "WATCHDOG=1"].into_iter().for_each(hear);
     agent.signal("HUP");
-    ["RELOADING=1", "READY=1"].map(hear);
+    ["RELOADING=1", "READY=1"].into_iter().for_each(hear);
     agent.signal("TERM");
     hear("STOPPING=1");
     agent.wait().exits(0);

@@ -1,11 +1,10 @@
-//! A loopback TCP proxy that cuts, stalls or delays the connections to a test's server.
+//! A loopback TCP proxy that cuts or stalls the connections to a test's server.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cut {
@@ -29,7 +28,6 @@ struct State {
     cuts: usize,
     stalled: bool,
     withholding: bool,
-    delay: Duration,
     closed: bool,
     streams: Vec<TcpStream>,
 }
@@ -98,11 +96,6 @@ impl Proxy {
         (state.stalled, state.withholding) = (false, false);
         self.shared.changed.notify_all();
     }
-
-    /// Holds each of the client's messages back this long.
-    pub fn delay(&self, delay: Duration) {
-        self.shared.lock().delay = delay;
-    }
 }
 
 impl Drop for Proxy {
@@ -170,10 +163,7 @@ impl Link {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = (&self.client).read(&mut buffer) {
             let message = &buffer[..length];
-            let mut state = self.shared.wait_while(|state| state.stalled);
-            let (cut, delay) = (state.cut_for(message), state.delay);
-            drop(state);
-            thread::sleep(delay);
+            let cut = self.shared.wait_while(|state| state.stalled).cut_for(message);
             self.lose_answer.fetch_or(cut.is_some(), Ordering::SeqCst);
             match cut {
                 Some(Cut::Before) => break,
