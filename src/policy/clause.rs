@@ -44,7 +44,7 @@ struct Scanner<'a> {
 }
 
 fn starts_word(c: char) -> bool {
-    c.is_ascii_alphabetic() || c == '_' || !c.is_ascii()
+    c.is_ascii_alphabetic() || c == '_' || !(c.is_ascii() || c == '\u{a0}')
 }
 
 impl Scanner<'_> {
@@ -68,6 +68,8 @@ impl Scanner<'_> {
                     return Err("has a comment, which could hide what follows it".into());
                 }
                 ';' => return Err("has a `;`, and must be one expression".into()),
+                // Servers read it as part of a name.
+                '\u{a0}' => return Err("has a no-break space outside quotes".into()),
                 '(' if depth == MAX_DEPTH => {
                     return Err(format!("nests brackets deeper than the limit of {MAX_DEPTH}"));
                 }

@@ -10,6 +10,8 @@ use toml::de::{DeTable, DeValue};
 use crate::error::{Error, Result};
 
 const SHOWN_CHARACTERS: usize = 100;
+/// What web pages and word processors put in place of spaces and quotes.
+const PASTED: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
 /// Text with one of these may be a URL or a connection string, even a malformed one.
 const SECRET_MARKS: [&str; 5] = [":/", "@", "password", "pwd", "secret"];
 const SECRET_KEYS: [&str; 8] = ["url", "uri", "dsn", "replica", "pass", "token", "key", "cred"];
@@ -23,8 +25,14 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     pub fn parse(self) -> Result<Spanned<DeValue<'a>>> {
         let table = DeTable::parse(self.text).map_err(|cause| {
-            let error = Error::refused(format!("this is not valid TOML: {}", cause.message()));
-            self.locate(error, cause.span().map(|span| span.start))
+            let mut error = Error::refused(format!("this is not valid TOML: {}", cause.message()));
+            let at = cause.span().map(|span| span.start);
+            let line = at.and_then(|at| self.text.lines().nth(self.line_index(at)));
+            if line.is_some_and(|line| line.contains(PASTED)) {
+                error =
+                    error.advise("The line has a no-break space or a curly quote. Type it again.");
+            }
+            self.locate(error, at)
         })?;
         Ok(Spanned::new(table.span(), DeValue::Table(table.into_inner())))
     }
@@ -33,9 +41,13 @@ impl<'a> Document<'a> {
         Field { document: self, key: "the file", at: None, value: parsed.get_ref() }
     }
 
+    fn line_index(self, at: usize) -> usize {
+        self.text.bytes().take(at).filter(|byte| *byte == b'\n').count()
+    }
+
     fn locate(self, mut error: Error, at: Option<usize>) -> Error {
         let Some(at) = at else { return error.during(self.path.display()) };
-        let breaks = self.text.bytes().take(at).filter(|byte| *byte == b'\n').count();
+        let breaks = self.line_index(at);
         let line = without_secrets(self.text.lines().nth(breaks).unwrap_or_default().trim());
         let (path, number) = (self.path.display(), breaks + 1);
         error.message = format!("{path}, line {number}: {}\n  {number} | {line}", error.message);

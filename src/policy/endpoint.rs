@@ -72,7 +72,7 @@ pub(super) fn read_text(path: &Path, max_kib: u64) -> Result<String> {
     }
     let text = String::from_utf8(bytes).or_kind(Kind::Refused, &reading);
     let text = text.map_err(|error| error.advise("Save the file as UTF-8."))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Where a database is. Its `Debug` never shows a password.

@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 
 pub use date::parse_date;
 pub use endpoint::{Endpoint, Location};
-pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Probe, Throttle};
+pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Throttle};
 pub use retention::Retention;
 pub use schedule::Schedule;
 pub use units::parse_duration;

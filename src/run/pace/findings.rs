@@ -1,6 +1,6 @@
 //! What the throttle can and cannot see, for `plan`.
 
-use super::line::Line;
+use super::line::{self, Line};
 use super::replicas::{Reading, Replicas};
 use super::{protocol, signals, watch};
 use crate::db::Role;
@@ -68,7 +68,7 @@ async fn inspect_replicas(policy: &Policy, primary: &Line) -> Vec<Finding> {
     const UNWATCHED: &str = "; standbys are not watched unless they are listed in `replicas`";
     let mut replicas = Replicas::new(policy);
     let reading = replicas.read(primary).await;
-    replicas.close().await;
+    line::close_all(&replicas.lines()).await;
     let found = match reading {
         Reading::Lag(_) => {
             Some(Finding::note("throttle", format!("lag is watched on {}", replicas.names())))

@@ -1,8 +1,9 @@
 //! A connection for readings, which is opened when needed and again after it breaks.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Mutex;
 
 use crate::db::{self, Driver, Role, signals};
@@ -78,6 +79,11 @@ impl Line {
             driver.close().await;
         }
     }
+}
+
+/// A server logs each connection that ends without a goodbye.
+pub async fn close_all(lines: &[Arc<Line>]) {
+    join_all(lines.iter().map(|line| line.close())).await;
 }
 
 /// An error and its remedy, on one line.

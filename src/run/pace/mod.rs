@@ -35,7 +35,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 /// Dropping it ends its tasks.
 pub struct Pacer {
     throttle: Arc<Throttle>,
-    primary: Arc<Line>,
+    lines: Vec<Arc<Line>>,
     watchers: JoinSet<()>,
     clerk: JoinSet<()>,
     ending: CancellationToken,
@@ -83,12 +83,13 @@ pub async fn start(
         Arc::new(Throttle::new(policy.clone(), desk.orders().await?, takes_turns, progress));
     let primary = Arc::new(Line::new(&policy.database.url, Role::Watch));
 
-    let mut watchers = JoinSet::new();
+    let (mut watchers, mut lines) = (JoinSet::new(), vec![primary.clone()]);
     for signal in signals(policy, engine) {
         let (throttle, primary) = (throttle.clone(), primary.clone());
         match signal {
             Signal::Lag => {
                 let mut replicas = Replicas::new(policy);
+                lines.extend(replicas.lines());
                 throttle.control(|it| it.watch(signal, &replicas.names(), Instant::now()));
                 // Only a listed replica can be refused, so only then is the start held up.
                 if !policy.database.replicas.is_empty() {
@@ -101,7 +102,13 @@ pub async fn start(
             }
             _ => {
                 throttle.control(|it| it.watch(signal, "replication slots", Instant::now()));
-                watchers.spawn(watch::gauge(throttle, primary, signal).in_current_span())
+                let line = if signal == Signal::Probe {
+                    Arc::new(watch::probe_line(policy))
+                } else {
+                    primary
+                };
+                lines.push(line.clone());
+                watchers.spawn(watch::gauge(throttle, line, signal).in_current_span())
             }
         };
     }
@@ -109,7 +116,7 @@ pub async fn start(
 
     let (mut clerk, ending) = (JoinSet::new(), CancellationToken::new());
     clerk.spawn(watch::publish(throttle.clone(), desk, ending.clone()).in_current_span());
-    Ok(Pacer { throttle, primary, watchers, clerk, ending })
+    Ok(Pacer { throttle, lines, watchers, clerk, ending })
 }
 
 impl Pacer {
@@ -125,7 +132,7 @@ impl Pacer {
     pub async fn finish(mut self) {
         self.ending.cancel();
         self.watchers.shutdown().await;
-        let tidying = async { tokio::join!(self.clerk.join_next(), self.primary.close()) };
+        let tidying = async { tokio::join!(self.clerk.join_next(), line::close_all(&self.lines)) };
         let _ = tokio::time::timeout(FAREWELL, tidying).await;
     }
 }

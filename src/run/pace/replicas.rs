@@ -1,6 +1,7 @@
 //! The replicas that are listed, and the standbys that the primary shows.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::join_all;
@@ -32,7 +33,7 @@ impl Reading {
 }
 
 pub struct Replicas {
-    listed: Vec<(String, Line)>,
+    listed: Vec<(String, Arc<Line>)>,
     ignored: Vec<String>,
     /// How many standbys of each name have been seen at once.
     seen: BTreeMap<String, usize>,
@@ -44,7 +45,8 @@ pub struct Replicas {
 
 impl Replicas {
     pub fn new(policy: &Policy) -> Self {
-        let listed = |url| (format!("replica {}", db::redacted(url)), Line::new(url, Role::Watch));
+        let listed =
+            |url| (format!("replica {}", db::redacted(url)), Arc::new(Line::new(url, Role::Watch)));
         Self {
             listed: policy.database.replicas.iter().map(listed).collect(),
             ignored: policy.throttle.ignore_standbys.clone(),
@@ -84,8 +86,8 @@ impl Replicas {
         reading
     }
 
-    pub async fn close(&self) {
-        join_all(self.listed.iter().map(|(_, line)| line.close())).await;
+    pub fn lines(&self) -> Vec<Arc<Line>> {
+        self.listed.iter().map(|(_, line)| line.clone()).collect()
     }
 
     /// Asks the replicas first: one that is then ahead of the primary cannot be its replica.

@@ -181,9 +181,9 @@ async fn wal_size(throttle: &Throttle, line: &Line) -> Result<(String, f64)> {
     Ok((String::new(), bytes as f64))
 }
 
-pub async fn gauge(throttle: Arc<Throttle>, primary: Arc<Line>, signal: Signal) {
+pub async fn gauge(throttle: Arc<Throttle>, line: Arc<Line>, signal: Signal) {
     let policy = &throttle.policy;
-    let line = if signal == Signal::Probe { Arc::new(probe_line(policy)) } else { primary };
+
     let is_required = policy.throttle.ever(|limits| limits.requires(signal));
     let mut warning = Warning::default();
     loop {
