@@ -92,7 +92,18 @@ impl Flight {
             self.rows -= sent.rows;
             newest = Some(sent);
         }
-        let Some(sent) = newest else { return };
+        if let Some(sent) = newest {
+            self.learn(&sent, max_lag, now);
+        }
+        // A replica that is this late is slower than we thought, even if it finished everything now.
+        let target = self.target(max_lag);
+        let waited = self.sent.front().map_or(0.0, |oldest| (now - oldest.at).as_secs_f64());
+        if waited > target.midpoint(max_lag.as_secs_f64()) {
+            self.bound = self.bound.min(self.rows as f64 * target / waited).max(BATCHES);
+        }
+    }
+
+    fn learn(&mut self, sent: &Sent, max_lag: Duration, now: Instant) {
         let (queue, delay) = (sent.queue as f64, (now - sent.at).as_secs_f64().max(1e-3));
         self.floor.learn(queue, delay, self.target(max_lag), now);
         let fitting = queue * self.target(max_lag) / delay;

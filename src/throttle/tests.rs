@@ -221,8 +221,10 @@ fn a_stalled_replica_stops_the_run_at_once_and_ends_it_after_max_pause() {
     let limits = Limits { max_pause: Duration::from_secs(5), ..Limits::default() };
     let mut model = Model::new(1, limits, Some(30_000.0));
     model.run(5);
+    let size = model.controller.batch_size();
     model.replica_speed = Some(0.0);
     assert!(model.run(2).rate() < 5_000.0);
+    assert!(model.controller.batch_size() < size / 3);
     assert!(model.controller.limit(model.now()).paused);
     assert_eq!(model.run(5).rate(), 0.0);
     let Decision::Stop(Signal::Lag, words) = model.controller.admit(model.now()) else { panic!() };

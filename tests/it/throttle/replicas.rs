@@ -114,7 +114,7 @@ impl Pair {
         let output = run.wait().exits(0);
         assert!(output.json()["peak_lag_ms"].as_u64() > Some(2_500));
         let sizes = sizes(&output.stderr);
-        assert!(sizes[done] < sizes[done - 1], "{done} of {sizes:?}");
+        assert!(sizes[done] <= 50, "{done} of {sizes:?}");
     }
 
     fn a_replica_that_cannot_be_read_pauses_the_run(&self) {
