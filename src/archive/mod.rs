@@ -28,8 +28,7 @@ pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
 pub use log::holds::Placed;
 pub use log::{
-    Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, RunRecord,
-    SegmentInfo,
+    Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
 pub use rewrite::{FamilyId, family_of_child, family_of_root};
 pub use seal::{Counts, OpenSegment, Tally, Unsealed};

@@ -42,10 +42,6 @@ impl OpenSegment {
         self.unsealed.id()
     }
 
-    pub fn info(&self) -> &SegmentInfo {
-        self.unsealed.info()
-    }
-
     pub fn roster(&self) -> &Arc<Roster> {
         &self.roster
     }
@@ -136,17 +132,6 @@ impl Unsealed {
         let children = self.segment.rows_by_table(files, 1);
         let counts = Counts { deleted, unconfirmed, children, exact: true, receipt: None };
         self.log_seal(counts.clone(), count(Fate::Spared), rewritten).await?;
-        Ok(counts)
-    }
-
-    /// Where the source cannot say what was deleted.
-    pub async fn keep_all(self) -> Result<Counts> {
-        let counts = Counts {
-            unconfirmed: self.segment.rows(0),
-            children: self.segment.rows_by_table(&self.segment.files, 1),
-            ..Counts::default()
-        };
-        self.log_seal(counts.clone(), 0, None).await?;
         Ok(counts)
     }
 

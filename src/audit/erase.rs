@@ -131,13 +131,17 @@ async fn sweep(
         sweep.swept.not_covered.push("those rows' keys, in control/receipts".to_owned());
     }
     let mut tables = BTreeSet::from([log.table()]);
+    let members = segments.iter().flat_map(|segment| segment.info.family.tables());
+    tables.extend(members.map(|table| table.label.as_str()));
+    // Before any rewrite, whose files the inventory would not know.
+    for table in &tables {
+        sweep.swept.not_covered.extend(foreign_rows(&inventory, table).await?);
+    }
     for segment in segments {
         sweep.segment(segment, selector).await?;
-        tables.extend(segment.info.family.tables().map(|table| table.label.as_str()));
     }
-    for table in tables {
-        sweep.swept.not_covered.extend(foreign_rows(&inventory, table).await?);
-        if destroys {
+    if destroys {
+        for table in tables {
             sweep.log_of(table).await?.forget_ended_holds(Timestamp::now()).await?;
         }
     }

@@ -16,10 +16,9 @@ use serde_json::Value;
 
 pub use entry::Entry;
 pub use event::{Cause, Event, FileRecord, HoldRecord, IntoRecord, PartitionStep, SegmentInfo};
-pub use state::RunRecord;
 
 use self::shelf::{Shelf, Stored, file_name};
-use self::state::State;
+use self::state::{RunRecord, State};
 use super::store::escape;
 use super::{Control, Signer, Store, random_hex, sha256};
 use crate::error::{Error, Kind, Result};

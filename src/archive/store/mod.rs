@@ -52,6 +52,8 @@ impl Store {
                 let retry_timeout = Duration::from_secs(30);
                 let retry = RetryConfig { max_retries: 5, retry_timeout, ..Default::default() };
                 let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+                // A DELETE is sent again when a connection drops, and a bulk POST is not.
+                s3 = s3.with_disable_bulk_delete(true);
                 let endpoint = s3.get_config_value(&AmazonS3ConfigKey::Endpoint);
                 if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
                     s3 = s3.with_allow_http(true);

@@ -101,7 +101,7 @@ impl Command {
 
 fn row(hold: &Listed) -> Vec<String> {
     let until = match hold.until {
-        None => "released".to_owned(),
+        None => "no end".to_owned(),
         Some(until) if hold.in_force => format!("{until:.0}"),
         Some(until) => format!("{until:.0} (lapsed)"),
     };

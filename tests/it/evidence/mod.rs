@@ -1,1 +1,100 @@
-//! Verify, find, holds, erasure, expiry and the report.
+//! The evidence: signatures, `verify`, holds, `find`, `erase`, `expire` and the report.
+
+mod bucket;
+mod destroying;
+mod finding;
+mod format;
+mod holds;
+mod report;
+mod tampering;
+
+use std::fs;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const ANN: &str = "ann@example.org";
+
+/// Orders 1 to 10 are from 2010, 11 to 20 from 2020, and 21 to 24 have not expired.
+/// Every fourth is Ann's, and each has two items.
+fn shop(engine: Engine) -> Sandbox {
+    let s = Sandbox::new(engine);
+    let moment = engine.pick("timestamptz", "timestamp NULL", "text");
+    s.sql(&format!(
+        "CREATE TABLE orders (id integer PRIMARY KEY, email varchar(40), placed {moment})"
+    ));
+    s.sql(
+        "CREATE TABLE items (id integer PRIMARY KEY, order_id integer NOT NULL, note varchar(40),
+         FOREIGN KEY (order_id) REFERENCES orders (id))",
+    );
+    s.sql("CREATE INDEX items_order ON items (order_id)");
+    add_orders(&s, 1..=10, "2010-06-01 12:00:00");
+    add_orders(&s, 11..=20, "2020-06-01 12:00:00");
+    add_orders(&s, 21..=24, &jiff::Timestamp::now().strftime("%F %T").to_string());
+    s.policy("table = 'orders'\nage_column = 'placed'\nchildren = ['items']");
+    s
+}
+
+fn add_orders(s: &Sandbox, ids: impl IntoIterator<Item = i64>, placed: &str) {
+    let (mut orders, mut items) = (Vec::new(), Vec::new());
+    for id in ids {
+        let email = if id % 4 == 0 { ANN.to_owned() } else { format!("user{id}@example.org") };
+        orders.push(format!("({id}, '{email}', '{placed}')"));
+        items.extend([0, 1].map(|item| format!("({}, {id}, 'for {email}')", id * 10 + item)));
+    }
+    s.sql(&format!("INSERT INTO orders VALUES {}", orders.join(",")));
+    s.sql(&format!("INSERT INTO items VALUES {}", items.join(",")));
+}
+
+fn archived_shop() -> Sandbox {
+    let s = shop(Engine::Sqlite);
+    s.run();
+    s
+}
+
+fn sign(s: &Sandbox, key: &str) {
+    s.ebbtide(&format!("keygen {key}")).exits(0);
+    s.configure(&format!("signing_key = '{key}'"));
+}
+
+fn add_hold(s: &Sandbox, arguments: &str) -> String {
+    let added =
+        s.ebbtide(&format!("hold add {arguments} --reason 'case 7' --json")).exits(0).json();
+    added["id"].as_str().unwrap().to_owned()
+}
+
+fn entry_path(s: &Sandbox, sequence: u64) -> PathBuf {
+    s.path(&format!("archive/main/orders/log/{sequence:012}.json"))
+}
+
+fn entries(s: &Sandbox) -> Vec<Value> {
+    let read = |path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    s.files("archive/main/orders/log").into_iter().map(read).collect()
+}
+
+/// Asserts that the archive has exactly these orders, each with its two items.
+#[track_caller]
+fn assert_archived(s: &Sandbox, ids: impl IntoIterator<Item = i64>) {
+    let ids: Vec<_> = ids.into_iter().collect();
+    assert_eq!(s.archived("main/orders", "id"), ids);
+    let twice: Vec<_> = ids.iter().flat_map(|id| [*id; 2]).collect();
+    assert_eq!(s.archived("main/items", "order_id"), twice);
+}
+
+fn not_anns() -> impl Iterator<Item = i64> {
+    (1..=20).filter(|id| id % 4 != 0)
+}
+
+#[track_caller]
+fn assert_settled(s: &Sandbox) {
+    let verdict = s.ebbtide("verify --json").exits(0).json();
+    let tables = verdict["tables"].as_array().unwrap();
+    assert!(tables.iter().all(|table| table["unfinished"] == serde_json::json!([])), "{verdict}");
+}
+
+/// As a `keep_archive`, it ends between the two groups of expired orders.
+fn years_since_2015() -> i16 {
+    jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).year() - 2015
+}

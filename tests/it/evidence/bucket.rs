@@ -1,0 +1,108 @@
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+
+use super::*;
+
+#[test]
+fn every_command_works_on_s3_from_a_new_host() {
+    let s = shop(Engine::Postgres);
+    let bucket = s.archive_to_s3();
+    sign(&s, "key");
+    let fresh = |arguments: &str| {
+        s.lose_state();
+        s.ebbtide(arguments)
+    };
+    let hold = add_hold(&s, "old --match id=3");
+    let head = fresh("run --json").exits(0).json()["head"].as_str().unwrap().to_owned();
+    fresh("hold list").exits(0).says(&hold);
+    fresh("find old --match id=4").exits(0).says(ANN);
+    fresh("erase old --match id=1 --reason r --yes").exits(0).says("may keep old copies");
+    bucket.request(
+        "PUT",
+        "?versioning=",
+        "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>",
+    );
+    fresh(&format!("erase old --match email={ANN} --reason r --yes")).exits(0).says("is versioned");
+    fresh(&format!("hold release {hold} --reason over")).exits(0);
+    fresh("run").exits(0);
+    s.policy(&format!("keep_archive = '{} years'", years_since_2015()));
+    fresh("expire --yes").exits(0);
+    assert_archived(&s, not_anns().filter(|id| *id > 10));
+    fresh("report --out report.html").exits(0).says("1 of 1");
+
+    let archive = format!("--archive {}", bucket.location());
+    fresh(&format!("find {archive} main/orders")).exits(0).says("7 rows");
+    let verify = format!("verify {archive} --public-key key.pub --expect-head {head}");
+    fresh(&verify).exits(0);
+    bucket.request("PUT", "/archive/main/items/data/added.parquet", "junk");
+    bucket.request("DELETE", "/archive/main/orders/log/000000000002.json", "");
+    fresh(&verify).exits(4).says("added.parquet was added").says("000000000002.json was removed");
+}
+
+#[test]
+fn a_log_entry_on_s3_whose_reply_was_lost_is_written_once() {
+    let s = shop(Engine::Sqlite);
+    let bucket = s.archive_to_s3();
+    let proxy = Proxy::to(bucket.port);
+    let name = bucket.location().replace("s3:/", "");
+    proxy.cut(Cut::After, &format!("PUT {name}/main/orders/log/000000000002.json"), 1);
+    let endpoint = format!("http://127.0.0.1:{}", proxy.port);
+    s.command("run").env("AWS_ENDPOINT", endpoint).run().exits(0);
+    assert_eq!(proxy.cuts(), 1);
+    assert_archived(&s, 1..=20);
+    assert_settled(&s);
+}
+
+#[test]
+fn a_file_of_several_parts_goes_to_s3_and_comes_back() {
+    let s = Sandbox::new(Engine::Sqlite);
+    s.sql("CREATE TABLE blobs (id integer PRIMARY KEY, body blob)");
+    s.sql(
+        "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 12)
+           INSERT INTO blobs SELECT i, randomblob(1000000) FROM n",
+    );
+    let body = s.text("SELECT lower(hex(body)) FROM blobs WHERE id = 11");
+    s.archive_to_s3();
+    s.policy_where("blobs", "id > 0").run();
+    s.ebbtide("verify").exits(0).says("12 rows");
+    assert!(s.ebbtide("find old --match id=11 --json").json()["body"] == format!("\\x{body}"));
+}
+
+/// An empty bucket that accepts every write, whatever its conditions.
+fn careless_store() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten().map(BufReader::new) {
+            let lines = (&mut stream).lines().map_while(Result::ok);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let _ = stream.read_exact(&mut vec![0; length.unwrap_or(0)]);
+            let (status, body) = match head.first().map_or("", String::as_str) {
+                line if line.contains("list-type") => {
+                    (200, "<ListBucketResult></ListBucketResult>")
+                }
+                line if line.starts_with("GET") || line.starts_with("HEAD") => (404, ""),
+                _ => (200, ""),
+            };
+            let headers =
+                format!("ETag: \"1\"\r\nConnection: close\r\nContent-Length: {}", body.len());
+            let _ = write!(stream.get_mut(), "HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}");
+        }
+    });
+    port
+}
+
+#[test]
+fn a_store_that_ignores_create_if_absent_is_refused() {
+    let s = shop(Engine::Sqlite);
+    s.configure("archive = 's3://careless/archive'");
+    let endpoint = format!("http://127.0.0.1:{}", careless_store());
+    for command in ["run", "hold add old --reason r", "erase old --match id=1 --reason r --yes"] {
+        let command = s.command(command).env("AWS_ENDPOINT", &endpoint);
+        let command = command.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
+        command.run().exits(2).says("If-None-Match");
+    }
+    assert_eq!(s.count("orders"), 24);
+}

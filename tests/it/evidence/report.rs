@@ -1,0 +1,66 @@
+use super::*;
+
+#[test]
+fn the_report_tells_what_was_removed_kept_and_destroyed() {
+    let s = shop(Engine::Sqlite);
+    sign(&s, "key");
+    assert_eq!(s.ebbtide("report --json").exits(0).json()["policies"][0]["met"], false);
+    add_hold(&s, "old --match id=3");
+    let head = s.run()["head"].as_str().unwrap().to_owned();
+    s.ebbtide(&format!("erase old --match email={ANN} --reason 'request 12' --yes")).exits(0);
+
+    let command =
+        format!("report --out report.html --json --public-key key.pub --expect-head {head}");
+    let report = s.ebbtide(&command).exits(0).json();
+    let part = &report["policies"][0];
+    assert_eq!(
+        (&part["met"], &part["rows"], &part["rows_in_archive"]),
+        (&true.into(), &19.into(), &14.into())
+    );
+    assert_eq!(part["erasures"][0]["destroyed"], serde_json::json!({ "items": 10, "orders": 5 }));
+    let page = s.read("report.html");
+    for text in [
+        "whose placed is more than 90 days ago",
+        "Under a legal hold",
+        "case 7",
+        "request 12",
+        "<svg",
+        "is intact",
+    ] {
+        assert!(page.contains(text), "{text}");
+    }
+    assert!(!page.contains(ANN) && !page.contains("src=") && !page.contains("://"));
+}
+
+#[test]
+fn a_rule_is_not_met_once_it_changed_or_the_archive_is_overdue() {
+    let s = archived_shop();
+    let basis = || {
+        let part = s.ebbtide("report --json").exits(0).json()["policies"][0].clone();
+        (part["met"] == true, part["basis"].to_string())
+    };
+    s.policy("keep_archive = '1 year'");
+    assert!(matches!(basis(), (false, why) if why.contains("confirmed")));
+    s.ebbtide("expire --yes").exits(0);
+    assert!(basis().0);
+    s.policy("retain = '30 days'");
+    assert!(matches!(basis(), (false, why) if why.contains("has changed")));
+}
+
+#[test]
+fn names_and_reasons_stay_text_in_the_report() {
+    let s = Sandbox::new(Engine::Sqlite);
+    s.sql("CREATE TABLE `<script>alert(1)</script>` (id integer PRIMARY KEY)");
+    s.sql("INSERT INTO `<script>alert(1)</script>` VALUES (1), (2), (3)");
+    s.policy_where("<script>alert(1)</script>", "id < 3");
+    s.ebbtide("hold add old --match id=1 --reason '<script>alert(2)</script>'").exits(0);
+    s.run();
+    s.ebbtide("erase old --match id=2 --reason '<script>alert(3)</script>' --yes").exits(0);
+    s.write("archive/main/%3Cscript%3Ealert%281%29%3C%2Fscript%3E/<script>alert(4)", "");
+    s.ebbtide("report --out report.html").exits(4);
+    let page = s.read("report.html");
+    assert!(!page.contains("<script") && page.contains("The archive is damaged"));
+    for number in 1..=4 {
+        assert!(page.contains(&format!("&#60;script&#62;alert({number})")), "{number}");
+    }
+}
