@@ -131,8 +131,7 @@ impl Wanted {
             _ => return false,
         };
         let text = self.fold(&text);
-        let alike =
-            |(one, other): (char, char)| one == other || !one.is_ascii() != !other.is_ascii();
+        let alike = |(one, other): (char, char)| one == other || one.is_ascii() != other.is_ascii();
         let decoded = matches!(value, Value::Text(_));
         self.texts.iter().any(|own| match decoded {
             true => {

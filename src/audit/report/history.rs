@@ -100,13 +100,13 @@ impl History {
                 self.open.insert(segment.clone());
                 self.note_rule(at, &info.rule);
             }
-            Event::Seal { segment, deleted, unconfirmed, children, exact, .. } => {
-                if self.open.remove(segment) {
-                    self.count(at, deleted.saturating_add(*unconfirmed));
-                    self.unconfirmed = self.unconfirmed.saturating_add(*unconfirmed);
-                    self.exact &= exact;
-                    add(&mut self.children, children);
-                }
+            Event::Seal { segment, deleted, unconfirmed, children, exact, .. }
+                if self.open.remove(segment) =>
+            {
+                self.count(at, deleted.saturating_add(*unconfirmed));
+                self.unconfirmed = self.unconfirmed.saturating_add(*unconfirmed);
+                self.exact &= exact;
+                add(&mut self.children, children);
             }
             Event::Copy { info, files, .. }
                 if info.policy == name && info.action == Action::Copy =>

@@ -10,7 +10,7 @@ pub fn moment(at: Timestamp) -> String {
 /// Takes a policy as the log records it.
 pub fn rule(rule: &Value) -> String {
     let text = |key: &str| rule[key].as_str();
-    let column = text("age_column").unwrap_or_default();
+    let column = format!("date in “{}”", text("age_column").unwrap_or_default());
     let age = match (text("retain"), text("before")) {
         (Some(period), _) => Some(format!("whose {column} is more than {period} ago")),
         (_, Some(date)) => {
@@ -38,7 +38,8 @@ pub fn rule(rule: &Value) -> String {
         words += &format!(" Their rows in {} go with them.", children.join(" and "));
     }
     if let Some(period) = text("keep_archive") {
-        words += &format!(" Archived rows are destroyed once {column} is more than {period} ago.");
+        words +=
+            &format!(" Archived rows are destroyed once their {column} is more than {period} ago.");
     }
     words
 }

@@ -20,7 +20,7 @@ fn the_report_tells_what_was_removed_kept_and_destroyed() {
     assert_eq!(part["erasures"][0]["destroyed"], serde_json::json!({ "items": 10, "orders": 5 }));
     let page = s.read("report.html");
     for text in [
-        "whose placed is more than 90 days ago",
+        "whose date in “placed” is more than 90 days ago",
         "Under a legal hold",
         "case 7",
         "request 12",
