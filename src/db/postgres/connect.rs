@@ -73,9 +73,8 @@ impl Postgres {
             return Err(transaction_pooling());
         }
         driver.execute(&settings(role)).await?;
-        if role != Role::Write {
-            driver.adopt_own_settings(cell(row, 2) == "t").await?;
-        }
+        // A writer needs the zone too, to read back an instant inside a composite as it was read.
+        driver.adopt_own_settings(cell(row, 2) == "t").await?;
         Ok(driver)
     }
 

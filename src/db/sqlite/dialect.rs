@@ -128,6 +128,8 @@ impl Dialect for SqliteDialect {
         for text in values {
             let float = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
             let number = text.trim().parse().map(Value::Int).ok().or(float.map(Value::Float));
+            let truth = text.parse::<bool>().ok().map(|flag| Value::Int(flag.into()));
+            let number = number.or(truth);
             let bytes = typed::hex_bytes(text);
             let blob = Value::Bytes(bytes.as_deref().unwrap_or(text.as_bytes()));
             for value in [Value::Text(text), blob].into_iter().chain(number.filter(|_| !textual)) {

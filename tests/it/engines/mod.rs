@@ -6,6 +6,7 @@ mod connections;
 mod driver_facts;
 mod grants;
 mod keys;
+mod matching;
 mod random_values;
 mod refusals;
 mod relations;
@@ -60,6 +61,7 @@ fn assert_round_trip(s: &Sandbox, columns: &[&str]) {
     s.policy_where("t", "id >= 0");
     assert_eq!(s.run()["archived"], rows);
     assert_eq!(s.count("t"), 0);
+    s.ebbtide("verify").exits(0);
     for (command, table) in [("restore old", "t_restored"), ("restore old --in-place", "t")] {
         s.ebbtide(command).exits(0);
         let pairs = format!("original a JOIN {table} b ON a.id = b.id");

@@ -88,7 +88,9 @@ fn odd_dates_survive_in_a_zone_with_daylight_saving(engine: Engine) {
         let fold = ["'2021-10-31 00:30+00'", "'2021-10-31 01:30+00'"];
         let far =
             ["'infinity'", "'-infinity'", "'0044-03-15 BC'", "'1800-01-01'", "'294276-01-01'"];
+        s.sql("CREATE TYPE visit AS (at timestamptz, note text)");
         vec![
+            ("visit", vec!["ROW('2021-10-31 01:30+00', '2021-10-31 02:30:00+01')"]),
             ("timestamptz", [&fold[..], &far].concat()),
             ("timestamp", far.to_vec()),
             ("date", far.to_vec()),
