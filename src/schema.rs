@@ -159,6 +159,7 @@ pub struct Family {
 }
 
 impl Family {
+    #[cfg(test)]
     pub fn lone(table: Table) -> Self {
         Self { members: vec![Member { table, parent: None, join: Join::new() }] }
     }
