@@ -110,6 +110,19 @@ impl Checkpoints {
         warn_if_failed(self.shelf.remove(&format!("segment/{segment}"), None).await);
     }
 
+    /// The partitions that a run had no time to remove as a unit.
+    pub async fn unfinished_partitions(&self, table: &str) -> Vec<String> {
+        self.read::<()>(&format!("partition/{table}"))
+            .await
+            .into_iter()
+            .map(|(name, ())| name)
+            .collect()
+    }
+
+    pub async fn save_unfinished_partition(&self, table: &str, partition: &str) {
+        self.write(&format!("partition/{table}"), partition, &()).await;
+    }
+
     /// The logs that runs on a table of this name have used, by the identity of their server.
     pub async fn logs(&self, table: &str) -> Vec<(String, KnownLog)> {
         self.read(&format!("log/{table}")).await

@@ -15,13 +15,13 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    plan(&*globals.load()?, &args.policies, globals.json).await
+    plan(&*globals.load()?, &args.policies, globals.json, true).await
 }
 
-pub async fn plan(config: &Config, policies: &[String], json: bool) -> Result<u8> {
+pub async fn plan(config: &Config, policies: &[String], json: bool, shows_sql: bool) -> Result<u8> {
     let mut worst = Outcome::Complete;
     for (index, policy) in config.select(policies)?.iter().enumerate() {
-        let preview = match run::preview(config, policy).await {
+        let mut preview = match run::preview(config, policy).await {
             Ok(preview) => preview,
             Err(error) => {
                 worst = worst.max(if error.kind == Kind::Refused {
@@ -35,6 +35,9 @@ pub async fn plan(config: &Config, policies: &[String], json: bool) -> Result<u8
                 continue;
             }
         };
+        if !shows_sql {
+            preview.sql.clear();
+        }
         if json {
             output::json_line(&preview);
         } else {

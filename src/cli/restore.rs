@@ -157,7 +157,7 @@ async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
         let until =
             Timestamp::now().checked_add(args.hold_for).or_kind(Kind::Refused, "--hold-for")?;
         let order = Order {
-            selector: prepared.restored_rows(),
+            selector: prepared.restored_rows(policy.cutoff(Timestamp::now())?),
             reason: "restored in place".to_owned(),
             until: Some(until),
         };
@@ -196,6 +196,12 @@ fn describe(report: &Report) -> String {
             .map(|(rows, cause)| format!(", {} {cause}", count(*rows)))
             .collect();
         lines.push(format!("  {}: {} rows restored{others}", table.table, count(table.restored)));
+    }
+    let root = &report.root;
+    if root.restored + root.present + root.conflicts + root.failed == 0
+        && report.outcome == Outcome::Complete
+    {
+        lines.push("  No archived row matches.".to_owned());
     }
     lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));
     lines.join("\n")

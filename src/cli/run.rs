@@ -29,7 +29,7 @@ pub struct Args {
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
     if args.dry_run {
-        return plan::plan(&config, &args.policies, globals.json).await;
+        return plan::plan(&config, &args.policies, globals.json, true).await;
     }
     let meters = Meters::default();
     let summaries =

@@ -61,6 +61,11 @@ impl<'a> Loader<'a> {
         self.report(mapping).conflicts += rows as u64;
     }
 
+    /// Counts archived rows that are no longer where they were put.
+    pub(super) fn count_missing(&mut self, mapping: &Mapping, rows: usize) {
+        self.report(mapping).failed += rows as u64;
+    }
+
     pub(super) async fn finish(mut self) -> (BTreeMap<String, TableReport>, bool) {
         self.writer.close().await;
         (self.reports, self.is_stopped)

@@ -3,13 +3,15 @@
 //! A restore keeps no state. It looks for each row before it inserts it, so it can be stopped, killed
 //! or repeated, and it never overwrites.
 
+mod files;
+mod history;
 mod loader;
 mod shape;
-mod sources;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
@@ -93,9 +95,10 @@ impl Restore {
 impl Prepared {
     /// The selector, narrowed to the ages that the archive holds, so that a hold over the restored
     /// rows does not also keep the rows that expire after them.
-    pub fn restored_rows(&self) -> Selector {
+    pub fn restored_rows(&self, cutoff: Option<Timestamp>) -> Selector {
         let ends = self.segments.iter().map(|segment| Some(segment.file(0)?.ages?.1));
-        let newest = ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max());
+        let newest =
+            ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()).or(cutoff);
         let selector = self.restore.selector.clone();
         Selector { before: selector.before.into_iter().chain(newest).min(), ..selector }
     }
@@ -107,7 +110,7 @@ impl Prepared {
             restore.progress.update(|now| now.expected = Some(rows));
         }
         let mut loader = Loader::new(&restore, writer);
-        let copied = sources::copy_all(&restore, &segments, &layout, &mut loader).await;
+        let copied = copy_all(&restore, &segments, &layout, &mut loader).await;
         let (mut tables, is_stopped) = loader.finish().await;
         let mut reports = layout.labels().map(|label| {
             tables.remove(label).unwrap_or_else(|| TableReport {
@@ -141,4 +144,23 @@ impl Prepared {
         }
         copied.map(|()| report)
     }
+}
+
+async fn copy_all(
+    restore: &Restore,
+    segments: &[Segment],
+    layout: &shape::Layout,
+    loader: &mut Loader<'_>,
+) -> Result<()> {
+    let share_a_table = |one: &Segment, other: &Segment| {
+        one.info.into.is_some()
+            && (&one.info.into, &one.info.family) == (&other.info.into, &other.info.family)
+    };
+    for alike in segments.chunk_by(share_a_table) {
+        match &alike[0].info.into {
+            None => files::restore(&alike[0], &restore.selector, layout, loader).await?,
+            Some(record) => history::restore(restore, alike, record, layout, loader).await?,
+        }
+    }
+    Ok(())
 }

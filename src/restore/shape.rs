@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::archive::Segment;
 use crate::db::catalog::{self, Event};
 use crate::db::source::target::{self, Target, Writer};
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, KeyPart, Member, Table, TableName};
 
@@ -86,7 +86,17 @@ impl Shape {
         versions.iter().try_for_each(|member| layout.mapping(member).map(drop))?;
         for index in missing {
             let table = &mut layout.tables[index].1;
-            writer.driver().create_like(&table.name, table).await?;
+            let advice = "No row was restored. Create the schema and the types that it names there, or the table itself.";
+            writer.driver().create_like(&table.name, table).await.map_err(|error| {
+                match error.kind {
+                    Kind::Disconnected => error,
+                    _ => Error::refused(format!(
+                        "cannot create {}: {}",
+                        table.name.name, error.message
+                    ))
+                    .advise(advice),
+                }
+            })?;
             let created = writer.driver().describe(&table.name).await?;
             *table = created.ok_or_else(|| {
                 Error::failed(format!("{} vanished after it was created", table.name.name))

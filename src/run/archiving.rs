@@ -15,7 +15,7 @@ use super::runner::Flow;
 use super::scan::Scanner;
 use super::segment::Segment;
 use crate::checkpoint::{BatchRecord, runs};
-use crate::db::source::MAX_KEY_LIST;
+use crate::db::source::{MAX_KEY_LIST, Order};
 use crate::error::Result;
 use crate::failpoint;
 use crate::row::Fate;
@@ -26,6 +26,11 @@ pub(super) async fn run(
     pass: &mut Pass,
     scanner: Scanner,
 ) -> Flow {
+    // Two open segments in one table must never hold the same row: sealing one would take out the
+    // copy that the other leans on. Only lone rows in key order are sure to be met once.
+    let is_disjoint = scanner.left.as_ref().is_some_and(|left| left.order == Order::Key)
+        && !attempt.selection.family.has_children();
+    let copies_ahead = attempt.destination.is_none() || is_disjoint;
     let mut copying = JoinSet::new();
     let copy_next = |copying: &mut JoinSet<_>, mut copier: Copier| {
         let attempt = attempt.clone();
@@ -45,17 +50,19 @@ pub(super) async fn run(
     while let Some(joined) = copying.join_next().await {
         let (copier, stretch) =
             joined.unwrap_or_else(|task| std::panic::resume_unwind(task.into_panic()));
+        let mut copier = (stretch.is_ok() && !copier.is_done()).then_some(copier);
+        if let Some(copier) = copier.take_if(|_| copies_ahead && attempt.check().is_ok()) {
+            copy_next(&mut copying, copier);
+        }
         let done = match stretch {
-            Ok(stretch) => {
-                if !copier.is_done() && attempt.check().is_ok() {
-                    copy_next(&mut copying, copier);
-                }
-                // After a halt this deletes nothing, and seals the segment that was copied ahead.
-                work_through(attempt, crew, pass, stretch).await
-            }
+            // After a halt this deletes nothing, and seals the segment that was copied ahead.
+            Ok(stretch) => work_through(attempt, crew, pass, stretch).await,
             Err(halt) => Err(halt),
         };
         result = result.and(done.map_err(|halt| attempt.halt(halt)));
+        if let Some(copier) = copier.filter(|_| result.is_ok()) {
+            copy_next(&mut copying, copier);
+        }
     }
     result
 }

@@ -12,7 +12,7 @@ use super::copier::Copier;
 use super::recount::Recount;
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
-use super::{BatchEnd, BatchReport, backoff, settle};
+use super::{BatchEnd, BatchReport, Reason, backoff, settle};
 use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally};
 use crate::db::Server;
 use crate::db::source::partition::{self, Partition, View};
@@ -34,7 +34,7 @@ struct Intent {
     partition: Partition,
 }
 
-/// Returns whether it changed the table's definition.
+/// Returns whether it changed the table's fingerprint, as it does on PostgreSQL.
 pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -> Flow<bool> {
     // A reference would have to be checked under row locks, which only batches take.
     let Some(at) = cutoff.filter(|_| attempt.selection.references.is_empty()) else {
@@ -47,7 +47,12 @@ pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -
     )
     .await?;
     let mut has_changed = false;
+    let (checkpoints, place) =
+        (&attempt.runner.logs.checkpoints, attempt.runner.logs.place(attempt.table()));
+    let unfinished = checkpoints.unfinished_partitions(&place).await;
     for partition in candidates {
+        // A stop undoes all the work on a partition, so one that outlasts a run's time goes by batches.
+        let is_unfinished = unfinished.contains(&partition.name.name);
         let allowed = attempt.admitted().await?;
         attempt.gate.report(BatchReport {
             allowed,
@@ -57,21 +62,30 @@ pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -
             end: BatchEnd::Committed,
         });
         attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
-        let result = remove(attempt, &partition, cutoff).await;
+        let result = remove(attempt, &partition, cutoff, is_unfinished).await;
+        if let Err(Halt::Stop(Reason::TimeLimit | Reason::Window, _)) = result {
+            checkpoints.save_unfinished_partition(&place, &partition.name.name).await;
+        }
         session(&mut **attempt.reader.lock().await)?.look_at(View::Table);
         has_changed |= result?;
     }
-    Ok(has_changed)
+    Ok(has_changed && !attempt.server.engine.speaks_mysql())
 }
 
-async fn remove(attempt: &Attempt, partition: &Partition, cutoff: Option<Timestamp>) -> Flow<bool> {
+async fn remove(
+    attempt: &Attempt,
+    partition: &Partition,
+    cutoff: Option<Timestamp>,
+    is_unfinished: bool,
+) -> Flow<bool> {
+    if is_unfinished && session(&mut **attempt.reader.lock().await)?.has_rows_in(partition).await? {
+        return Ok(false);
+    }
     // Looking first spares the application a partition that vanishes and comes back.
-    match removable_rows(attempt, View::Attached(partition)).await? {
-        None => return Ok(false),
-        Some(0) if attempt.server.engine.speaks_mysql() => {
-            return Ok(drop_if_empty(&mut **attempt.leader.lock().await, partition).await?);
-        }
-        Some(_) => {}
+    if removable_rows(attempt, View::Attached(partition)).await?.is_none()
+        || session(&mut **attempt.reader.lock().await)?.holds_highest_id().await?
+    {
+        return Ok(false);
     }
     let intent = Intent { server: attempt.server.identity.clone(), partition: partition.clone() };
     note(&attempt.log, &intent, PartitionStep::Detaching).await?;
@@ -101,18 +115,14 @@ async fn remove(attempt: &Attempt, partition: &Partition, cutoff: Option<Timesta
     seal(&attempt.log, &segments, Fate::Deleted).await?;
     note(&attempt.log, &intent, PartitionStep::Dropped).await?;
     tracing::info!("dropped the partition {}, with {rows} rows", partition.name.name);
-    drop_if_empty(&mut **leader, partition).await?;
-    Ok(true)
-}
-
-async fn drop_if_empty(source: &mut dyn Source, partition: &Partition) -> Result<bool> {
-    match session(source)?.drop_if_empty(partition).await {
-        Err(error) if error.kind != Kind::Disconnected => {
-            tracing::warn!("the emptied partition {} stays: {error}", partition.name.name);
-            Ok(false)
+    match session(&mut **leader)?.drop_if_empty(partition).await {
+        Err(error) if error.kind == Kind::Disconnected => return Err(error.into()),
+        Err(error) => {
+            tracing::warn!("the emptied partition {} stays: {error}", partition.name.name)
         }
-        dropped => dropped,
+        Ok(()) => {}
     }
+    Ok(true)
 }
 
 /// Returns how many rows were dropped, or `None` if the partition is to go by batches.
@@ -150,8 +160,16 @@ async fn take_and_drop(
     }
     failpoint::reach("partition-archived").await;
     attempt.check()?;
-    session(&mut **attempt.leader.lock().await)?.drop_private(partition).await?;
-    Ok(Some(rows))
+    match session(&mut **attempt.leader.lock().await)?.drop_private(partition).await {
+        Ok(()) => Ok(Some(rows)),
+        Err(error) if matches!(error.kind, Kind::Disconnected | Kind::Interrupted) => {
+            Err(error.into())
+        }
+        Err(error) => {
+            tracing::warn!("the partition {} goes by batches: {error}", partition.name.name);
+            Ok(None)
+        }
+    }
 }
 
 async fn detach(attempt: &Attempt, partition: &Partition) -> Flow<bool> {
@@ -256,7 +274,7 @@ async fn put_back(source: &mut dyn Source, partition: &Partition) -> Result<()> 
             }
             Err(error) => {
                 let advice = format!(
-                    "Its rows are safe in the table {}, and the next run tries again.",
+                    "Its rows are safe in the table {}. If the columns have changed since, change them there too, and run again.",
                     partition.private.name
                 );
                 return Err(error

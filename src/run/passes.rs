@@ -24,6 +24,9 @@ use crate::policy::Action;
 const WAITS: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
 
+/// Each generation of a chain costs a recount. A longer chain is left for the next run.
+const MAX_GENERATIONS: usize = 100;
+
 /// The first look, which tells a run with nothing to do from one with a backlog.
 const GLANCE: usize = 2_000;
 
@@ -185,32 +188,26 @@ async fn walk_all(
         walk(attempt, crew, Pass::new(attempt, cutoff, range.clone()), range).await?;
     }
 
-    let frees_others = attempt.selection.references.iter().any(|reference| {
-        attempt.selection.family.tables().any(|table| table.name == reference.from)
-    });
     let mut waits = WAITS.iter();
-    let mut has_freed = false;
+    let (mut referenced, mut generations) = (u64::MAX, 0);
     loop {
         failpoint::reach("before-recount").await;
-        let is_last = waits.len() == 0 && !has_freed;
-        let recount = count(attempt, if is_last { u64::MAX } else { 100_000 }).await?;
+        let recount = count(attempt, if waits.len() == 0 { u64::MAX } else { 100_000 }).await?;
         let (census, spared) = (recount.census, crew.spared);
-        let only_failed_are_left =
-            recount.is_done() && census.removable <= spared.failed && !has_freed;
-        let Some(range) = recount.removable_range().filter(|_| !is_last && !only_failed_are_left)
-        else {
+        // Rows that reference their own table leave one generation a pass.
+        let has_freed = census.referenced < referenced
+            && referenced != u64::MAX
+            && generations < MAX_GENERATIONS;
+        referenced = census.referenced;
+        let is_over = waits.len() == 0 || recount.is_done() && census.removable <= spared.failed;
+        let Some(range) = recount.removable_range().filter(|_| has_freed || !is_over) else {
             return conclude(attempt, census, spared);
         };
-        if !has_freed {
-            attempt
-                .runner
-                .unless_stopped(tokio::time::sleep(waits.next().copied().unwrap_or_default()))
-                .await?;
+        generations += usize::from(has_freed);
+        if let Some(wait) = (!has_freed).then(|| waits.next()).flatten() {
+            attempt.runner.unless_stopped(tokio::time::sleep(*wait)).await?;
         }
-        let before = attempt.runner.totals(|totals| totals.deleted);
         walk(attempt, crew, Pass::new(attempt, cutoff, range.clone()), range).await?;
-        // Rows that reference their own table leave one generation a pass.
-        has_freed = frees_others && attempt.runner.totals(|totals| totals.deleted) > before;
     }
 }
 

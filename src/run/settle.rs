@@ -111,7 +111,10 @@ impl Settling<'_> {
             return Ok(fates);
         }
         for record in records {
-            for (runs, fate) in [(&record.spared, Fate::Spared), (&record.deleted, Fate::Deleted)] {
+            // Since the crash, another policy may have found a spared row's copy in a shared table,
+            // and deleted the row on the strength of it. There, only the source can say.
+            let spared = if info.into.is_some() { &[][..] } else { &record.spared };
+            for (runs, fate) in [(spared, Fate::Spared), (&record.deleted, Fate::Deleted)] {
                 for run in runs {
                     fates
                         .get_mut(run.start as usize..run.end as usize)

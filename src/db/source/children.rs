@@ -1,10 +1,13 @@
 //! Statements on a family's child tables, which reach them from a list of root keys.
 
+use std::collections::HashSet;
+
 use super::keys::{Keys, all_columns, descriptors, joined, qualify};
-use crate::db::{Dialect, Driver, Sink};
+use super::target::key_lists;
+use crate::db::{Dialect, Driver, Selection, Sink};
 use crate::error::Result;
 use crate::row::{Row, Rows, Value, family_id};
-use crate::schema::{Engine, Family};
+use crate::schema::{Engine, Family, Join};
 
 /// Streams one child table's rows, each with its family's id at the end.
 pub(super) async fn fetch(
@@ -47,6 +50,15 @@ pub(super) fn delete(
         return format!("DELETE _m{member} FROM {}", reach(dialect, family, member, roots));
     }
     let child = &family.members[member];
+    // SQLite would compare the join in the child's collation, where its key uses the parent's.
+    if dialect.engine() == Engine::Sqlite && !child.table.key.is_empty() {
+        let key = |alias: &str| Keys::new(dialect, alias, &child.table, &child.table.key).names();
+        let (table, rows) =
+            (dialect.table(&child.table.name), reach(dialect, family, member, roots));
+        let (own, reached) =
+            (key(&dialect.name(&child.table.name.name)), key(&format!("_m{member}")));
+        return format!("DELETE FROM {table} WHERE ({own}) IN (SELECT {reached} FROM {rows})");
+    }
     let parent = child.parent.unwrap_or_default();
     let own: Vec<String> = child.join.iter().map(|(own, _)| dialect.name(own)).collect();
     let above = child.join.iter().map(|(_, above)| qualify(dialect, &format!("_m{parent}"), above));
@@ -57,6 +69,59 @@ pub(super) fn delete(
         above.collect::<Vec<_>>().join(", "),
         reach(dialect, family, parent, roots)
     )
+}
+
+/// For a child that references its own table, as replies do comments: statements that delete each
+/// generation before the one that it references, and how many rows each must take.
+///
+/// InnoDB and SQLite check and cascade row by row, so one statement would trip over itself.
+pub(super) fn delete_leaves(
+    dialect: &dyn Dialect,
+    selection: &Selection,
+    member: usize,
+    mut rows: Vec<Row<'_>>,
+) -> Vec<(String, u64)> {
+    let table = &selection.family.members[member].table;
+    let own: Vec<&Join> = selection
+        .references
+        .iter()
+        .filter(|it| it.member == member && it.from == table.name)
+        .map(|it| &it.join)
+        .collect();
+    if own.is_empty() || table.key.is_empty() || dialect.engine() == Engine::Postgres {
+        return Vec::new();
+    }
+    let side = |row: Row<'_>, join: &Join, is_referenced: bool| {
+        let mut values = Vec::new();
+        row.project(
+            join.iter().filter_map(|(from, to)| table.find(if is_referenced { to } else { from })),
+            &mut values,
+        );
+        values
+    };
+    let keys = Keys::new(dialect, &dialect.name(&table.name.name), table, &table.key);
+    let mut statements = Vec::new();
+    loop {
+        let used: HashSet<(&Join, Vec<u8>)> = own
+            .iter()
+            .flat_map(|join| rows.iter().map(|row| (*join, side(*row, join, false))))
+            .collect();
+        let mut leaves = Rows::default();
+        for leaf in rows.extract_if(.., |row| {
+            own.iter().all(|join| !used.contains(&(*join, side(*row, join, true))))
+        }) {
+            leaves.push_with(|out| leaf.project(table.key_columns(), out));
+        }
+        if leaves.is_empty() {
+            return statements;
+        }
+        for list in key_lists(leaves.iter()) {
+            statements.push((
+                format!("DELETE FROM {} WHERE {}", dialect.table(&table.name), keys.among(&list)),
+                list.len() as u64,
+            ));
+        }
+    }
 }
 
 /// The FROM and WHERE that lead from the roots down to a member.

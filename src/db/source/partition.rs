@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::Order;
 use super::predicate::column_of;
 use super::session::Session;
-use crate::db::{Driver, Selection};
-use crate::error::{Kind, Result};
+use crate::db::{Driver, Selection, catalog};
+use crate::error::{Error, Kind, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, Table, TableName, Type};
 use crate::selector::Age;
@@ -86,6 +86,7 @@ async fn expired_on_postgres(
            JOIN pg_class c ON c.oid = i.inhrelid AND c.relkind = 'r'
            JOIN pg_namespace n ON n.oid = c.relnamespace
            WHERE p.partrelid = to_regclass({table}) AND p.partstrat = 'r' AND p.partnatts = 1 AND a.attname = {name}
+             AND NOT EXISTS (SELECT FROM pg_depend WHERE refobjid = c.oid AND classid = 'pg_rewrite'::regclass)
            OFFSET 0
          ) AS partitions WHERE upper <= {cutoff} ORDER BY upper",
         upper = dialect.text("TO [(]'?([-0-9][^')]*)'?[)]$"),
@@ -126,6 +127,9 @@ async fn expired_on_mysql(
         let Ok([Some(name), Some(expression), Some(bound)]) = <[_; 3]>::try_from(row) else {
             break;
         };
+        if !only_grows(&expression, &column.name) {
+            break;
+        }
         let cast = if matches!(at_cutoff, Value::Int(_)) { "SIGNED" } else { "DATETIME(6)" };
         let test = format!(
             "SELECT 1 FROM (SELECT CAST({cutoff} AS {cast}) AS {}) AS _at WHERE ({expression}) >= ({bound})",
@@ -143,6 +147,23 @@ async fn expired_on_mysql(
         }
     }
     Ok(expired)
+}
+
+/// Under `MONTH(…)` and its like, a partition that is past the cutoff takes rows again next year.
+fn only_grows(expression: &str, column: &str) -> bool {
+    let expression = expression.replace(['`', '"'], "").to_lowercase();
+    let calls = expression.trim_end_matches(')').strip_suffix(&column.to_lowercase());
+    matches!(
+        calls,
+        Some(
+            "" | "to_days(" | "to_seconds(" | "year(" | "unix_timestamp(" | "floor(unix_timestamp("
+        )
+    )
+}
+
+/// Whether the table was altered while its partition was out.
+fn no_longer_fits(error: &Error) -> bool {
+    matches!(error.kind, Kind::Failed | Kind::SchemaChanged)
 }
 
 /// Which rows a session's statements see.
@@ -166,6 +187,30 @@ impl Session {
                 format!("{} AS {root}", dialect.table(name))
             }
         };
+    }
+
+    pub async fn has_rows_in(&mut self, partition: &Partition) -> Result<bool> {
+        self.look_at(View::Attached(partition));
+        self.has_rows(&self.text.from.clone()).await
+    }
+
+    /// Whether the rows in view hold the table's highest automatic id. Exchanging them on MySQL
+    /// would wind the counter back, and give the application ids that it has had before.
+    pub async fn holds_highest_id(&mut self) -> Result<bool> {
+        let (dialect, table) = (&self.text.dialect, &self.text.selection.family.root().name);
+        if !dialect.engine().speaks_mysql() {
+            return Ok(false);
+        }
+        let Some(id) = catalog::traits(&mut *self.driver, table).await?.auto_increment else {
+            return Ok(false);
+        };
+        let highest = |from: &str| format!("(SELECT MAX({}) FROM {from})", dialect.name(&id));
+        let sql = format!(
+            "SELECT 1 FROM DUAL WHERE {} = {}",
+            highest(&self.text.from),
+            highest(&dialect.table(table))
+        );
+        Ok(!self.driver.query(&sql).await?.is_empty())
     }
 
     /// Moves the partition's rows to the private table. It gives up rather than queue for its lock.
@@ -206,20 +251,31 @@ impl Session {
                     partition.bound
                 ),
             ];
-            return match self.atomically(&attach).await {
+            let mut moving = vec![
+                format!(
+                    "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {private}"
+                ),
+                format!("DROP TABLE {private}"),
+            ];
+            match self.atomically(&attach).await {
                 // The default partition has taken rows of this range since, and now takes these.
-                Err(error) if error.kind == Kind::Constraint => {
-                    let insert = format!(
-                        "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {private}"
+                Err(error) if error.kind == Kind::Constraint => {}
+                Err(error) if no_longer_fits(&error) => {
+                    let name = dialect.table(&partition.name);
+                    moving.insert(
+                        0,
+                        format!("CREATE TABLE {name} PARTITION OF {table} {}", partition.bound),
                     );
-                    self.atomically(&[insert, format!("DROP TABLE {private}")]).await
                 }
-                attached => attached,
-            };
+                attached => return attached,
+            }
+            return self.atomically(&moving).await;
         }
         let in_place = format!("{table} PARTITION ({})", dialect.name(&partition.name.name));
         if self.has_rows(&private).await? && !self.has_rows(&in_place).await? {
-            self.exchange(partition).await?;
+            self.exchange(partition)
+                .await
+                .or_else(|error| if no_longer_fits(&error) { Ok(()) } else { Err(error) })?;
         }
         // What is left arrived while the partition was out, or found it no longer empty.
         let order = self
@@ -249,10 +305,10 @@ impl Session {
     }
 
     /// Drops the partition that MySQL's exchange left empty, unless a row has arrived in it.
-    pub async fn drop_if_empty(&mut self, partition: &Partition) -> Result<bool> {
+    pub async fn drop_if_empty(&mut self, partition: &Partition) -> Result<()> {
         let dialect = self.text.dialect.clone();
         if !dialect.engine().speaks_mysql() {
-            return Ok(false);
+            return Ok(());
         }
         let (table, name) = (dialect.table(&partition.table), dialect.name(&partition.name.name));
         self.driver.execute(&format!("LOCK TABLES {table} WRITE")).await?;
@@ -261,8 +317,8 @@ impl Session {
                 .driver
                 .execute(&format!("ALTER TABLE {table} DROP PARTITION {name}"))
                 .await
-                .map(|_| true),
-            other => other.map(|_| false),
+                .map(drop),
+            other => other.map(drop),
         };
         self.driver.execute("UNLOCK TABLES").await?;
         dropped

@@ -160,8 +160,17 @@ impl Session {
         }
         let roots = format!("DELETE FROM {} WHERE {}", text.from, keys.among(&roster.keys));
         for member in (1..members.len()).rev() {
+            let mut left = counts[member];
+            let taken =
+                members[member].iter().filter(|row| roster.family_of(*row).is_some()).collect();
+            for (sql, rows) in
+                children::delete_leaves(&*self.text.dialect, &self.text.selection, member, taken)
+            {
+                self.delete_exactly(&sql, rows).await?;
+                left -= rows;
+            }
             let sql = children::delete(&*self.text.dialect, &family, member, &roster.keys);
-            self.delete_exactly(&sql, counts[member]).await?;
+            self.delete_exactly(&sql, left).await?;
         }
         self.delete_exactly(&roots, counts[0]).await?;
         Ok(Taken { roster, counts })

@@ -138,23 +138,24 @@ async fn check(
             );
         }
         names.push(name.clone());
+        // Replication goes by name, whether the table exists yet or not.
+        if family.tables().any(|own| own.name == name)
+            && !target::is_same_table(source, driver, &name).await?
+            && let Some(cause) = target::may_mirror(driver).await?
+        {
+            let cause = format!(
+                "the destination {database} {cause}, so its {} may follow the source's deletes",
+                name.name
+            );
+            return refuse(cause, "Give the destination table another name than the source's.");
+        }
         let Some(table) = driver.describe(&name).await? else {
             missing.push((index, name));
             continue;
         };
-        if family.tables().any(|own| own.name == table.name)
-            && target::is_same_table(source, driver, &table.name).await?
-        {
-            return refuse(
-                format!("the destination {} in {database} is the source table itself", table.label),
-                "Point `into` at another table.",
-            );
-        }
-        if let Some(flaw) = target::unfit_as_destination(driver, &name).await? {
-            return refuse(
-                format!("the destination {} {flaw}", table.label),
-                "Point `into` at a plain table.",
-            );
+        if let Some(flaw) = flaw_of(family, &table.name, source, driver).await? {
+            let cause = format!("the destination {} in {database} {flaw}", table.label);
+            return refuse(cause, "Point `into` at a plain table of its own.");
         }
         let target = Target::new(member, &table).map_err(|error| {
             error.advise("Nothing was changed. Add the column to the destination.")
@@ -171,4 +172,29 @@ async fn check(
         }
     }
     Ok((root, missing))
+}
+
+/// A destination that shows the source's own rows would pass for holding their copies.
+async fn flaw_of(
+    family: &Family,
+    name: &TableName,
+    source: &mut dyn Driver,
+    driver: &mut dyn Driver,
+) -> Result<Option<String>> {
+    for part in target::with_descendants(driver, name).await? {
+        let is_source = family.tables().any(|own| own.name == part)
+            && target::is_same_table(source, driver, &part).await?;
+        let flaw = match is_source {
+            true => Some("is the source table itself".to_owned()),
+            false => target::unfit_as_destination(driver, &part, part == *name).await?,
+        };
+        match flaw {
+            Some(flaw) if part != *name => {
+                return Ok(Some(format!("holds {}, which {flaw}", part.name)));
+            }
+            Some(flaw) => return Ok(Some(flaw)),
+            None => {}
+        }
+    }
+    Ok(None)
 }

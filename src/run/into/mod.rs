@@ -9,5 +9,5 @@ mod stored;
 pub(super) use destination::Destination;
 pub use destination::{inspect, targets_of};
 pub(super) use draft::Draft;
-pub use receipts::missing_rows;
+pub use receipts::{missing_rows, receipted};
 pub(super) use stored::{Stored, Unsettled};

@@ -20,6 +20,12 @@ pub(super) fn encode(tables: &[Vec<Digest>]) -> Bytes {
     receipt.into()
 }
 
+/// The short digests of one table's rows.
+pub fn receipted(receipt: &[u8], member: usize) -> impl Iterator<Item = u64> {
+    let short = if let Some(Value::Bytes(short)) = Row(receipt).get(member) { short } else { &[] };
+    short.as_chunks().0.iter().map(|digest| u64::from_be_bytes(*digest))
+}
+
 /// Reads the destination, and returns how many of the receipts' rows each table lacks.
 pub async fn missing_rows(
     destination: &Endpoint,
@@ -37,9 +43,7 @@ pub async fn missing_rows(
     for (member, target) in targets.iter().enumerate() {
         let mut wanted: Vec<u64> = Vec::new();
         for receipt in receipts {
-            if let Some(Value::Bytes(short)) = Row(receipt).get(member) {
-                wanted.extend(short.as_chunks().0.iter().map(|digest| u64::from_be_bytes(*digest)));
-            }
+            wanted.extend(receipted(receipt, member));
         }
         wanted.sort_unstable();
         wanted.dedup();

@@ -54,7 +54,7 @@ impl Server {
     fn end_session(&mut self, session: i64) {
         self.sessions.remove(&session);
         self.unlock_rows(session);
-        self.slots.iter_mut().for_each(|slot| drop(slot.take_if(|holder| *holder == session)));
+        self.slots = self.slots.map(|slot| slot.filter(|holder| *holder != session));
     }
 }
 

@@ -94,12 +94,12 @@ fn is_under(target: &Target, keys: &Rows, (table, row): &(String, Key)) -> bool 
 #[async_trait]
 impl Tables for HistoryConnection {
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
-        // Like a table that a run creates, it has no unique key.
-        Ok(self
-            .family
-            .tables()
-            .find(|table| table.name == *name)
-            .map(|table| Table { key: Vec::new(), ..table.clone() }))
+        let is_unique = self.world.lock().weather.has_unique_history && name.name == "children";
+        let table = self.family.tables().find(|table| table.name == *name);
+        Ok(table.map(|table| Table {
+            key: if is_unique { table.key.clone() } else { Vec::new() },
+            ..table.clone()
+        }))
     }
 
     async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings> {
@@ -111,6 +111,7 @@ impl Tables for HistoryConnection {
             rows.iter().filter(|row| key_lists.iter().any(|keys| is_under(target, keys, row)))
         {
             *holdings.copies.entry(target.digest(row.row())).or_default() += 1;
+            holdings.keys.extend(target.is_unique.then(|| target.key_digest(row.row())));
         }
         Ok(holdings)
     }

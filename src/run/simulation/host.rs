@@ -140,7 +140,13 @@ struct SimulatedSite {
 impl Site for SimulatedSite {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
         let world = self.world.lock();
-        let mut family = Family::lone(table("parents", &["id", "version", "age"]));
+        let mut family = Family {
+            members: vec![Member {
+                table: table("parents", &["id", "version", "age"]),
+                parent: None,
+                join: Vec::new(),
+            }],
+        };
         if world.weather.has_children {
             let join = vec![("parent".to_owned(), "id".to_owned())];
             family.members.push(Member {

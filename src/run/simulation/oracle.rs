@@ -50,7 +50,7 @@ impl World {
             self.archived.stored.insert(path, versions_in(content));
         } else if path.contains("/log/") {
             let entry: Entry = serde_json::from_slice(&content).unwrap();
-            entry.retired.iter().for_each(|path| drop(self.archived.named.remove(path)));
+            self.archived.named.retain(|path| !entry.retired.contains(path));
             self.archived.named.extend(entry.files.into_iter().map(|file| file.path));
             match (entry.event.as_str(), entry.segment) {
                 ("open", Some(segment)) => drop(self.archived.open_segments.insert(segment)),

@@ -28,6 +28,8 @@ pub(super) struct Weather {
     pub(super) home: Home,
     pub(super) has_children: bool,
     pub(super) has_age_index: bool,
+    /// Whether the children's table of `into` has a primary key, as a user's own may.
+    pub(super) has_unique_history: bool,
     pub(super) workers: usize,
     pub(super) has_writes: bool,
     pub(super) has_rival: bool,
@@ -67,6 +69,7 @@ impl World {
                 [dice.usize(..6)],
             has_children: dice.u8(..3) == 0,
             has_age_index: dice.bool(),
+            has_unique_history: dice.bool(),
             workers: dice.usize(1..=4),
             has_writes: dice.u8(..4) > 0,
             has_rival: dice.u8(..3) == 0,

@@ -162,3 +162,36 @@ fn batches_count_children_and_a_huge_family_is_reported(engine: Engine) {
     assert_eq!([&summary["deleted"], &summary["kept"]["failed"]], [2, 1]);
     assert_eq!(sandbox.ints("SELECT id FROM orders WHERE id <= 13"), [11]);
 }
+
+each_engine!(children_that_reference_each_other_leave_with_their_parent);
+
+fn children_that_reference_each_other_leave_with_their_parent(engine: Engine) {
+    for on_delete in ["ON DELETE RESTRICT", "ON DELETE CASCADE"] {
+        let sandbox = Sandbox::with_events(engine, 20);
+        sandbox.sql(&format!(
+            "CREATE TABLE comments (id INTEGER PRIMARY KEY, event BIGINT, parent INTEGER,
+               FOREIGN KEY (event) REFERENCES events (id), FOREIGN KEY (parent) REFERENCES comments (id) {on_delete});
+             CREATE INDEX comments_event ON comments (event); CREATE INDEX comments_parent ON comments (parent);
+             INSERT INTO comments VALUES (1, 1, NULL), (2, 1, 1), (3, 1, 2), (4, 1, 1), (5, 2, NULL), (6, 20, 5)"
+        ));
+        let summary = sandbox.policy("children = ['comments']").run();
+        assert_eq!([&summary["deleted"], &summary["kept"]["referenced"]], [9, 1]);
+        assert_eq!(
+            (sandbox.archived("main/comments", "id"), sandbox.count("comments")),
+            (ids(1..=4), 2)
+        );
+    }
+}
+
+#[test]
+fn a_sqlite_child_is_joined_in_its_parent_s_collation() {
+    let sandbox = Sandbox::new(Engine::Sqlite);
+    sandbox.sql(
+        "CREATE TABLE users (name TEXT COLLATE NOCASE NOT NULL PRIMARY KEY);
+         CREATE TABLE logins (id INTEGER PRIMARY KEY, name TEXT REFERENCES users (name));
+         CREATE INDEX logins_name ON logins (name);
+         INSERT INTO users VALUES ('Bob'); INSERT INTO logins VALUES (1, 'bob')",
+    );
+    sandbox.policy_where("users", "name = 'Bob'").policy("children = ['logins']").run();
+    assert_eq!((sandbox.archived("main/logins", "id"), sandbox.count("logins")), (vec![1], 0));
+}

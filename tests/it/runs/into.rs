@@ -182,3 +182,102 @@ fn a_batch_past_the_packet_or_bind_limit_is_split(engine: Engine) {
     sandbox.run();
     assert_eq!(sandbox.count("events_history"), 6_000);
 }
+
+#[test]
+fn a_destination_that_holds_the_source_as_a_part_is_refused() {
+    let sandbox = Sandbox::new(Engine::Postgres);
+    sandbox.sql(
+        "CREATE TABLE whole (id int PRIMARY KEY) PARTITION BY RANGE (id);
+         CREATE TABLE part PARTITION OF whole DEFAULT;
+         CREATE TABLE elder (id int PRIMARY KEY); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (elder);
+         INSERT INTO part VALUES (1); INSERT INTO heir VALUES (1)",
+    );
+    for (source, destination) in [("part", "whole"), ("heir", "elder")] {
+        sandbox
+            .policy_where(source, "id > 0")
+            .policy(&format!("into = {{ database = 'main', table = '{destination}' }}"));
+        sandbox.ebbtide("run").exits(2).says("the source table itself");
+        assert_eq!(sandbox.count(source), 1);
+    }
+}
+
+on_engines!([mysql, mariadb]: a_writable_replica_of_the_source_is_refused);
+
+fn a_writable_replica_of_the_source_is_refused(engine: Engine) {
+    let primary = Server::private(engine, &[]);
+    let sandbox = Sandbox::on(&primary);
+    sandbox.load_events(20);
+    let replica = primary.replica(&[]);
+    replica.admin().sql("SET GLOBAL read_only = 0");
+    let url = replica.url(&sandbox.database);
+    wait_until("the replica to catch up", || {
+        Session::new(&url)
+            .try_rows("SELECT count(*) FROM events")
+            .is_ok_and(|rows| rows == [["20"]])
+    });
+    sandbox
+        .configure(&format!("databases.mirror.url = '{url}'"))
+        .policy("into = { database = 'mirror', table = 'events' }");
+    sandbox.ebbtide("run").exits(2).says("replicates from another");
+    assert_eq!(sandbox.count("events"), 20);
+}
+
+each_engine!(a_table_restores_across_reused_keys_and_dropped_columns);
+
+fn a_table_restores_across_reused_keys_and_dropped_columns(engine: Engine) {
+    let sandbox = Sandbox::new(engine);
+    sandbox.sql(
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, buyer VARCHAR(9), note VARCHAR(9));
+         CREATE TABLE tags (order_id INTEGER, tag VARCHAR(9), FOREIGN KEY (order_id) REFERENCES orders (id));
+         CREATE INDEX tags_order ON tags (order_id)",
+    );
+    sandbox.policy_where("orders", "id > 0").policy("children = ['tags']");
+    archive_into_history(&sandbox, "orders");
+    for buyer in ["alice", "bob", "bob"] {
+        sandbox.sql(&format!("INSERT INTO orders VALUES (1, '{buyer}', 'kept'); INSERT INTO tags VALUES (1, '{buyer}'), (1, '{buyer}')"));
+        sandbox.run();
+    }
+    for (selector, code, buyer) in [("--match buyer=alice", 0, "alice"), ("", 5, "bob")] {
+        sandbox.ebbtide(&format!("restore old --in-place {selector}")).exits(code);
+        assert_eq!(
+            sandbox.rows("SELECT buyer, tag FROM orders JOIN tags ON order_id = id"),
+            [[buyer; 2]; 2]
+        );
+        sandbox.sql("DELETE FROM tags; DELETE FROM orders");
+    }
+
+    for hold in sandbox.ebbtide("hold list --json").exits(0).json_lines() {
+        sandbox
+            .ebbtide(&format!("hold release {} --reason done", hold["id"].as_str().unwrap()))
+            .exits(0);
+    }
+    sandbox.sql("ALTER TABLE orders DROP COLUMN note; INSERT INTO orders VALUES (2, 'carol')");
+    sandbox.run();
+    sandbox.ebbtide("restore old").exits(0);
+    assert_eq!(
+        sandbox.rows("SELECT buyer, note FROM orders_restored ORDER BY buyer"),
+        [["alice", "kept"], ["bob", "kept"], ["carol", "NULL"]]
+    );
+}
+
+#[test]
+fn settling_keeps_a_copy_that_another_policy_has_relied_on() {
+    let sandbox = shop(Engine::Postgres, "");
+    archive_into_history(&sandbox, "orders");
+    sandbox.sql("CREATE TABLE notes_history (LIKE notes INCLUDING ALL)");
+    let mut run = sandbox.command("run").hold_at("before-batch").crash_at("before-seal").spawn();
+    run.wait_at("before-batch");
+    sandbox.sql("UPDATE orders SET created_at = '2026-01-01' WHERE id = 1");
+    run.release("before-batch");
+    run.wait().exits(137);
+    sandbox.configure(
+        "[policies.notes]\ndatabase = 'main'\ntable = 'notes'\naction = 'archive'\nwhere = 'id = 1'\n\
+         into = { database = 'main', table = 'notes_history' }",
+    );
+    sandbox.ebbtide("run notes").exits(0);
+    sandbox.ebbtide("run old").exits(0);
+    assert_eq!(
+        [sandbox.count("notes WHERE id = 1"), sandbox.count("notes_history WHERE id = 1")],
+        [0, 1]
+    );
+}

@@ -132,3 +132,66 @@ fn a_long_query_sends_the_partition_to_batches(engine: Engine) {
     assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [10, 0]);
     assert_eq!(parts(&sandbox), ["p1", "p2", "p3"]);
 }
+
+on_engines!([mysql, mariadb]: partitions_that_come_round_again_or_hold_the_highest_id_go_by_batches);
+
+fn partitions_that_come_round_again_or_hold_the_highest_id_go_by_batches(engine: Engine) {
+    for (expression, bound, rows) in [
+        ("MONTH", 2, "(1, '2001-01-05'), (2, '2009-09-09')"),
+        ("YEAR", 2002, "(1, '2009-09-09'), (2, '2001-01-05')"),
+    ] {
+        let sandbox = Sandbox::new(engine);
+        sandbox.sql(&format!(
+            "CREATE TABLE events (id INT AUTO_INCREMENT, created_at DATETIME, PRIMARY KEY (id, created_at))
+             PARTITION BY RANGE ({expression}(created_at)) (PARTITION p1 VALUES LESS THAN ({bound}), PARTITION p2 VALUES LESS THAN MAXVALUE);
+             INSERT INTO events VALUES {rows}"
+        ));
+        let summary = sandbox
+            .unset("policies.old.retain")
+            .policy("before = '2003-03-01'\ndrop_partitions = true")
+            .run();
+        assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [1, 0]);
+        sandbox.sql("INSERT INTO events (created_at) VALUES ('2010-10-10')");
+        assert_eq!((parts(&sandbox).len(), sandbox.int("SELECT max(id) FROM events")), (2, 3));
+    }
+}
+
+#[test]
+fn a_partition_that_a_view_depends_on_goes_by_batches() {
+    let sandbox = partitioned(Engine::Postgres);
+    sandbox.sql("CREATE VIEW oldest AS SELECT * FROM p1");
+    let summary = sandbox.run();
+    assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [30, 1]);
+    assert_eq!(parts(&sandbox), ["p1", "p3"]);
+}
+
+each_server!(
+    a_partition_is_put_back_across_a_migration,
+    a_partition_that_outlasts_the_run_goes_by_batches_next_time
+);
+
+fn a_partition_is_put_back_across_a_migration(engine: Engine) {
+    let sandbox = partitioned(engine);
+    sandbox.command("run").crash_at("partition-detached").run().exits(137);
+    sandbox.sql("ALTER TABLE events ADD COLUMN extra INTEGER DEFAULT 7");
+    assert_eq!(sandbox.run()["deleted"], 30);
+    assert_eq!(
+        (parts(&sandbox), sandbox.archived("main/events", "extra")),
+        (vec!["p3".to_owned()], vec![7; 30])
+    );
+}
+
+fn a_partition_that_outlasts_the_run_goes_by_batches_next_time(engine: Engine) {
+    let sandbox = partitioned(engine);
+    let mut run = sandbox.command("run --for 5s").hold_at("partition-archived").spawn();
+    run.wait_at("partition-archived");
+    let held = std::time::Instant::now();
+    wait_until("the run's time to be up", || held.elapsed().as_secs() >= 5);
+    run.release("partition-archived");
+    run.wait().exits(3);
+    sandbox.assert_each_event_once(40);
+    let summary = sandbox.run();
+    assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [30, 1]);
+    sandbox.run();
+    assert_eq!(parts(&sandbox), ["p3"]);
+}

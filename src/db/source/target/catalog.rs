@@ -1,7 +1,8 @@
 //! What the catalog must say of a table before rows are trusted to it.
 
 use crate::db::Driver;
-use crate::error::{Error, Result};
+use crate::db::session::is_multi_primary;
+use crate::error::{Error, Kind, Result};
 use crate::schema::{Engine, TableName};
 
 /// Held for a moment, to see whether two connections share one set of locks.
@@ -45,10 +46,44 @@ pub async fn is_same_table(
     Ok(!is_apart)
 }
 
+/// The table, and on PostgreSQL every partition or heir whose rows it shows as its own.
+pub async fn with_descendants(driver: &mut dyn Driver, name: &TableName) -> Result<Vec<TableName>> {
+    let dialect = driver.dialect();
+    if dialect.engine() != Engine::Postgres {
+        return Ok(vec![name.clone()]);
+    }
+    let sql = format!(
+        "WITH RECURSIVE tree (oid, depth) AS (SELECT to_regclass({})::oid, 0
+           UNION ALL SELECT inhrelid, depth + 1 FROM pg_inherits JOIN tree ON inhparent = tree.oid)
+         SELECT nspname, relname FROM tree JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid = relnamespace ORDER BY depth",
+        dialect.text(&dialect.table(name))
+    );
+    let rows = driver.query(&sql).await?.into_iter().flat_map(<[Option<String>; 2]>::try_from);
+    Ok(rows.filter_map(|[schema, name]| Some(TableName { schema: schema?, name: name? })).collect())
+}
+
+/// Why a MySQL server that takes writes might still repeat the source's deletes.
+pub async fn may_mirror(driver: &mut dyn Driver) -> Result<Option<&'static str>> {
+    let status = match driver.dialect().engine() {
+        Engine::Postgres | Engine::Sqlite => return Ok(None),
+        Engine::Mariadb => "SHOW ALL SLAVES STATUS",
+        Engine::Mysql => "SHOW REPLICA STATUS",
+    };
+    Ok(match driver.query(status).await {
+        Ok(channels) if !channels.is_empty() => Some("replicates from another server"),
+        Ok(_) => is_multi_primary(driver).await?.then_some("is one of a cluster's primaries"),
+        Err(error) if error.kind == Kind::Denied => Some(
+            "may be a replica, which this account cannot see without REPLICATION CLIENT (MariaDB: SLAVE MONITOR)",
+        ),
+        Err(error) => return Err(error),
+    })
+}
+
 /// Why a table might only mirror rows, or not keep them through a crash.
 pub async fn unfit_as_destination(
     driver: &mut dyn Driver,
     name: &TableName,
+    is_top: bool,
 ) -> Result<Option<String>> {
     let dialect = driver.dialect();
     let (schema, table) = (dialect.text(&name.schema), dialect.text(&name.name));
@@ -56,7 +91,7 @@ pub async fn unfit_as_destination(
         Engine::Postgres => format!(
             "SELECT CASE WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary table'
                          WHEN relpersistence <> 'p' THEN 'is emptied by a crash'
-                         WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) THEN 'is part of another table'
+                         WHEN {is_top} AND EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) THEN 'is part of another table'
                          WHEN EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid) THEN 'follows a publication' END
              FROM pg_class c WHERE c.oid = to_regclass({})",
             dialect.text(&dialect.table(name))

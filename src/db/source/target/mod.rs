@@ -17,7 +17,9 @@ use crate::row::{Digest, Row, Rows, Value};
 use crate::schema::{Column, Engine, KeyPart, Member, Table, Type};
 use crate::selector::Hold;
 
-pub use catalog::{current_schema, is_same_table, name_for, unfit_as_destination};
+pub use catalog::{
+    current_schema, is_same_table, may_mirror, name_for, unfit_as_destination, with_descendants,
+};
 pub use fit::{is_same_family, would_lose};
 pub use writer::{Tables, Writer};
 

@@ -194,7 +194,7 @@ impl Source for Connection {
 
     async fn unlock(&mut self, slot: u8) -> Result<()> {
         self.call(|server, session| {
-            drop(server.slots[usize::from(slot)].take_if(|holder| *holder == session))
+            server.slots[usize::from(slot)].take_if(|holder| *holder == session);
         })
         .await
     }
