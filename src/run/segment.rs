@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::row::{Chunk, Fate, Roster};
 
 pub(super) enum Draft {
-    File(SegmentWriter),
-    Table(into::Draft),
+    File(Box<SegmentWriter>),
+    Table(Box<into::Draft>),
 }
 
 /// Rows that are durable in their final place, read back, and named by a log entry.
@@ -22,8 +22,10 @@ pub(super) enum Segment {
 impl Draft {
     pub(super) async fn start(attempt: &Attempt, info: SegmentInfo) -> Result<Self> {
         Ok(match &attempt.destination {
-            Some(destination) => Draft::Table(into::Draft::new(attempt, destination.clone(), info)),
-            None => Draft::File(SegmentWriter::start(&attempt.log, info).await?),
+            Some(destination) => {
+                Draft::Table(Box::new(into::Draft::new(attempt, destination.clone(), info)))
+            }
+            None => Draft::File(Box::new(SegmentWriter::start(&attempt.log, info).await?)),
         })
     }
 

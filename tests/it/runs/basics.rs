@@ -221,3 +221,23 @@ fn a_sqlite_file_without_a_write_ahead_log_is_archived_with_no_retry() {
     let summary = sandbox.run();
     assert_eq!([&summary["deleted"], &summary["retries"]], [30_000, 0]);
 }
+
+#[test]
+fn one_match_among_a_million_rows_is_found_by_statements_over_bounded_ranges() {
+    let sandbox = Sandbox::new(Engine::Postgres);
+    sandbox.sql(
+        "CREATE TABLE marks (id int PRIMARY KEY); INSERT INTO marks SELECT generate_series(1, 1000000);
+         CREATE FUNCTION is_it(id int) RETURNS boolean LANGUAGE plpgsql AS $$
+         DECLARE started text := statement_timestamp();
+         BEGIN
+           IF started IS DISTINCT FROM current_setting('seen.at', true) THEN
+             PERFORM set_config('seen.at', started, false), set_config('seen.first', id::text, false);
+           ELSIF abs(id - current_setting('seen.first')::int) > 100000 THEN
+             RAISE 'one statement passed over too many rows';
+           END IF;
+           RETURN id = 777000;
+         END $$",
+    );
+    sandbox.policy_where("marks", "CASE WHEN id % 1000 = 0 THEN is_it(id) END").run();
+    assert_eq!(sandbox.archived("main/marks", "id"), [777_000]);
+}
