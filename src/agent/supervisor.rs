@@ -117,6 +117,7 @@ impl Supervisor {
     /// Changes nothing if it fails.
     async fn adopt(&mut self, config: Arc<Config>) -> Result<String> {
         let store = Store::open(&config.archive)?;
+        config.signing_key.as_deref().map(crate::archive::Signer::load).transpose()?;
         if config.agent.listen != self.listener.as_ref().map(|listener| listener.address) {
             self.listener = match config.agent.listen {
                 Some(address) => Some(http::listen(address, self.meters.clone()).await?),

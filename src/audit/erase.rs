@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::find::{foreign_rows, gaps};
 use super::sweep::{Sweep, Swept};
 use super::{checked_reason, hold};
-use crate::archive::{Cause, Event, Inventory, Log, random_hex};
+use crate::archive::{Cause, Event, Inventory, Log, Store, random_hex};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Result};
 use crate::policy::{Config, Policy};
@@ -130,6 +130,7 @@ async fn sweep(
     if segments.iter().any(|segment| segment.receipt.is_some()) {
         sweep.swept.not_covered.push("those rows' keys, in control/receipts".to_owned());
     }
+    sweep.swept.not_covered.extend(under_former_names(config, policy, log).await?);
     let mut tables = BTreeSet::from([log.table()]);
     let members = segments.iter().flat_map(|segment| segment.info.family.tables());
     tables.extend(members.map(|table| table.label.as_str()));
@@ -154,7 +155,7 @@ async fn live_rows(driver: &mut dyn Driver, policy: &Policy, selector: &Selector
     db::source::count_matching(driver, family.root(), &as_hold).await.ok()
 }
 
-fn without_values(reason: &str, selector: &Selector) -> String {
+pub(super) fn without_values(reason: &str, selector: &Selector) -> String {
     let mut reason = reason.to_owned();
     for value in selector.matches.iter().flat_map(|(_, values)| values) {
         let value = value.trim().to_ascii_lowercase();
@@ -166,4 +167,19 @@ fn without_values(reason: &str, selector: &Selector) -> String {
         }
     }
     reason
+}
+
+/// The logs in which this policy ran before its database or its table was renamed.
+async fn under_former_names(config: &Config, policy: &Policy, own: &Log) -> Result<Vec<String>> {
+    let (store, mut places) = (Store::open(&config.archive)?, Vec::new());
+    for (database, table) in store.tables().await? {
+        if table == own.table() && policy.shards.contains(&database) {
+            continue;
+        }
+        let runs = Log::open(&store, &database, &table, None).await?.recent_runs();
+        if runs.iter().any(|run| run.policy == policy.name) {
+            places.push(format!("what policy {} archived under {database}/{table}", policy.name));
+        }
+    }
+    Ok(places)
 }

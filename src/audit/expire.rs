@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::failpoint;
 use crate::policy::{Config, Policy, Retention};
 use crate::run::Custody;
-use crate::selector::Selector;
+use crate::selector::{Age, Selector};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Expired {
@@ -80,8 +80,18 @@ async fn apply(
     let cause = Cause::Expire { id: random_hex::<6>()?, policy: name, keep_archive, before };
     let mut sweep =
         Sweep::new(config, policy, log, Some(cause.clone()).filter(|_| !expired.waiting));
-    let ours: Vec<_> = inventory.segments().filter(|one| one.info.policy == policy.name).collect();
+    // Rows that were archived by another column are not as old as that column says.
+    let column = |age: &Option<Age>| age.as_ref().map(|age| age.column.to_lowercase());
+    let segments = inventory.segments().filter(|one| one.info.policy == policy.name);
+    let (ours, otherwise): (Vec<_>, Vec<_>) =
+        segments.partition(|one| column(&one.info.age) == column(&policy.age));
     sweep.swept.not_covered = gaps(&ours, &selector)?;
+    if !otherwise.is_empty() {
+        sweep
+            .swept
+            .not_covered
+            .push("the rows that were archived under another age_column".to_owned());
+    }
     sweep.swept.not_covered.extend(others(config, &inventory));
     for segment in ours {
         sweep.segment(segment, &selector).await?;

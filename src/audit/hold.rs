@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::checked_reason;
+use super::erase::without_values;
 use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, Store, random_hex};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
@@ -49,7 +50,8 @@ pub async fn add(
     all_shards: bool,
     patience: Duration,
 ) -> Result<Added> {
-    let (id, reason, now) = (random_hex::<6>()?, checked_reason(&order.reason)?, Timestamp::now());
+    let (id, now) = (random_hex::<6>()?, Timestamp::now());
+    let reason = without_values(&checked_reason(&order.reason)?, &order.selector);
     if order.until.is_some_and(|until| until <= now) {
         return Err(Error::refused("--until is in the past, so the hold would keep nothing"));
     }
@@ -63,7 +65,15 @@ pub async fn add(
         added.live_rows += site.live_rows;
         sites.push(site);
     }
-    for site in &mut sites {
+    for (shard, site) in sites.iter_mut().enumerate() {
+        let place = run::HoldPlace {
+            hold: added.id.clone(),
+            policy: site.policy.name.clone(),
+            database: site.policy.database.name.clone(),
+            server: site.server.clone(),
+            tables: site.family.tables().map(|table| table.label.clone()).collect(),
+            until: order.until,
+        };
         let record = HoldRecord {
             hold: added.id.clone(),
             policy: site.policy.name.clone(),
@@ -77,6 +87,8 @@ pub async fn add(
             sha256: String::new(),
         };
         site.record(config, &record).await.map_err(|error| unconfirmed(error, &added.id))?;
+        let indexed = run::index_hold(&Store::open(&config.archive)?, shard, place).await;
+        indexed.map_err(|error| unconfirmed(error, &added.id))?;
         let database = &site.policy.database.name;
         added
             .tables
@@ -132,6 +144,7 @@ struct Site {
     family: Arc<Family>,
     hold: Hold,
     live_rows: u64,
+    server: Option<String>,
     /// An error if the database is out of reach, and so cannot say that no runner is at work.
     driver: Result<Box<dyn Driver>>,
     placed: Vec<(Arc<Log>, Placed)>,
@@ -146,11 +159,13 @@ impl Site {
     ) -> Result<Self> {
         let mut driver = db::connect(&policy.database.url, Role::Read).await;
         let family = match &mut driver {
-            Ok(driver) => Arc::new(preflight::family(&mut **driver, policy).await?),
+            Ok(driver) => Arc::new(
+                preflight::family(&mut **driver, &with_all_children(config, policy)).await?,
+            ),
             Err(error) => archived_family(config, policy).await.ok_or_else(|| error.clone())?,
         };
         let hold = on_root(id, policy, family.root(), selector)?;
-        let mut live_rows = 0;
+        let (mut live_rows, mut server) = (0, None);
         if let Ok(connection) = &mut driver {
             live_rows =
                 match db::source::count_matching(&mut **connection, family.root(), &hold).await {
@@ -161,14 +176,24 @@ impl Site {
                     }
                     rows => rows?,
                 };
-            if connection.server().await?.is_replica {
+            let reached = connection.server().await?;
+            server = Some(reached.identity);
+            if reached.is_replica {
                 let name = &policy.database.name;
                 driver = Err(Error::failed(format!(
                     "{name} is a replica, and cannot say who is deleting"
                 )));
             }
         }
-        Ok(Self { policy: policy.clone(), family, hold, live_rows, driver, placed: Vec::new() })
+        Ok(Self {
+            policy: policy.clone(),
+            family,
+            hold,
+            live_rows,
+            server,
+            driver,
+            placed: Vec::new(),
+        })
     }
 
     async fn record(&mut self, config: &Config, record: &HoldRecord) -> Result<()> {
@@ -188,7 +213,7 @@ impl Site {
             let placed = log
                 .place_hold(HoldRecord { hold: hold.id.clone(), ..record.clone() }, hold)
                 .await?;
-            run::remember_log(config, database, &member.table.label, &log).await?;
+            run::remember_log(config, self.server.as_deref(), &log).await?;
             self.placed.push((log, placed));
         }
         Ok(())
@@ -211,6 +236,21 @@ impl Site {
         driver.close().await;
         Ok(())
     }
+}
+
+/// A family is every child that any policy gives the table.
+fn with_all_children(config: &Config, policy: &Policy) -> Policy {
+    let mut widest = policy.clone();
+    let is_twin = |other: &&Arc<Policy>| {
+        other.database.name == policy.database.name
+            && other.table.eq_ignore_ascii_case(&policy.table)
+    };
+    for child in config.policies.iter().filter(is_twin).flat_map(|other| &other.children) {
+        if widest.children.iter().all(|known| !known.table.eq_ignore_ascii_case(&child.table)) {
+            widest.children.push(child.clone());
+        }
+    }
+    widest
 }
 
 async fn archived_family(config: &Config, policy: &Policy) -> Option<Arc<Family>> {
@@ -283,13 +323,20 @@ pub async fn list(store: &Store) -> Result<Vec<Listed>> {
 pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Vec<String>> {
     let (id, reason) = (id.trim().to_lowercase(), checked_reason(reason)?);
     let mut released = Vec::new();
-    for (database, table) in Store::open(&config.archive)?.tables().await? {
+    let store = Store::open(&config.archive)?;
+    for (database, table) in store.tables().await? {
         let log = run::open_log(config, &database, &table).await?;
         for record in log.hold_records().into_iter().filter(|record| shared_id(&record.hold) == id)
         {
-            log.append(Event::Release { hold: record.hold, reason: reason.clone() }).await?;
+            let selector =
+                log.read_hold(&record).await.map(|hold| hold.selector).unwrap_or_default();
+            let reason = without_values(&reason, &selector);
+            log.append(Event::Release { hold: record.hold, reason }).await?;
             released.push(format!("{database}/{table}"));
         }
+    }
+    if id.chars().all(|digit| digit.is_ascii_hexdigit()) {
+        run::unindex_hold(&store, &id).await?;
     }
     released.dedup();
     match released.is_empty() {

@@ -96,6 +96,11 @@ fn parse(text: &str, known: &[&str]) -> Result<Url> {
     if url.fragment().is_some() || url.path().contains('@') || stray_at {
         return Err(Error::refused("the database URL has a stray # or @").advise(ENCODE));
     }
+    let is_word = |key: &str| key.chars().all(|it| it.is_ascii_alphabetic() || "-_".contains(it));
+    if url.path().contains('=') || url.query_pairs().any(|(key, _)| !is_word(&key)) {
+        return Err(Error::refused("the options of the database URL cannot be read")
+            .advise("Write them as ?name=value&name=value."));
+    }
     // The driver ignores what it does not know, so a misspelt `sslmode` would mean plain text.
     if let Some((key, _)) = url.query_pairs().find(|(key, _)| !known.contains(&key.as_ref())) {
         let nearest = known.iter().min_by_key(|name| strsim::levenshtein(name, &key));
@@ -121,6 +126,15 @@ mod tests {
             "postgres://me:hunter2@db:5433/shop?password=hunter2&host=/run/pg&sslmode=require";
         let address = Address::Postgres(parse(url, POSTGRES_OPTIONS).unwrap());
         assert_eq!(address.shown(), "postgres://me@db:5433/shop?host=/run/pg");
+    }
+
+    #[test]
+    fn a_mistyped_password_option_is_refused_without_being_shown() {
+        for option in ["&password=hunter2", ";password=hunter2", "?password:hunter2"] {
+            let error =
+                parse(&format!("postgres://me@db/shop{option}"), POSTGRES_OPTIONS).unwrap_err();
+            assert!(!error.to_string().contains("hunter2"), "{error}");
+        }
     }
 
     #[test]

@@ -50,6 +50,8 @@ pub struct Limits {
     pub max_history_length: Option<u64>,
     /// Whether the user chose `max_history_length`, so that it may not go unread.
     pub history_required: bool,
+    /// The same of `max_lag`.
+    pub lag_required: bool,
     pub max_active_sessions: Option<u64>,
     /// In bytes.
     pub max_slot_backlog: Option<u64>,
@@ -73,6 +75,7 @@ impl Default for Limits {
             give_way_after: Duration::from_millis(250),
             max_history_length: Some(1_000_000),
             history_required: false,
+            lag_required: false,
             max_active_sessions: None,
             max_slot_backlog: None,
             max_wal_size: Some(32 << 20),
@@ -117,7 +120,7 @@ impl Limits {
                 "batch_time" => self.batch_time = duration()?,
                 "min_batch" => self.min_batch = up_to(MAX_BATCH)?,
                 "max_batch" => self.max_batch = up_to(MAX_BATCH)?,
-                "max_lag" => self.max_lag = duration()?,
+                "max_lag" => (self.max_lag, self.lag_required) = (duration()?, true),
                 "max_pause" => self.max_pause = duration()?,
                 "max_rows_per_second" => self.max_rows_per_second = count()?,
                 "workers" => self.workers = up_to(MAX_WORKERS)?,

@@ -1,10 +1,12 @@
 //! The age column: that it exists, what its values mean, and the index on it.
 
 use jiff::Timestamp;
+use jiff::civil::Date;
 
 use super::{Checks, Finding, keys};
 use crate::db::{catalog, sample, session};
 use crate::error::Result;
+use crate::policy::Expiry;
 use crate::schema::{Column, Engine, Table, Type};
 use crate::selector::{Age, AgeFormat};
 
@@ -40,6 +42,12 @@ pub async fn check(
     if root.engine == Engine::Sqlite {
         age.format = age.format.or(Some(AgeFormat::Iso8601));
     }
+    if checks.deletes()
+        && matches!(checks.policy.expiry, Some(Expiry::Before(before)) if before > now)
+    {
+        let message = "`before` is in the future, so rows written today are expired too";
+        checks.add(Finding::warning("age_column", message).remedy("Check the year."));
+    }
     zone(checks, column, &age).await?;
     let index = index(checks, root, column, &age).await?;
     if let (Some(format), true) = (age.format, readable && !root.key.is_empty()) {
@@ -53,7 +61,9 @@ async fn zone(checks: &mut Checks<'_>, column: &Column, age: &Age) -> Result<()>
     let name = &column.name;
     let is_instant = column.kind == Type::TimestampUtc
         || age.format.is_some_and(|format| format != AgeFormat::Iso8601);
-    if is_instant && age.zone.is_some() {
+    // A `before` with no offset is read in the zone too.
+    let is_retained = matches!(checks.policy.expiry, Some(Expiry::Retain(_)));
+    if is_instant && age.zone.is_some() && is_retained {
         let message = format!("{name} holds instants, so age_zone changes nothing");
         checks.add(Finding::warning("age_zone", message));
     } else if !is_instant && age.zone.is_none() {
@@ -124,7 +134,20 @@ fn contents(
     let other = numbers
         .filter(|number| format != AgeFormat::Iso8601 && !believable(format, *number))
         .find_map(|number| NUMBER_FORMATS.iter().find(|(other, _)| believable(*other, number)));
-    if let Some((_, other)) = other {
+    // As a count, 20261225 is a day in 1970.
+    let is_spelt_date = |value: &sample::AgeSample| {
+        let day = value.text.get(..8).filter(|_| matches!(value.text.len(), 8 | 14));
+        let day = day.and_then(|day| Date::strptime("%Y%m%d", day).ok());
+        day.is_some_and(|day| (1990..2100).contains(&day.year()))
+    };
+    let mut aged = values.iter().filter(|value| !value.ageless).peekable();
+    if format != AgeFormat::Iso8601 && aged.peek().is_some() && aged.all(is_spelt_date) {
+        let message = format!(
+            "{name} holds dates spelt as digits, such as 20261225, which no age_format reads"
+        );
+        let remedy = "Compare it in `where`, with no age_column.";
+        checks.add(Finding::refusal("age_format", message).remedy(remedy));
+    } else if let Some((_, other)) = other {
         let message =
             format!("{name} holds numbers that are dates only as {other}, against its age_format");
         let remedy = format!("Set age_format = {other:?}, or mend the rows if it holds both.");

@@ -6,6 +6,7 @@ mod family;
 mod finding;
 mod grants;
 mod keys;
+mod likeness;
 mod overlap;
 mod references;
 mod server;

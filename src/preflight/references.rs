@@ -1,7 +1,7 @@
 //! Foreign keys into the family that are not its joins. None may ever fire.
 
 use super::family::{self, Resolved};
-use super::{Checks, Finding, waivers};
+use super::{Checks, Finding, likeness, waivers};
 use crate::db::Reference;
 use crate::db::access::Account;
 use crate::error::Result;
@@ -23,6 +23,9 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
     for (member, (table, keys)) in family.tables().zip(&resolved.inbound).enumerate() {
         for key in keys {
             let kin = family.members.iter().find(|other| other.table.name == key.from);
+            if kin.is_some() || key.action.is_some() && keepers.contains(&key.from) {
+                likeness::check(checks, table, key).await?;
+            }
             if kin.is_some_and(|kin| kin.parent == Some(member) && same(&kin.join, &key.join)) {
                 continue;
             }

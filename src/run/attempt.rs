@@ -11,7 +11,9 @@ use tokio::time::Instant;
 use super::crew::Crew;
 use super::into::Destination;
 use super::runner::{Flow, Halt, Runner};
-use super::{Admission, Gate, copy, lock, partition, passes, settle};
+use super::{
+    Admission, BatchEnd, BatchReport, Gate, copy, hold_index, lock, partition, passes, settle,
+};
 use crate::archive::{Log, SegmentInfo};
 use crate::db::source::{Order, Scope, Source};
 use crate::db::{Role, Selection, Server};
@@ -115,7 +117,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
     runner.totals(|totals| totals.unconfirmed += unconfirmed);
     failpoint::reach("settled").await;
 
-    let (revisions, holds) = read_holds(runner, &logs, server.now, leader).await?;
+    let (revisions, holds) = read_holds(runner, plan, &logs, leader).await?;
     let reader = reader(runner, plan, leader).await?;
     gate.enlist_reader(reader.lock().await.session_id());
     let attempt = Arc::new(Attempt {
@@ -193,15 +195,19 @@ async fn tidy(attempt: &Attempt) -> Flow {
 
 async fn read_holds(
     runner: &Runner,
+    plan: &Plan,
     logs: &[Arc<Log>],
-    now: Timestamp,
     leader: &Link,
 ) -> Result<(Vec<u64>, Vec<Vec<Hold>>)> {
+    let (policy, server) = (&runner.policy, plan.server());
+    let heeded =
+        hold_index::databases_to_heed(&runner.logs, policy, &plan.selection().family, server)
+            .await?;
     let (mut revisions, mut holds) = (Vec::new(), Vec::new());
     for log in logs {
-        log.adopt_holds(&runner.policy.name, &runner.policy.shards).await?;
+        log.adopt_holds(&policy.name, &heeded).await?;
         revisions.push(log.hold_revision());
-        holds.push(log.holds(now).await?);
+        holds.push(log.holds(server.now).await?);
     }
     // We still have the lock after reading them, so any later runner reads them too.
     leader.lock().await.ping().await?;
@@ -275,6 +281,19 @@ impl Attempt {
             }
             keep_alive.ping(&[&self.leader, &self.reader]).await?;
         }
+    }
+
+    /// Waits out any pause before work that is no batch, and is load all the same.
+    pub(super) async fn unpaused(&self) -> Flow {
+        let (allowed, end) = (self.admitted().await?, BatchEnd::Committed);
+        self.gate.report(BatchReport {
+            allowed,
+            covered: 0,
+            rows: 0,
+            elapsed: Duration::ZERO,
+            end,
+        });
+        Ok(())
     }
 
     pub(super) fn segment_info(&self, cutoff: Option<Timestamp>) -> SegmentInfo {

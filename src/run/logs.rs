@@ -15,6 +15,8 @@ pub(super) struct Logs {
     pub(super) database: String,
     /// Every database of the policy file. A known one that is not among them was renamed.
     pub(super) databases: Vec<String>,
+    /// Every policy of the file, with each of its databases.
+    pub(super) fleets: Vec<(String, String)>,
 }
 
 impl Logs {
@@ -26,6 +28,11 @@ impl Logs {
             archive: config.archive.to_string(),
             database: database.to_owned(),
             databases: config.databases.keys().cloned().collect(),
+            fleets: config
+                .policies
+                .iter()
+                .map(|it| (it.name.clone(), it.database.name.clone()))
+                .collect(),
         })
     }
 
@@ -82,7 +89,8 @@ pub async fn open_log(config: &Config, database: &str, table: &str) -> Result<Ar
 }
 
 /// Records a log's head, so that a later run refuses a log that lacks it.
-pub async fn remember_log(config: &Config, database: &str, table: &str, log: &Log) -> Result<()> {
-    Logs::new(config, database).await?.remember(table, &format!("database {database}"), log).await;
+pub async fn remember_log(config: &Config, server: Option<&str>, log: &Log) -> Result<()> {
+    let server = server.map_or_else(|| format!("database {}", log.database()), str::to_owned);
+    Logs::new(config, log.database()).await?.remember(log.table(), &server, log).await;
     Ok(())
 }

@@ -10,6 +10,7 @@ mod crew;
 mod custody;
 mod flaw;
 mod gate;
+mod hold_index;
 pub mod into;
 mod job;
 mod limits;
@@ -33,6 +34,7 @@ mod summary;
 
 pub use custody::{Custody, locate};
 pub use gate::{Admission, BatchEnd, BatchReport, Gate, MAX_WORKERS};
+pub use hold_index::{HoldPlace, index_hold, unindex_hold};
 pub use job::{Job, run};
 pub use lock::table_is_free;
 pub use logs::{open_log, remember_log};

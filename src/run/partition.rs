@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use super::copier::Copier;
 use super::recount::Recount;
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
-use super::{BatchEnd, BatchReport, Reason, backoff, settle};
+use super::{Reason, backoff, settle};
 use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally};
 use crate::db::Server;
 use crate::db::source::partition::{self, Partition, View};
@@ -53,14 +52,7 @@ pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -
     for partition in candidates {
         // A stop undoes all the work on a partition, so one that outlasts a run's time goes by batches.
         let is_unfinished = unfinished.contains(&partition.name.name);
-        let allowed = attempt.admitted().await?;
-        attempt.gate.report(BatchReport {
-            allowed,
-            covered: 0,
-            rows: 0,
-            elapsed: Duration::ZERO,
-            end: BatchEnd::Committed,
-        });
+        attempt.unpaused().await?;
         attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
         let result = remove(attempt, &partition, cutoff, is_unfinished).await;
         if let Err(Halt::Stop(Reason::TimeLimit | Reason::Window, _)) = result {

@@ -13,7 +13,7 @@ use super::limits::Limits;
 use super::recount::{self, Recount};
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
-use super::{BatchEnd, BatchReport, Kept, Reason, archiving, purging};
+use super::{Kept, Reason, archiving, purging};
 use crate::checkpoint;
 use crate::db::source::{Census, Order, Range};
 use crate::error::{Error, Result};
@@ -152,15 +152,7 @@ async fn walk_all(
     cutoff: Option<Timestamp>,
     saved: Option<(Pass, Range)>,
 ) -> Flow {
-    // Copying is load too, so it does not start while the throttle holds the run.
-    let allowed = attempt.admitted().await?;
-    attempt.gate.report(BatchReport {
-        allowed,
-        covered: 0,
-        rows: 0,
-        elapsed: Duration::ZERO,
-        end: BatchEnd::Committed,
-    });
+    attempt.unpaused().await?;
 
     // A saved cutoff is never later than today's, unless a clock went back.
     let resumed = saved.filter(|(pass, _)| pass.cutoff <= cutoff);

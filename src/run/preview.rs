@@ -84,7 +84,14 @@ pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
         findings: inspection.findings,
         grants: inspection.grants,
     };
-    preview.findings.extend(pace::inspect(policy).await);
+    for finding in pace::inspect(policy).await {
+        // A run goes on without a default signal, and pauses without any other.
+        let remedy = finding.remedy.as_deref().filter(|_| finding.message.ends_with("would pause"));
+        preview
+            .grants
+            .extend(remedy.and_then(|remedy| Some(remedy[remedy.find("GRANT ")?..].to_owned())));
+        preview.findings.push(finding);
+    }
     let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
     let mut session = Session::open(&policy.database.url, Role::Read, &selection).await?;
     let looked =

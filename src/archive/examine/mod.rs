@@ -109,7 +109,8 @@ impl Examiner<'_> {
         name: &str,
         wanted: Option<BTreeSet<String>>,
     ) -> Result<Vec<Examined>> {
-        let all: BTreeSet<_> = store.children("").await?.0.into_iter().collect();
+        let (all, loose) = store.children("").await?;
+        let all: BTreeSet<_> = all.into_iter().collect();
         let mut folders = wanted.unwrap_or_else(|| all.clone());
         let (mut chains, mut examined) = (Vec::new(), Vec::new());
         for folder in folders.clone() {
@@ -123,7 +124,7 @@ impl Examiner<'_> {
             chains.push(chain);
         }
 
-        let mut strays = Vec::new();
+        let mut strays = loose;
         for folder in &folders {
             let (subfolders, files) = store.children(folder).await?;
             strays.extend(files.iter().map(|file| format!("{folder}/{file}")));

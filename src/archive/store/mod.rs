@@ -88,6 +88,11 @@ impl Store {
         Control(self.within(&format!("{}/{}/control", escape(database), escape(table))))
     }
 
+    /// No database's folder starts with a dot.
+    pub fn hold_index(&self) -> Control {
+        Control(self.within(".holds"))
+    }
+
     /// Two runners could overwrite each other's entries in a store that ignores create-if-absent.
     pub async fn check_create_if_absent(&self, database: &str, table: &str) -> Result<()> {
         if self.is_folder() {

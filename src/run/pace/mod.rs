@@ -83,6 +83,15 @@ pub async fn start(
         Arc::new(Throttle::new(policy.clone(), desk.orders().await?, takes_turns, progress));
     let primary = Arc::new(Line::new(&policy.database.url, Role::Watch));
 
+    let has_no_replica = engine.speaks_mysql() && policy.database.replicas.is_empty();
+    if has_no_replica
+        && policy.action != Action::Copy
+        && policy.throttle.ever(|limits| limits.lag_required)
+    {
+        tracing::warn!(
+            "max_lag is set, and no `replicas` are listed, so replica lag is not watched"
+        );
+    }
     let (mut watchers, mut lines) = (JoinSet::new(), vec![primary.clone()]);
     for signal in signals(policy, engine) {
         let (throttle, primary) = (throttle.clone(), primary.clone());

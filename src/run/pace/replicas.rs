@@ -35,6 +35,7 @@ impl Reading {
 pub struct Replicas {
     listed: Vec<(String, Arc<Line>)>,
     ignored: Vec<String>,
+    is_required: bool,
     /// How many standbys of each name have been seen at once.
     seen: BTreeMap<String, usize>,
     primary: Option<(Engine, String)>,
@@ -50,6 +51,7 @@ impl Replicas {
         Self {
             listed: policy.database.replicas.iter().map(listed).collect(),
             ignored: policy.throttle.ignore_standbys.clone(),
+            is_required: policy.throttle.ever(|limits| limits.lag_required),
             seen: BTreeMap::new(),
             primary: None,
             trail: Trail::default(),
@@ -121,6 +123,9 @@ impl Replicas {
         }
 
         let (mut positions, mut fault) = self.standbys(&head);
+        if self.is_required && head.hidden > self.listed.len() {
+            fault = fault.or(self.unseen.clone());
+        }
         for ((name, _), answer) in self.listed.iter().zip(answers) {
             let following = answer.map(|following| match following {
                 // A clone has the primary's ids, but not its position or its senders.

@@ -52,7 +52,9 @@ pub async fn lag(throttle: Arc<Throttle>, primary: Arc<Line>, mut replicas: Repl
     let mut eager = Duration::from_millis(2);
     loop {
         let reading = replicas.read(&primary).await;
-        if let (Reading::Alone(Some(error)), _) | (_, Some(error)) = (&reading, &replicas.unseen) {
+        if let (Reading::Alone(Some(error)), _)
+        | (Reading::Alone(_) | Reading::Lag(_), Some(error)) = (&reading, &replicas.unseen)
+        {
             warning.give("standbys are not watched unless they are listed in `replicas`", error);
         }
         let interval = match reading {

@@ -6,6 +6,7 @@ mod connections;
 mod driver_facts;
 mod grants;
 mod keys;
+mod lookalikes;
 mod matching;
 mod random_values;
 mod refusals;

@@ -190,3 +190,12 @@ fn small_files_are_merged_and_a_kill_in_the_merge_loses_nothing() {
     s.ebbtide(ERASE).exits(0);
     assert_archived(&s, (1..=20).chain(101..=115).filter(|id| id % 4 != 0));
 }
+
+#[test]
+fn expiry_leaves_rows_that_were_archived_by_another_age_column() {
+    let s = archived_shop();
+    s.sql("ALTER TABLE orders ADD COLUMN closed text");
+    s.policy("age_column = 'closed'\nkeep_archive = '1 year'");
+    s.ebbtide("expire old --yes").exits(0).says("another age_column");
+    assert_archived(&s, 1..=20);
+}

@@ -111,3 +111,34 @@ fn a_hold_lapses_at_its_end_date() {
     s.run();
     assert_eq!(s.ints("SELECT id FROM orders WHERE id <= 20"), [8]);
 }
+
+#[test]
+fn no_new_name_for_the_database_or_the_table_escapes_a_hold() {
+    let renamed =
+        |s: &Sandbox| s.write("ebbtide.toml", s.read("ebbtide.toml").replace("main", "other"));
+    let s = shop(Engine::Sqlite);
+    add_hold(&s, &format!("old --match email={ANN}"));
+    renamed(&s);
+    s.ebbtide("run").exits(2).says("legal holds");
+    s.lose_state();
+    assert_eq!(s.run()["kept"]["held"], 5);
+
+    s.configure(&format!("databases.alias.url = '{}'", s.url));
+    s.configure("[policies.items]\ndatabase = 'alias'\ntable = 'items'\naction = 'purge'\nwhere = 'order_id <= 20'");
+    assert_eq!(s.ebbtide("run items --json").exits(0).json()["kept"]["held"], 10);
+
+    s.sql("ALTER TABLE orders RENAME TO sales");
+    s.policy("table = 'sales'").ebbtide("run old").exits(2).says("no longer names");
+    s.ebbtide("erase old --match id=1 --reason request --yes").exits(0).says("other/orders");
+    assert_eq!(s.count("sales WHERE id <= 20"), 5);
+}
+
+#[test]
+fn a_hold_keeps_the_children_that_another_policy_names_and_logs_no_value() {
+    let s = shop(Engine::Sqlite);
+    s.configure("[policies.export]\ndatabase = 'main'\ntable = 'orders'\naction = 'copy'");
+    s.configure("[policies.items]\ndatabase = 'main'\ntable = 'items'\naction = 'purge'\nwhere = 'order_id <= 20'");
+    s.ebbtide(&format!("hold add export --match email={ANN} --reason 'case of {ANN}'")).exits(0);
+    assert_eq!(s.ebbtide("run items --json").exits(0).json()["kept"]["held"], 10);
+    assert!(entries(&s).iter().all(|entry| !entry.to_string().contains(ANN)));
+}
