@@ -113,8 +113,8 @@ async fn reconcile(
     sheets: &[Sheet],
     fates: &[Fate],
 ) -> Result<Counts> {
-    let tables = &mut **destination.tables().await;
     if fates.contains(&Fate::Spared) {
+        let tables = &mut **destination.tables().await;
         if let Err(error) = withdraw_all(tables, targets, sheets, fates).await {
             // The transaction may still be open, and a later write must not commit half of it.
             tables.close().await;
@@ -126,7 +126,11 @@ async fn reconcile(
     for (target, sheet) in targets.iter().zip(sheets) {
         // A crash may have come before a row was written, so those in doubt are looked for.
         let is_doubted = |line: &Line| fates[line.family] == Fate::Unconfirmed;
-        let found = tables.holdings(target, &keys_where(sheet, &is_doubted)).await?.copies;
+        let found = match keys_where(sheet, &is_doubted) {
+            // The connection may be busy with the next segment.
+            doubted if doubted.is_empty() => HashMap::new(),
+            doubted => destination.tables().await.holdings(target, &doubted).await?.copies,
+        };
         let stays = |line: &&Line| {
             fates[line.family] == Fate::Deleted
                 || is_doubted(line) && found.contains_key(&line.digest)

@@ -45,6 +45,11 @@ fn a_delayed_standby_can_be_left_out_and_a_hidden_one_is_a_warning() {
     sandbox.sql(&format!("GRANT ALL ON events TO {}", user.name));
     sandbox.sql("UPDATE events SET created_at = '2001-01-01'");
     sandbox.connect_by(&user.url).unset("throttle.ignore_standbys");
+    // A limit that the user set may not go unread.
+    let plan = sandbox.throttle("max_lag = '2s'").ebbtide("plan --json").exits(0).json();
+    assert!(plan["grants"].to_string().contains("GRANT pg_read_all_stats TO"), "{plan}");
+    sandbox.ebbtide("run").exits(5);
+    sandbox.unset("throttle.max_lag");
     sandbox.ebbtide("plan").exits(0).says("GRANT pg_read_all_stats TO");
     sandbox.ebbtide("run").exits(0).says("GRANT pg_read_all_stats TO");
 }

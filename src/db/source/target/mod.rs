@@ -6,6 +6,7 @@ mod writer;
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
+use std::ops::Bound;
 
 use super::keys::{Keys, all_columns, descriptors};
 use super::predicate::hold_test;
@@ -129,13 +130,21 @@ impl Target {
     async fn holdings(&self, driver: &mut dyn Driver, key_lists: &[Rows]) -> Result<Holdings> {
         let mut holdings = Holdings::default();
         for keys in key_lists {
+            let dialect = driver.dialect();
+            // A range of consecutive ids costs the server far less than their list.
+            let run = consecutive(keys).filter(|_| {
+                self.table.key_columns().all(|key| self.table.columns[key].kind.is_integer())
+            });
+            let test = run.map_or_else(
+                || self.keys(&*dialect).among(keys),
+                |run| self.keys(&*dialect).within(&run),
+            );
             let mut note = |row: Row<'_>| {
                 *holdings.copies.entry(self.digest(row)).or_default() += 1;
                 if self.is_unique {
                     holdings.keys.insert(self.key_digest(row));
                 }
             };
-            let test = self.keys(&*driver.dialect()).among(keys);
             self.fetch(driver, self.width, &test, &mut note).await?;
         }
         Ok(holdings)
@@ -241,6 +250,21 @@ impl Target {
     fn keys<'a>(&'a self, dialect: &'a dyn crate::db::Dialect) -> Keys<'a> {
         Keys::new(dialect, &dialect.name(&self.table.name.name), &self.table, &self.table.key)
     }
+}
+
+/// The range that holds exactly these keys, if they are integers that count up by one.
+fn consecutive(keys: &Rows) -> Option<Range> {
+    let (first, last) = (keys.iter().next()?, keys.last()?);
+    let Value::Int(start) = first.get(0)? else { return None };
+    let counts_up =
+        keys.iter().zip(start..=i64::MAX).all(|(key, id)| key.values().eq([Value::Int(id)]));
+    let is_whole =
+        counts_up && last.get(0) == Some(Value::Int(start.checked_add(keys.len() as i64 - 1)?));
+    is_whole.then(|| Range {
+        order: Order::Key,
+        start: Bound::Included(first.to_key()),
+        end: Some(last.to_key()),
+    })
 }
 
 /// Reads a whole target in key order, a bounded block at a time.
