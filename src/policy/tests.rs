@@ -140,7 +140,12 @@ fn each_shard_merges_its_own_throttle_key_by_key() {
         [databases.local.throttle]\nmax_batch = 20\nmax_rows_per_second = 'off'";
     let policies = parse(&text).unwrap().select(&[]).unwrap();
     let limits: Vec<Limits> = policies.iter().map(|policy| policy.throttle.limits).collect();
-    let common = Limits { max_batch: 30, max_lag: Duration::from_secs(2), ..Limits::default() };
+    let common = Limits {
+        max_batch: 30,
+        max_lag: Duration::from_secs(2),
+        lag_required: true,
+        ..Limits::default()
+    };
     assert_eq!(limits, [Limits { max_rows_per_second: Some(5), ..common }, common]);
     assert_eq!(policies[1].database.name, "local");
 }

@@ -78,3 +78,16 @@ pub(super) async fn databases_to_heed(
     }
     Ok(databases)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_opens_whole() {
+        let fixture = include_str!("../../tests/fixtures/hold-index-v1.json");
+        let read: Versioned = serde_json::from_str(fixture).unwrap();
+        assert_eq!(read.place.tables, ["orders", "items"]);
+        assert_eq!(serde_json::to_string(&read).unwrap(), fixture.trim_end());
+    }
+}
