@@ -36,9 +36,10 @@ fn a_slow_replica_sets_the_rate_and_is_never_left_idle() {
     assert!((500..3_000).contains(&summary["peak_lag_ms"].as_u64().unwrap()), "{summary}");
     assert!(summary["throttled_ms"]["lag"].as_u64().unwrap() > 1_000, "{summary}");
     assert!(!output.mentions("paused"));
-    // A replica that is behind whenever a batch commits has never run out of work.
-    let batches = batches(&output.stderr);
-    assert!(batches[batches.len() / 2..].iter().all(|batch| batch["lag_ms"] != 0), "{batches:?}");
+    // Once the rate has caught up with it, a replica that is behind at every commit is never idle.
+    let lags: Vec<_> =
+        batches(&output.stderr).iter().map(|batch| batch["lag_ms"].as_u64()).collect();
+    assert!(lags.iter().skip_while(|lag| **lag < Some(750)).all(|lag| *lag > Some(0)), "{lags:?}");
 }
 
 struct Pair {
