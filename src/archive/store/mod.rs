@@ -3,6 +3,7 @@
 mod control;
 mod folder;
 mod names;
+mod resend;
 mod upload;
 
 use std::fmt::Display;
@@ -52,8 +53,8 @@ impl Store {
                 let retry_timeout = Duration::from_secs(30);
                 let retry = RetryConfig { max_retries: 5, retry_timeout, ..Default::default() };
                 let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                // A DELETE is sent again when a connection drops, and a bulk POST is not.
-                s3 = s3.with_disable_bulk_delete(true);
+                // Not every compatible store has the bulk request.
+                s3 = s3.with_http_connector(resend::Connector).with_disable_bulk_delete(true);
                 let endpoint = s3.get_config_value(&AmazonS3ConfigKey::Endpoint);
                 if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
                     s3 = s3.with_allow_http(true);
@@ -91,6 +92,11 @@ impl Store {
     /// No database's folder starts with a dot.
     pub fn hold_index(&self) -> Control {
         Control(self.within(".holds"))
+    }
+
+    /// The files at the archive's root, in full. None is ours.
+    pub async fn loose_files(&self) -> Result<Vec<String>> {
+        Ok(self.children("").await?.1.iter().map(|name| self.describe(name)).collect())
     }
 
     /// Two runners could overwrite each other's entries in a store that ignores create-if-absent.

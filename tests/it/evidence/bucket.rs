@@ -54,6 +54,22 @@ fn a_log_entry_on_s3_whose_reply_was_lost_is_written_once() {
 }
 
 #[test]
+fn a_request_to_s3_is_sent_again_after_a_reset_connection() {
+    let s = shop(Engine::Sqlite);
+    let bucket = s.archive_to_s3();
+    s.run();
+    let proxy = Proxy::to(bucket.port);
+    for verb in ["DELETE /", "PUT /", "GET /"] {
+        proxy.cut(Cut::Reset, verb, 1);
+    }
+    let endpoint = format!("http://127.0.0.1:{}", proxy.port);
+    let erase = s.command("erase old --match id=1 --reason r --yes");
+    erase.env("AWS_ENDPOINT", endpoint).run().exits(0);
+    assert_eq!(proxy.cuts(), 3);
+    assert_archived(&s, 2..=20);
+}
+
+#[test]
 fn a_file_of_several_parts_goes_to_s3_and_comes_back() {
     let s = Sandbox::new(Engine::Sqlite);
     s.sql("CREATE TABLE blobs (id integer PRIMARY KEY, body blob)");

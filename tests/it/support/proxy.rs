@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cut {
@@ -14,6 +15,8 @@ pub enum Cut {
     During,
     /// The server runs the statement, and the answer is lost.
     After,
+    /// The client's connection is reset, as by a server that closed it with the request unread.
+    Reset,
 }
 
 struct Rule {
@@ -143,6 +146,7 @@ struct Link {
     client: TcpStream,
     server: TcpStream,
     lose_answer: AtomicBool,
+    is_reset: AtomicBool,
 }
 
 impl Link {
@@ -151,8 +155,8 @@ impl Link {
             let _ = stream.set_nodelay(true);
             shared.lock().streams.extend(stream.try_clone());
         }
-        let link = Link { shared: shared.clone(), client, server, lose_answer: false.into() };
-        let link = Arc::new(link);
+        let (lose_answer, is_reset) = Default::default();
+        let link = Arc::new(Link { shared: shared.clone(), client, server, lose_answer, is_reset });
         for direction in [Link::carry_requests, Link::carry_answers] {
             let link = link.clone();
             thread::spawn(move || direction(&link));
@@ -167,6 +171,14 @@ impl Link {
             self.lose_answer.fetch_or(cut.is_some(), Ordering::SeqCst);
             match cut {
                 Some(Cut::Before) => break,
+                Some(Cut::Reset) => {
+                    let _ = socket2::SockRef::from(&self.client).set_linger(Some(Duration::ZERO));
+                    self.is_reset.store(true, Ordering::SeqCst);
+                    // The reset goes out when the last handle is dropped.
+                    let port = self.client.peer_addr().ok();
+                    self.shared.lock().streams.retain(|stream| stream.peer_addr().ok() != port);
+                    break;
+                }
                 Some(Cut::During) => {
                     close(&self.client);
                     drop(self.shared.wait_while(|state| state.withholding));
@@ -193,7 +205,9 @@ impl Link {
                 break;
             }
         }
-        close(&self.client);
+        if !self.is_reset.load(Ordering::SeqCst) {
+            close(&self.client);
+        }
         close(&self.server);
     }
 }
