@@ -77,6 +77,15 @@ pub enum Span<'a> {
     Keys(&'a Rows),
 }
 
+impl Span<'_> {
+    fn rows(self) -> usize {
+        match self {
+            Span::Range(_, rows) => rows,
+            Span::Keys(keys) => keys.len(),
+        }
+    }
+}
+
 /// Removable rows of a range, in its order.
 #[derive(Debug, Default)]
 pub struct Page {

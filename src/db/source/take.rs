@@ -22,10 +22,7 @@ impl Text {
 
     /// Makes InnoDB lock in key order, and stop before it locks the row past the span's end.
     fn stop_at_end(&self, span: Span<'_>) -> String {
-        let rows = match span {
-            Span::Range(_, rows) => rows,
-            Span::Keys(keys) => keys.len(),
-        };
+        let rows = span.rows();
         match self.dialect.engine().speaks_mysql() {
             true => format!(" ORDER BY {} LIMIT {rows}", self.keys(Order::Key).order_by(false)),
             false => String::new(),
@@ -104,9 +101,12 @@ impl Session {
         }
         let (test, stop) = (text.removable_among(span)?, text.stop_at_end(span));
         if is_mysql {
+            // It locks the rows that it skips, and stops short of the next worker's first.
             let lock = format!(
-                "SELECT COUNT(*) FROM {} WHERE {test}{}",
+                "SELECT 1 FROM {} WHERE {test} ORDER BY {} LIMIT 1 OFFSET {}{}",
                 text.indexed(Order::Key),
+                text.keys(Order::Key).order_by(false),
+                span.rows().saturating_sub(1),
                 text.for_update(&text.root)
             );
             self.driver.query(&lock).await?;

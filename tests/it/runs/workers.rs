@@ -40,3 +40,12 @@ fn a_server_that_grants_few_connections_gets_fewer_workers(engine: Engine) {
     sandbox.ebbtide("run").exits(0).says("fewer workers");
     sandbox.assert_each_event_once(2_000);
 }
+
+on_engines!([mysql, mariadb]: a_worker_never_meets_the_locks_of_its_neighbour);
+
+fn a_worker_never_meets_the_locks_of_its_neighbour(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 20_000);
+    sandbox.policy("action = 'purge'\nretain = '1 day'").throttle("workers = 4\nmax_batch = 50");
+    let summary = sandbox.run();
+    assert_eq!([&summary["deleted"], &summary["retries"]], [20_000, 0]);
+}
