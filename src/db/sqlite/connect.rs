@@ -72,6 +72,8 @@ impl Sqlite {
             .foreign_keys(true)
             .synchronous(SqliteSynchronous::Full)
             .pragma("query_only", if read_only { "ON" } else { "OFF" })
+            // With the default 2 MiB, a batch reads and writes the same index pages again and again.
+            .pragma("cache_size", if read_only { "-2048" } else { "-32768" })
             .statement_cache_capacity(8)
             .row_buffer_size(64)
             .disable_statement_logging();
