@@ -1,6 +1,7 @@
 """What people use today."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .lab import Table
@@ -21,6 +22,26 @@ def limit_loop(table: Table) -> str:
         EXIT WHEN NOT FOUND;
         COMMIT;
     END LOOP; END $$"""
+
+
+def bare_statements(table: Table, batch: int = 3000) -> Result:
+    """What any checked archive must ask of MySQL: read, read under lock, delete.
+
+    Two of the engine's own clients send it and keep nothing, so this is the server's limit.
+    """
+
+    def session(first: int) -> Result:
+        script = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;\n"
+        for start in range(first, table.expired, 2 * batch):
+            end = min(start + batch, table.expired)
+            rows = f"FROM events WHERE id > {start} AND id <= {end} AND {table.is_expired()}"
+            rows += f" ORDER BY id LIMIT {end - start}"
+            script += f"SELECT * {rows}; BEGIN; SELECT * {rows} FOR UPDATE; DELETE {rows}; COMMIT;\n"
+        discarding = ["sh", "-c", 'exec "$@" >/dev/null', "sh"]
+        return timed([*discarding, *table.engine.client("work"), "--raw"], script)
+
+    with ThreadPoolExecutor() as pool:
+        return max(pool.map(session, [0, batch]), key=lambda result: result.seconds)
 
 
 def pt_archiver(table: Table, *options: object) -> Result:

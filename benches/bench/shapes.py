@@ -46,6 +46,17 @@ def wide_rows(lab: Lab, engine: str) -> None:
     against_one_delete(lab, lab.table(engine, MILLION // 10, reshape))
 
 
+def huge_rows(lab: Lab, engine: str) -> None:
+    """archiving a thousand rows of 1 MB, for its memory"""
+    reshape = """ALTER TABLE events ALTER payload TYPE text;
+        UPDATE events SET payload =
+            (SELECT string_agg(sha512((id * 8192 + part)::text::bytea)::text, '')
+             FROM generate_series(1, 7700) part)
+        WHERE created_at < now() - interval '90' day;"""
+    table = lab.table(engine, 2000, reshape)
+    report_memory(*in_turn(lab.runs, {"Ebbtide": lab.ebbtide(table, "archive")}))
+
+
 def partition(lab: Lab, engine: str) -> None:
     """dropping a wholly expired partition against removing it in batches"""
     border = date.today() - timedelta(days=200)

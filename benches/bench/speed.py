@@ -1,5 +1,7 @@
 """Each action on the reference table, against the best that its peers do."""
 
+from collections.abc import Callable
+
 from . import peers
 from .lab import MILLION, Lab, Table
 from .measure import Result, check, in_turn, ratio, report, report_memory, timed
@@ -46,7 +48,11 @@ def archive(lab: Lab, engine: str) -> None:
     }
     if engine != "sqlite":
         contenders["Ebbtide, 2 workers"] = lab.ebbtide(table, "archive")
+    if engine == "mysql":
+        contenders["The statements alone"] = table.removing(lambda: peers.bare_statements(table))
     theirs, *ours = in_turn(lab.runs, contenders)
+    if engine == "mysql":
+        report(f"rate of the statements alone against {name}", ratio(theirs, ours.pop()))
     for workers, results, target in zip(["1 worker", "2 workers"], ours, least):
         report(f"rate against {name}, {workers}", ratio(theirs, results), least=target)
     report("size against the peer's text file", ratio(ours[0], theirs, "file bytes a row"))
@@ -79,12 +85,23 @@ def into(lab: Lab, engine: str) -> None:
     table.prepare = "CREATE TABLE history LIKE events"
     options = ["--dest", server.dsn("history"), "--bulk-insert"]
     theirs = table.removing(lambda: peers.pt_archiver(table, *options))
-    ours = lab.ebbtide(table, "archive", keys='into = { database = "main", table = "history" }')
+    keys = 'into = { database = "main", table = "history" }'
 
-    def filled(result: Result) -> Result:
-        rows = int(server.sql("SELECT count(*) FROM history"))
-        check(rows == table.expired, f"the destination has {rows} rows")
-        return result
+    def filling(work: Callable[[], Result]) -> Callable[[], Result]:
+        def contender() -> Result:
+            result = work()
+            rows = int(server.sql("SELECT count(*) FROM history"))
+            check(rows == table.expired, f"the destination has {rows} rows")
+            return result
 
-    contenders = {"pt-archiver": lambda: filled(theirs()), "Ebbtide": lambda: filled(ours())}
-    report("rate against pt-archiver", ratio(*in_turn(lab.runs, contenders)), least=2)
+        return contender
+
+    contenders = {
+        "pt-archiver": filling(theirs),
+        "Ebbtide, 1 worker": filling(lab.ebbtide(table, "archive", 1, keys)),
+        "Ebbtide, 2 workers": filling(lab.ebbtide(table, "archive", 2, keys)),
+    }
+    peer, one, two = in_turn(lab.runs, contenders)
+    report("rate against pt-archiver, 1 worker (the default)", ratio(peer, one), least=2)
+    report("rate against pt-archiver, 2 workers", ratio(peer, two))
+    report_memory(one, two)
