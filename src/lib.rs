@@ -5,6 +5,7 @@
 // Each module imports only from those before it.
 mod error;
 mod failpoint;
+mod words;
 
 mod health;
 mod row;

@@ -17,6 +17,11 @@ impl Engine {
     pub fn speaks_mysql(self) -> bool {
         matches!(self, Engine::Mysql | Engine::Mariadb)
     }
+
+    /// Whether one engine's types and values mean the same in the other.
+    pub fn is_kin_of(self, other: Self) -> bool {
+        self == other || (self.speaks_mysql() && other.speaks_mysql())
+    }
 }
 
 impl fmt::Display for Engine {

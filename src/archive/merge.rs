@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Style, stem_of};
 use super::log::state::Small;
-use super::rewrite::{Rewritten, family_of_root};
+use super::rewrite::Rewritten;
 use super::{Cause, Event, Log, Segment};
 use crate::error::{Kind, Result};
 use crate::failpoint;
+use crate::row::family_of_root;
 
 /// Merging waits for this many new small segments.
 const DUE_AT: usize = 16;

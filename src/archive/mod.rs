@@ -30,7 +30,6 @@ pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
-pub use rewrite::{FamilyId, family_of_child, family_of_root};
 pub use seal::{Counts, OpenSegment, Tally, Unsealed};
 pub use segment::SegmentWriter;
 pub use select::Filter;

@@ -52,8 +52,9 @@ impl FileReader {
             let Some(job) = self.ahead.take() else {
                 let Some((index, range)) = self.groups.pop_front() else { break };
                 let bytes = self.source.range(range.clone()).await?;
-                let group = self.footer.read_group(index, range.start, bytes);
-                self.decode_ahead(group.map_err(|error| self.source.decoding(error))?);
+                let (footer, filter) = (self.footer.clone(), self.filter.clone());
+                let first = move || decode(footer.read_group(index, range.start, bytes, filter)?);
+                self.ahead = Some(Job::start(first));
                 continue;
             };
             let decoded = job.finish().await.map_err(|error| self.source.decoding(error))?;
@@ -62,7 +63,7 @@ impl FileReader {
             if self.rows > self.source.file.rows {
                 return Err(self.source.damage("has more rows than the log says"));
             }
-            self.decode_ahead(group);
+            self.ahead = Some(Job::start(move || decode(group)));
             if !rows.is_empty() {
                 return Ok(Some(rows));
             }
@@ -72,17 +73,11 @@ impl FileReader {
         }
         Ok(None)
     }
+}
 
-    fn decode_ahead(&mut self, mut group: GroupReader) {
-        let filter = self.filter.clone();
-        self.ahead = Some(Job::start(move || {
-            let rows = group.next_block()?.map(|rows| match filter {
-                Some(filter) => rows.iter().filter(|row| filter.takes(*row)).collect(),
-                None => rows,
-            });
-            Ok((group, rows))
-        }));
-    }
+fn decode(mut group: GroupReader) -> Result<(GroupReader, Option<Rows>)> {
+    let rows = group.next_block()?;
+    Ok((group, rows))
 }
 
 /// A file's bytes, of the size that the log gives.

@@ -8,23 +8,7 @@ use super::log::event::Replacement;
 use super::{Cause, Event, FileRecord, Log, Segment};
 use crate::error::Result;
 use crate::failpoint;
-use crate::row::{Chunk, Row, Rows, Value, family_id};
-use crate::schema::Table;
-
-pub type FamilyId = [u8; 16];
-
-pub fn family_of_root(table: &Table, row: Row<'_>, scratch: &mut Vec<u8>) -> FamilyId {
-    scratch.clear();
-    row.project(table.key_columns(), scratch);
-    family_id(Row(scratch))
-}
-
-pub fn family_of_child(row: Row<'_>) -> Option<FamilyId> {
-    match Row(row.cells().last()?).get(0)? {
-        Value::Bytes(id) => id.try_into().ok(),
-        _ => None,
-    }
-}
+use crate::row::{Chunk, Row, Rows, family_of_child, family_of_root};
 
 /// New files, if any rows are left, and the ones that they replace.
 pub struct Rewritten {

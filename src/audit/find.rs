@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 
-use super::counted;
 use crate::archive::{Inventory, Log, Segment};
 use crate::error::Result;
 use crate::row::Rows;
 use crate::schema::Table;
 use crate::selector::Selector;
+use crate::words::counted;
 
 pub struct Search {
     inventory: Inventory,

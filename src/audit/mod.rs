@@ -31,13 +31,3 @@ fn checked_reason(reason: &str) -> Result<String> {
 async fn check_store(config: &Config, policy: &Policy) -> Result<()> {
     Store::open(&config.archive)?.check_create_if_absent(&policy.database.name, &policy.table).await
 }
-
-/// `1 file`, `1,200 files`
-pub fn counted(number: u64, noun: &str) -> String {
-    let plural = match noun.strip_suffix("ry") {
-        _ if number == 1 => noun.to_owned(),
-        Some(stem) => format!("{stem}ries"),
-        None => format!("{noun}s"),
-    };
-    format!("{} {plural}", indicatif::HumanCount(number))
-}

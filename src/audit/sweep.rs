@@ -7,9 +7,10 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::archive::{Cause, FamilyId, Filter, Log, Segment, family_of_child, family_of_root};
+use crate::archive::{Cause, Filter, Log, Segment};
 use crate::error::Result;
 use crate::policy::{Config, Policy};
+use crate::row::{FamilyId, family_of_child, family_of_root};
 use crate::run;
 use crate::schema::Table;
 use crate::selector::{Hold, Selector};

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::counted;
 use crate::archive::{Examined, Examiner, Findings, Log, Segment, Signer, Store, Trust};
 use crate::error::{Kind, Result};
 use crate::policy::{Config, Policy};
 use crate::run;
+use crate::words::counted;
 
 /// Receipts go to a destination in lots of about this size.
 const RECEIPT_BYTES: usize = 16 << 20;
@@ -61,6 +61,12 @@ pub async fn verify(
         findings,
         not_covered: Vec::new(),
     };
+    if only.is_none() {
+        let loose = store.loose_files().await?.into_iter();
+        verdict
+            .not_covered
+            .extend(loose.map(|file| format!("{file}, which is in no table's folder")));
+    }
     for head in &trust.heads {
         if !tables.iter().any(|table| table.heads_met.contains(head)) {
             let problem = "is in no log: that entry was removed or changed, with any after it";
@@ -150,11 +156,11 @@ async fn check_destinations(
             }
             match run::into::missing_rows(&database.url, family, &into.table, &receipts).await {
                 Ok(missing) => {
-                    for (member, rows) in missing.into_iter().filter(|(_, rows)| *rows > 0) {
-                        let rows = counted(rows, "archived row");
-                        verdict
-                            .findings
-                            .damage(&place, format!("has lost or changed {rows} of {member}"));
+                    for (table, rows) in missing.into_iter().filter(|(_, rows)| *rows > 0) {
+                        verdict.findings.damage(
+                            format!("the table {table} in {}", into.database),
+                            format!("has lost or changed {}", counted(rows, "archived row")),
+                        );
                     }
                 }
                 Err(error) if error.kind == Kind::Damage => {

@@ -42,6 +42,9 @@ pub struct Pass {
     /// For `action = "copy"`: the folder being filled, and how many parts of it are done.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub copy: Option<(String, u64)>,
+    /// How many rows that copy has left out as too large.
+    #[serde(default)]
+    pub oversized: u64,
 }
 
 /// What is known of one batch of an open segment. Positions are those of its roster.

@@ -15,6 +15,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::policy::{Config, Endpoint, Location, Policy};
 use crate::restore::{Report, Restore, Shape};
 use crate::run::{self, Custody, Outcome, pace};
+use crate::words::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -195,7 +196,11 @@ fn describe(report: &Report) -> String {
             .filter(|(rows, _)| *rows > 0)
             .map(|(rows, cause)| format!(", {} {cause}", count(*rows)))
             .collect();
-        lines.push(format!("  {}: {} rows restored{others}", table.table, count(table.restored)));
+        lines.push(format!(
+            "  {}: {} restored{others}",
+            table.table,
+            counted(table.restored, "row")
+        ));
     }
     let root = &report.root;
     if root.restored + root.present + root.conflicts + root.failed == 0

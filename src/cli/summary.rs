@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::output::count;
 use crate::run::{Kept, Outcome, Summary};
+use crate::words::counted;
 
 pub fn word(outcome: Outcome) -> &'static str {
     match outcome {
@@ -18,9 +19,9 @@ pub fn word(outcome: Outcome) -> &'static str {
 pub fn describe(summary: &Summary) -> String {
     let work = match (summary.archived, summary.deleted, summary.copied) {
         (0, 0, 0) => "no rows were taken".to_owned(),
-        (0, 0, copied) => format!("copied {} rows", count(copied)),
-        (0, deleted, _) => format!("deleted {} rows", count(deleted)),
-        (archived, _, _) => format!("archived and deleted {} rows", count(archived)),
+        (0, 0, copied) => format!("copied {}", counted(copied, "row")),
+        (0, deleted, _) => format!("deleted {}", counted(deleted, "row")),
+        (archived, _, _) => format!("archived and deleted {}", counted(archived, "row")),
     };
     let mut lines = vec![format!(
         "{} on {}: {}, {work} in {}",
@@ -46,15 +47,15 @@ pub fn describe(summary: &Summary) -> String {
     field("partitions", unless_zero(summary.partitions_dropped, " dropped"));
     field(
         "unconfirmed",
-        unless_zero(summary.unconfirmed, " rows of an interrupted run stay in the archive"),
+        unless_zero(summary.unconfirmed, " from an interrupted run, kept in the archive"),
     );
     field("kept", kept(&summary.kept));
     let batches = format!(
-        " of {} rows, p50 {} ms, p99 {} ms, {} retries",
-        count(summary.rows_per_batch),
+        " of {}, p50 {} ms, p99 {} ms, {}",
+        counted(summary.rows_per_batch, "row"),
         summary.batch_ms_p50,
         summary.batch_ms_p99,
-        summary.retries
+        counted(summary.retries, "retry")
     );
     field("batches", unless_zero(summary.batches, &batches));
     field("peak lag", unless_zero(summary.peak_lag_ms, " ms"));

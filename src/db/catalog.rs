@@ -192,7 +192,7 @@ pub(super) fn choose_key(table: &mut Table, indexes: &[Index]) {
 
 /// Column definitions are one engine's DDL, which another cannot take.
 pub(super) fn require_same_family(engine: Engine, model: &Table) -> Result<()> {
-    if engine == model.engine || (engine.speaks_mysql() && model.engine.speaks_mysql()) {
+    if engine.is_kin_of(model.engine) {
         return Ok(());
     }
     let Table { label, engine: origin, .. } = model;

@@ -115,22 +115,26 @@ pub async fn is_multi_primary(driver: &mut dyn Driver) -> Result<bool> {
     Ok(driver.query(sql).await?.iter().any(several))
 }
 
-/// Whether a MySQL server that takes writes also replicates from another, as far as we can see.
-pub async fn follows_another(driver: &mut dyn Driver) -> Result<bool> {
+/// Whether a MySQL server replicates from another, whether it takes writes or not.
+pub async fn has_channels(driver: &mut dyn Driver) -> Result<bool> {
     let status = match driver.dialect().engine() {
         Engine::Postgres | Engine::Sqlite => return Ok(false),
         Engine::Mariadb => "SHOW ALL SLAVES STATUS",
         Engine::Mysql => "SHOW REPLICA STATUS",
     };
+    Ok(!driver.query(status).await?.is_empty())
+}
+
+/// The same, as far as the account can see.
+pub async fn follows_another(driver: &mut dyn Driver) -> Result<bool> {
     let threads = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user'
                    AND (command LIKE 'Slave%' OR state LIKE '%relay log%' OR state LIKE '%send event%')";
-    let rows = match driver.query(status).await {
+    match has_channels(driver).await {
         Err(error) if matches!(error.kind, Kind::Denied | Kind::Failed) => {
-            driver.query(threads).await
+            Ok(!driver.query(threads).await?.is_empty())
         }
-        rows => rows,
-    };
-    Ok(!rows?.is_empty())
+        answer => answer,
+    }
 }
 
 /// Has the server plan the clause. Only one whole expression parses both with brackets and without.

@@ -8,7 +8,7 @@ use super::loader::Loader;
 use super::shape::Layout;
 use crate::archive::Segment;
 use crate::error::Result;
-use crate::row::{Row, Value, family_id};
+use crate::row::{Row, family_of_child, family_of_root};
 use crate::selector::Selector;
 
 pub(super) async fn restore(
@@ -19,15 +19,8 @@ pub(super) async fn restore(
 ) -> Result<()> {
     let family = &segment.info.family;
     let (mut selected, mut left_out) = (HashSet::new(), HashSet::new());
-    let id_of_root = |root: Row<'_>| {
-        let mut key = Vec::new();
-        root.project(family.root().key_columns(), &mut key);
-        family_id(Row(&key))
-    };
-    let id_of_child = |child: Row<'_>| match child.values().last() {
-        Some(Value::Bytes(id)) => id.try_into().unwrap_or_default(),
-        _ => [0; 16],
-    };
+    let id_of_root = |root: Row<'_>| family_of_root(family.root(), root, &mut Vec::new());
+    let id_of_child = |child: Row<'_>| family_of_child(child).unwrap_or_default();
     for (index, member) in family.members.iter().enumerate() {
         let mapping = layout.mapping(member)?;
         loader.start_table(index == 0);

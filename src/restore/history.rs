@@ -15,6 +15,7 @@ use crate::row::{Digest, Row, Rows};
 use crate::run::into;
 use crate::schema::Table;
 use crate::selector::{Hold, Selector};
+use crate::words::counted;
 
 /// The receipts of about this many families are in memory for each walk over the tables.
 const FAMILIES_AT_ONCE: u64 = 2_000_000;
@@ -93,9 +94,10 @@ impl Reading<'_> {
         let (member, filter) = (&members[index], self.filter(index));
         let mut receipted: Vec<(u64, u32)> = Vec::new();
         for (position, segment) in self.segments.iter().enumerate() {
-            let receipt = segment.read_receipt(&self.restore.log).await?.unwrap_or_default();
-            receipted
-                .extend(into::receipted(&receipt, index).map(|digest| (digest, position as u32)));
+            if let Some(receipt) = segment.read_receipt(&self.restore.log).await? {
+                let digests = into::receipted(&receipt, index)?;
+                receipted.extend(digests.map(|digest| (digest, position as u32)));
+            }
         }
         receipted.sort_unstable();
         // How many copies have come of the row whose first receipt is at each position.
@@ -163,8 +165,9 @@ impl Reading<'_> {
         let missing = is_found.iter().filter(|is_found| !**is_found).count();
         if takes_all && missing > 0 && !loader.is_stopped() {
             tracing::warn!(
-                "{missing} archived rows are missing from {}, or were changed there",
-                target.table.label
+                "{} has lost or changed {}",
+                target.table.label,
+                counted(missing as u64, "archived row")
             );
             loader.count_missing(&mapping, missing);
         }

@@ -174,7 +174,7 @@ impl Shape {
 
     async fn name_for(&self, writer: &mut Writer, model: &Table) -> Result<TableName> {
         let engine = writer.driver().dialect().engine();
-        if !target::is_same_family(engine, model.engine) {
+        if !engine.is_kin_of(model.engine) {
             let message = format!(
                 "{} was archived from {}, and cannot be restored into {engine}",
                 model.label, model.engine

@@ -4,6 +4,8 @@ mod roster;
 mod rows;
 mod value;
 
-pub use roster::{Chunk, Fate, Roster, Weight, family_id};
+pub use roster::{
+    Chunk, FamilyId, Fate, Roster, Weight, family_id, family_of_child, family_of_root,
+};
 pub use rows::{Digest, Key, Row, Rows};
 pub use value::Value;

@@ -3,11 +3,26 @@
 use std::collections::HashMap;
 
 use super::{Digest, Row, Rows, Value};
-use crate::schema::Family;
+use crate::schema::{Family, Table};
 
 /// Names a family after its root's key. Every archived child row ends with it, as `Value::Bytes`.
-pub fn family_id(root_key: Row<'_>) -> [u8; 16] {
+pub type FamilyId = [u8; 16];
+
+pub fn family_id(root_key: Row<'_>) -> FamilyId {
     root_key.digest().to_be_bytes()
+}
+
+pub fn family_of_root(table: &Table, row: Row<'_>, scratch: &mut Vec<u8>) -> FamilyId {
+    scratch.clear();
+    row.project(table.key_columns(), scratch);
+    family_id(Row(scratch))
+}
+
+pub fn family_of_child(row: Row<'_>) -> Option<FamilyId> {
+    match Row(row.cells().last()?).get(0)? {
+        Value::Bytes(id) => id.try_into().ok(),
+        _ => None,
+    }
 }
 
 /// Whole families on their way from the source: one block for each table, the root's first.
@@ -47,7 +62,7 @@ pub struct Roster {
     /// Covers the root and all its children, in whatever order those were read.
     pub digests: Vec<Digest>,
     pub weights: Vec<Weight>,
-    by_id: HashMap<[u8; 16], u32>,
+    by_id: HashMap<FamilyId, u32>,
 }
 
 impl Roster {
@@ -99,9 +114,6 @@ impl Roster {
 
     /// The position of the family that a child row belongs to.
     pub fn family_of(&self, child: Row<'_>) -> Option<usize> {
-        let Some(Value::Bytes(id)) = Row(child.cells().last()?).get(0) else {
-            return None;
-        };
-        self.by_id.get(id).map(|index| *index as usize)
+        self.by_id.get(&family_of_child(child)?).map(|index| *index as usize)
     }
 }

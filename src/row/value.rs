@@ -89,6 +89,12 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// The integer or decimal that a cell holds. Other values are not decoded.
+    #[inline]
+    pub fn number_in(mut cell: &'a [u8]) -> Option<Self> {
+        matches!(cell.first()?, 2 | 3 | 5).then(|| Self::decode(&mut cell))?
+    }
+
     /// Text if the bytes are UTF-8, and otherwise the bytes themselves.
     #[inline]
     pub fn text_or_bytes(bytes: &'a [u8]) -> Self {
@@ -124,10 +130,12 @@ impl fmt::Display for Value<'_> {
             Value::Float(number) => write!(f, "{number:?}"),
             Value::Decimal(digits, 0) => write!(f, "{digits}"),
             Value::Decimal(digits, scale) => {
-                let scale = usize::from(scale);
-                let padded = format!("{:0width$}", digits.unsigned_abs(), width = scale + 1);
-                let (whole, fraction) = padded.split_at(padded.len() - scale);
-                write!(f, "{}{whole}.{fraction}", if digits < 0 { "-" } else { "" })
+                let (sign, size) = (if digits < 0 { "-" } else { "" }, digits.unsigned_abs());
+                let (whole, fraction) = match 10u128.checked_pow(scale.into()) {
+                    Some(one) => (size / one, size % one),
+                    None => (0, size),
+                };
+                write!(f, "{sign}{whole}.{fraction:0width$}", width = scale.into())
             }
             Value::Date(days) => {
                 write!(f, "{}", moment(i64::from(days).saturating_mul(86_400_000_000)).date())

@@ -42,10 +42,9 @@ pub(super) async fn run(
             .in_current_span(),
         );
     };
-    copy_next(
-        &mut copying,
-        Copier::new(attempt, attempt.reader.clone(), attempt.segment_info(pass.cutoff), scanner),
-    );
+    let info = attempt.segment_info(pass.cutoff);
+    let copier = Copier::new(attempt, attempt.reader.clone(), info, scanner);
+    copy_next(&mut copying, copier.reading_ahead(attempt.destination.is_some() && is_disjoint));
     let mut result = Ok(());
     while let Some(joined) = copying.join_next().await {
         let (copier, stretch) =

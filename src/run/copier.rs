@@ -31,12 +31,20 @@ pub(super) struct Stretch {
     pub(super) left: Option<Range>,
 }
 
+/// A stretch that has been read, and whose segment is not yet durable.
+struct Drafted {
+    draft: Option<Draft>,
+    stretch: Stretch,
+}
+
 pub(super) struct Copier {
     source: Link,
     info: SegmentInfo,
     scanner: Scanner,
     rows: usize,
     scan_time: Duration,
+    reads_ahead: bool,
+    ahead: Option<Flow<Drafted>>,
 }
 
 impl Copier {
@@ -52,6 +60,8 @@ impl Copier {
             scanner,
             rows: attempt.runner.sizes.first_segment,
             scan_time: FIRST_SCAN_TIME,
+            reads_ahead: false,
+            ahead: None,
         }
     }
 
@@ -60,26 +70,45 @@ impl Copier {
         Self { rows: attempt.runner.sizes.max_segment, scan_time: MAX_SCAN_TIME, ..self }
     }
 
+    /// Reads the next stretch while this one is inserted. Only for a table's drafts, which leave no
+    /// trace until they are finished, and so can be dropped.
+    pub(super) fn reading_ahead(self, reads_ahead: bool) -> Self {
+        Self { reads_ahead, ..self }
+    }
+
     pub(super) fn is_done(&self) -> bool {
-        self.scanner.left.is_none()
+        self.scanner.left.is_none() && self.ahead.is_none()
     }
 
     pub(super) async fn next(&mut self, attempt: &Attempt) -> Flow<Stretch> {
+        let Drafted { draft, stretch } = match self.ahead.take() {
+            Some(drafted) => attempt.check().and(drafted)?,
+            None => self.draft(attempt).await?,
+        };
+        let Some(draft) = draft else { return Ok(stretch) };
+        let segment = if self.reads_ahead && !self.is_done() {
+            let (segment, ahead) = tokio::join!(draft.finish(), self.draft(attempt));
+            self.ahead = Some(ahead);
+            segment
+        } else {
+            draft.finish().await
+        };
+        Ok(Stretch { segment: Some(segment?), ..stretch })
+    }
+
+    async fn draft(&mut self, attempt: &Attempt) -> Flow<Drafted> {
         let mut stretch =
             Stretch { segment: None, follows_closely: Vec::new(), oversized: 0, left: None };
         let mut draft = None;
-        let filled = self.fill(attempt, &mut draft, &mut stretch).await;
-        match (draft, filled) {
-            (Some(draft), Ok(())) => stretch.segment = Some(draft.finish().await?),
-            (Some(draft), Err(halt)) => {
+        if let Err(halt) = self.fill(attempt, &mut draft, &mut stretch).await {
+            if let Some(draft) = draft {
                 draft.abandon().await;
-                return Err(halt);
             }
-            (None, filled) => filled?,
+            return Err(halt);
         }
         self.rows = (self.rows * 2).min(attempt.runner.sizes.max_segment);
         self.scan_time = (self.scan_time * 2).min(MAX_SCAN_TIME);
-        Ok(Stretch { left: self.scanner.left.clone(), ..stretch })
+        Ok(Drafted { draft, stretch: Stretch { left: self.scanner.left.clone(), ..stretch } })
     }
 
     async fn fill(
@@ -96,7 +125,7 @@ impl Copier {
         // How much of the last window was removable, which tells how far to look for the rest.
         let mut share = 1.0;
         self.scanner.start_segment();
-        while !self.is_done()
+        while self.scanner.left.is_some()
             && rows < max_rows
             && key_bytes < MAX_KEY_BYTES
             && Instant::now() < until

@@ -12,6 +12,7 @@ use super::{BatchEnd, BatchReport, Reason};
 use crate::archive::CopyWriter;
 use crate::db::source::{Order, Range, Scope};
 use crate::failpoint;
+use crate::words::counted;
 
 const PART_ROWS: u64 = 1_000_000;
 const PART_BYTES: usize = 256 << 20;
@@ -33,7 +34,9 @@ pub(super) async fn run(attempt: &Attempt) -> Flow {
             (pass, range)
         }
     };
-    attempt.runner.totals(|totals| totals.cutoff = pass.cutoff);
+    attempt
+        .runner
+        .totals(|totals| (totals.cutoff, totals.kept.failed) = (pass.cutoff, pass.oversized));
     // A hold keeps rows from being deleted, not from being read.
     let expected = {
         let mut source = attempt.reader.lock().await;
@@ -57,16 +60,18 @@ pub(super) async fn run(attempt: &Attempt) -> Flow {
             failpoint::reach("part-written").await;
         }
         if !matches!(filled, Err(Halt::Error(_))) {
+            pass.oversized += part.oversized;
+            attempt.runner.totals(|totals| totals.kept.failed = pass.oversized);
             pass.advance(attempt, scanner.left.clone()).await?;
         }
         filled?;
     }
-    match attempt.runner.totals(|totals| totals.kept.failed) {
-        0 => Ok(()),
-        failed => {
-            Err(Halt::Stop(Reason::RowsFailed, format!("{failed} rows were too large to copy")))
-        }
+    if pass.oversized > 0 {
+        let message =
+            format!("the copy leaves out {} as too large", counted(pass.oversized, "row"));
+        return Err(Halt::Stop(Reason::RowsFailed, message));
     }
+    Ok(())
 }
 
 /// A copy resumes only if the checkpoint and the log agree on how far it came.
@@ -84,6 +89,7 @@ async fn resumable(attempt: &Attempt) -> Option<(Pass, Range)> {
 struct Part {
     writer: Option<CopyWriter>,
     rows: u64,
+    oversized: u64,
 }
 
 impl Part {
@@ -106,7 +112,7 @@ impl Part {
             attempt.gate.report(BatchReport { allowed, covered, rows, elapsed, end });
             let page = page?;
             runner.count_batch(elapsed);
-            runner.totals(|totals| totals.kept.failed += page.oversized);
+            self.oversized += page.oversized;
             let (Some((name, part)), 1..) = (&pass.copy, rows) else { continue };
             let writer = match &mut self.writer {
                 Some(writer) => writer,

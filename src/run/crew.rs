@@ -12,11 +12,12 @@ use tokio::time::Instant;
 use super::attempt::{self, Attempt, KeepAlive, Link};
 use super::batch::{self, Batch, Fault, Spared, Verdict};
 use super::runner::{Flow, Halt};
-use super::{Admission, BatchEnd, BatchReport, Kept, MAX_WORKERS, Reason, backoff, lock};
+use super::{Admission, BatchEnd, BatchReport, Kept, Reason, backoff, lock};
 use crate::db::Role;
 use crate::db::source::Scope;
 use crate::error::Result;
 use crate::failpoint;
+use crate::policy::MAX_WORKERS;
 use crate::schema::Engine;
 
 /// How long nothing may commit, for locks, before a person should look.

@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use super::Reason;
 
-/// The most connections that delete from one table, and the number of its slot locks.
-pub const MAX_WORKERS: usize = 8;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Admission {
     /// One transaction of up to this many rows, children included, may start now.
@@ -47,7 +44,7 @@ pub trait Gate: Send + Sync {
 
     fn report(&self, batch: BatchReport);
 
-    /// How many batches may run at once, from 1 to [`MAX_WORKERS`].
+    /// How many batches may run at once, from 1 to [`MAX_WORKERS`](crate::policy::MAX_WORKERS).
     fn workers(&self) -> usize;
 
     /// The rows a second that can be expected now, if anything holds the run to a rate.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::MAX_WORKERS;
 use crate::db::Driver;
 use crate::db::source::Source;
 use crate::error::{Kind, Result};
+use crate::policy::MAX_WORKERS;
 use crate::schema::TableName;
 
 const SLOTS: std::ops::Range<u8> = 0..MAX_WORKERS as u8;

@@ -33,7 +33,7 @@ mod site;
 mod summary;
 
 pub use custody::{Custody, locate};
-pub use gate::{Admission, BatchEnd, BatchReport, Gate, MAX_WORKERS};
+pub use gate::{Admission, BatchEnd, BatchReport, Gate};
 pub use hold_index::{HoldPlace, index_hold, unindex_hold};
 pub use job::{Job, run};
 pub use lock::table_is_free;

@@ -21,6 +21,7 @@ use crate::failpoint;
 use crate::policy::Action;
 use crate::row::Fate;
 use crate::schema::Table;
+use crate::words::counted;
 
 /// Each try keeps the application waiting for as long as the lock timeout, so there are few.
 const DETACH_TRIES: usize = 3;
@@ -106,7 +107,7 @@ async fn remove(
     });
     seal(&attempt.log, &segments, Fate::Deleted).await?;
     note(&attempt.log, &intent, PartitionStep::Dropped).await?;
-    tracing::info!("dropped the partition {}, with {rows} rows", partition.name.name);
+    tracing::info!("dropped the partition {}, with {}", partition.name.name, counted(rows, "row"));
     match session(&mut **leader)?.drop_if_empty(partition).await {
         Err(error) if error.kind == Kind::Disconnected => return Err(error.into()),
         Err(error) => {

@@ -19,6 +19,7 @@ use crate::db::source::{Census, Order, Range};
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::policy::Action;
+use crate::words::counted;
 
 /// The waits before each further pass over rows that were changing or locked.
 const WAITS: [Duration; 4] =
@@ -36,6 +37,7 @@ const OVERDUE_INTERVAL: Duration = Duration::from_secs(30);
 pub(super) struct Pass {
     pub(super) cutoff: Option<Timestamp>,
     pub(super) copy: Option<(String, u64)>,
+    pub(super) oversized: u64,
     setting: String,
     left: Option<Range>,
     measured: Instant,
@@ -46,6 +48,7 @@ impl Pass {
         Self {
             cutoff,
             copy: None,
+            oversized: 0,
             setting: setting(attempt),
             left: Some(range),
             measured: Instant::now(),
@@ -59,8 +62,8 @@ impl Pass {
             .checkpoints
             .pass(&logs.place(attempt.table()), &attempt.runner.policy.name)
             .await?;
-        let pass =
-            Self { copy: saved.copy, ..Self::new(attempt, saved.cutoff, saved.left.clone()) };
+        let fresh = Self::new(attempt, saved.cutoff, saved.left.clone());
+        let pass = Self { copy: saved.copy, oversized: saved.oversized, ..fresh };
         (pass.setting == saved.setting).then_some((pass, saved.left))
     }
 
@@ -76,6 +79,7 @@ impl Pass {
                     cutoff: self.cutoff,
                     left,
                     copy: self.copy.clone(),
+                    oversized: self.oversized,
                 };
                 logs.checkpoints.save_pass(&place, &policy.name, &saved).await;
             }
@@ -236,24 +240,19 @@ fn conclude(attempt: &Attempt, census: Census, spared: Kept) -> Flow {
         totals.kept = Kept { held, referenced, no_age, highest_id, changed, locked, failed };
         totals.backlog = Some(removable);
     });
-    let table = attempt.table();
+    let rows = |count| format!("{} of {}", counted(count, "expired row"), attempt.table());
     let (reason, message) = match (failed, locked, changed) {
         (0, 0, 0) => {
             attempt.runner.progress.update(|now| now.overdue_seconds = Some(0));
             return Ok(());
         }
-        (1.., _, _) => (
-            Reason::RowsFailed,
-            format!("{failed} expired rows of {table} cannot be moved; the warnings say why"),
-        ),
-        (_, 1.., _) => (
-            Reason::RowsLocked,
-            format!("{locked} expired rows of {table} are locked by another session"),
-        ),
-        _ => (
-            Reason::RowsChanging,
-            format!("{changed} expired rows of {table} kept changing or arriving"),
-        ),
+        (1.., _, _) => {
+            (Reason::RowsFailed, format!("{} cannot be moved; the warnings say why", rows(failed)))
+        }
+        (_, 1.., _) => {
+            (Reason::RowsLocked, format!("{} stayed locked by another session", rows(locked)))
+        }
+        _ => (Reason::RowsChanging, format!("{} kept changing or arriving", rows(changed))),
     };
     Err(Halt::Stop(reason, message))
 }

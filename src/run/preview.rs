@@ -124,9 +124,15 @@ async fn look(
     }
     let mut holds = Vec::new();
     for table in family.tables().filter(|_| policy.action != Action::Copy) {
-        holds.push(
-            Log::open(&store, &policy.database.name, &table.label, None).await?.holds(now).await?,
-        );
+        let log = Log::open(&store, &policy.database.name, &table.label, None).await?;
+        holds.push(log.holds(now).await?);
+        for (partition, _) in log.detached_partitions() {
+            let message = format!(
+                "the partition {partition} may be detached, and the application then misses its rows"
+            );
+            let remedy = "Unless a run is at work on it now, the next one puts it back.";
+            preview.findings.push(Finding::warning("partitions", message).remedy(remedy));
+        }
     }
     session.aim(&Scope { cutoff: preview.cutoff, holds }).await?;
     let by_age = selection.age_index.clone().filter(|_| policy.action != Action::Copy);

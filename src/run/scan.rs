@@ -6,7 +6,7 @@ use std::ops::Bound;
 use super::runner::Sizes;
 use crate::db::source::{MAX_KEY_LIST, Order, Range, SPARSE, Source};
 use crate::error::{Kind, Result};
-use crate::row::{Chunk, Row, Rows, family_id};
+use crate::row::{Chunk, FamilyId, Row, Rows, family_id};
 use crate::schema::Family;
 
 /// A family past either limit stays in the source, counted as `failed`.
@@ -37,7 +37,7 @@ pub(super) struct Scanner {
     window: usize,
     max_window: usize,
     /// A row whose age changes can be met twice, and one segment must name a family once.
-    seen: HashSet<[u8; 16]>,
+    seen: HashSet<FamilyId>,
 }
 
 impl Scanner {

@@ -40,10 +40,7 @@ impl Draft {
     pub(super) async fn write(&mut self, chunk: Chunk) -> Result<()> {
         match self {
             Draft::File(writer) => writer.write(chunk).await,
-            Draft::Table(draft) => {
-                draft.write(chunk);
-                Ok(())
-            }
+            Draft::Table(draft) => draft.write(chunk),
         }
     }
 

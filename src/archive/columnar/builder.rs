@@ -10,8 +10,9 @@ use arrow_array::builder::{
 };
 use arrow_schema::DataType;
 
-use crate::archive::select::{DAY_MICROS, Moment, parse_decimal, parse_moment};
+use crate::archive::select::parse_decimal;
 use crate::row::Value;
+use crate::selector::{DAY_MICROS, Moment, parse_moment};
 
 pub enum Builder {
     Bool(BooleanBuilder),

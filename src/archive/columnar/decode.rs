@@ -9,10 +9,12 @@ use arrow_array::types::{
     Time64MicrosecondType, TimestampMicrosecondType, UInt64Type,
 };
 use arrow_array::{Array, BinaryArray, BooleanArray, RecordBatch, StringArray};
+use arrow_schema::ArrowError;
 use bytes::{Buf, Bytes};
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
-    ParquetRecordBatchReaderBuilder,
+    ArrowPredicateFn, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder, RowFilter,
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
@@ -30,6 +32,7 @@ const BLOCK_BYTES: usize = 1 << 20;
 /// A row group ends with the row that fills it, and no engine has a value over 1 GiB.
 const LARGEST_GROUP: i64 = 3 << 30;
 const UNREADABLE: &str = "cannot be decoded";
+const MALFORMED: &str = "a value is malformed";
 
 /// Errors here complete the sentence "The file …".
 #[derive(Clone)]
@@ -78,17 +81,39 @@ impl Footer {
         Ok(groups)
     }
 
-    pub fn read_group(&self, index: usize, start: u64, bytes: Bytes) -> Result<GroupReader> {
+    /// With a filter, this decodes the group's columns that the filter reads. Of the others, only
+    /// the pages that hold a taken row are ever unpacked.
+    pub fn read_group(
+        &self,
+        index: usize,
+        start: u64,
+        bytes: Bytes,
+        filter: Option<Arc<Filter>>,
+    ) -> Result<GroupReader> {
         let group = self.metadata.metadata().row_group(index);
         let row_bytes = group.total_byte_size().checked_div(group.num_rows()).unwrap_or(0).max(1);
         let window = Window { start, bytes };
-        let batches =
+        let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(window, self.metadata.clone())
                 .with_row_groups(vec![index])
-                .with_batch_size((BLOCK_BYTES / row_bytes as usize).clamp(1, BLOCK_ROWS))
-                .build();
-        let batches = batches.or_kind(Kind::Damage, UNREADABLE)?;
+                .with_batch_size((BLOCK_BYTES / row_bytes as usize).clamp(1, BLOCK_ROWS));
+        if let Some(filter) = filter {
+            builder = builder.with_row_filter(self.row_filter(filter));
+        }
+        let batches = builder.build().or_kind(Kind::Damage, UNREADABLE)?;
         Ok(GroupReader { layout: self.layout.clone(), batches })
+    }
+
+    fn row_filter(&self, filter: Arc<Filter>) -> RowFilter {
+        let layout = self.layout.clone();
+        let with_exact = filter.columns().chain([layout.columns.len()]);
+        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), with_exact);
+        let takes = move |batch: RecordBatch| {
+            let rows = rows_of(&layout, &batch);
+            let rows = rows.ok_or_else(|| ArrowError::ParseError(MALFORMED.to_owned()))?;
+            Ok(rows.iter().map(|row| filter.takes(row)).collect::<Vec<_>>().into())
+        };
+        RowFilter::new(vec![Box::new(ArrowPredicateFn::new(mask, takes))])
     }
 }
 
@@ -101,15 +126,21 @@ impl GroupReader {
     pub fn next_block(&mut self) -> Result<Option<Rows>> {
         let Some(batch) = self.batches.next() else { return Ok(None) };
         let rows = rows_of(&self.layout, &batch.or_kind(Kind::Damage, UNREADABLE)?);
-        rows.map(Some).ok_or_else(|| Error::damage(format!("{UNREADABLE}: a value is malformed")))
+        rows.map(Some).ok_or_else(|| Error::damage(format!("{UNREADABLE}: {MALFORMED}")))
     }
 }
 
+/// A column that the batch leaves out reads as NULL.
 fn rows_of(layout: &Layout, batch: &RecordBatch) -> Option<Rows> {
     let (exact, arrays) = batch.columns().split_last()?;
     let exact = exact.as_string_opt::<i32>()?;
-    let columns = arrays.iter().zip(&layout.columns);
-    let columns = columns.map(|(array, (_, kind))| Some((View::new(array, *kind)?, array.nulls())));
+    let mut arrays = batch.schema_ref().fields().iter().zip(arrays).peekable();
+    let columns = layout.columns.iter().map(|(name, kind)| {
+        match arrays.next_if(|(field, _)| field.name() == name) {
+            Some((_, array)) => Some((View::new(array, *kind)?, array.nulls())),
+            None => Some((View::LeftOut, None)),
+        }
+    });
     let columns: Vec<_> = columns.collect::<Option<_>>()?;
     let mut rows = Rows::default();
     for index in 0..batch.num_rows() {
@@ -133,6 +164,7 @@ fn rows_of(layout: &Layout, batch: &RecordBatch) -> Option<Rows> {
 }
 
 enum View<'a> {
+    LeftOut,
     Bool(&'a BooleanArray),
     Int32(&'a [i32]),
     Int64(&'a [i64]),
@@ -173,6 +205,7 @@ impl<'a> View<'a> {
     #[inline]
     fn value(&self, index: usize) -> Value<'a> {
         match *self {
+            Self::LeftOut => Value::Null,
             Self::Bool(array) => Value::Bool(array.value(index)),
             Self::Int32(values) => Value::Int(values[index].into()),
             Self::Int64(values) => Value::Int(values[index]),

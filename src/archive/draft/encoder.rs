@@ -7,11 +7,11 @@ use sha2::{Digest as _, Sha256};
 
 use crate::archive::columnar::{Layout, ParquetEncoder};
 use crate::archive::log::event::FooterRecord;
-use crate::archive::select::{AgeReader, whole_days};
 use crate::archive::{FileRecord, SegmentInfo, sha256, text};
 use crate::error::Result;
 use crate::policy::Format;
 use crate::row::{Digest, Rows};
+use crate::selector::{AgeReader, whole_days};
 
 /// Shared among a family's files.
 const GROUP_BYTES: usize = 16 << 20;

@@ -64,6 +64,8 @@ pub struct Examined {
     pub files: u64,
     pub rows: u64,
     pub bytes: u64,
+    /// Rows of this table that went into a destination table, and so are in no file.
+    pub rows_in_tables: u64,
     pub keys: Vec<KeyUse>,
     pub unsigned: u64,
     /// Work that was under way, or that a crash left for the next run.
@@ -73,6 +75,9 @@ pub struct Examined {
     /// Sealed segments whose rows are in a table, with sound receipts.
     #[serde(skip)]
     pub in_tables: Vec<Segment>,
+    /// The database that the newest entry names.
+    #[serde(skip)]
+    written_for: String,
 }
 
 pub struct Examiner<'a> {
@@ -98,6 +103,15 @@ impl Examiner<'_> {
             let is_foreign = database.starts_with('.') || database == "lost+found";
             if !is_foreign && wanted.as_ref().is_none_or(|wanted| !wanted.is_empty()) {
                 examined.extend(self.database(&store.within(&database), &database, wanted).await?);
+            }
+        }
+        // A folder may follow its database to a new name, but then the old one is gone.
+        for Examined { database, table, written_for, .. } in &examined {
+            let log = |database: &str| format!("{}/{}/log", escape(database), escape(table));
+            let is_foreign = !written_for.is_empty() && written_for != database;
+            if is_foreign && store.has_files(&log(written_for)).await? {
+                let problem = format!("was written for another database, {written_for}");
+                self.findings.damage(store.describe(&log(database)), problem);
             }
         }
         Ok(examined)
@@ -193,20 +207,23 @@ impl Examiner<'_> {
             let path = receipt_path(&chain.folder, segment);
             path.is_some_and(|path| !faults.iter().any(|(faulty, _)| *faulty == path))
         };
+        let in_tables: Vec<Segment> = inventory.segments().filter(has_receipt).cloned().collect();
         let (written_for, table) = chain.names.clone().unwrap_or_default();
         Ok(Examined {
-            database: unescape(database).unwrap_or(written_for),
+            database: unescape(database).unwrap_or_else(|| written_for.clone()),
             table: unescape(&chain.folder).unwrap_or(table),
             entries: chain.last(),
             head: chain.head.clone().map(|head| head.hash),
             files: files().count() as u64,
             rows: files().map(|file| file.rows).fold(0, u64::saturating_add),
             bytes: files().map(|file| file.bytes).fold(0, u64::saturating_add),
+            rows_in_tables: in_tables.iter().map(|one| one.taken).fold(0, u64::saturating_add),
             keys: chain.keys.clone(),
             unsigned: chain.unsigned,
             unfinished,
             heads_met: chain.met.clone(),
-            in_tables: inventory.segments().filter(has_receipt).cloned().collect(),
+            in_tables,
+            written_for,
         })
     }
 

@@ -1,13 +1,11 @@
 //! The row selector, applied to archived rows with no database at hand.
 
-mod age;
 mod wanted;
 
 use std::ops::Range;
 
 use jiff::Timestamp;
 
-pub use age::{AgeReader, DAY_MICROS, Moment, parse_moment, whole_days};
 pub use wanted::parse_decimal;
 
 use self::wanted::Wanted;
@@ -15,7 +13,7 @@ use super::FileRecord;
 use crate::error::Result;
 use crate::row::{Row, Value};
 use crate::schema::Table;
-use crate::selector::{Age, Selector};
+use crate::selector::{Age, AgeReader, DAY_MICROS, Selector};
 
 /// A selector, fitted to a table as one segment knew it.
 #[derive(Clone, Default)]
@@ -50,6 +48,12 @@ impl Filter {
     /// What the selector needs and the table lacked: `column NAME` or `age column`.
     pub fn missing(&self) -> Option<&str> {
         self.missing.as_deref()
+    }
+
+    /// The columns that `takes` reads.
+    pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
+        let age = self.ages.iter().map(|(reader, _)| reader.column);
+        self.columns.iter().map(|wanted| wanted.column).chain(age)
     }
 
     pub fn takes(&self, row: Row<'_>) -> bool {

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 
 use jiff::civil::Time;
 
-use super::age::{DAY_MICROS, Moment, parse_moment};
 use crate::error::{Error, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, Type};
+use crate::selector::{DAY_MICROS, Moment, parse_moment};
 
 /// Each typed value is kept in every reading that it has, since SQLite mixes types in a column.
 #[derive(Clone, Default)]

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use crate::archive::{Cause, Entry, Event};
 use crate::policy::Action;
+use crate::words::counted;
 
 /// Restores and refusals that are listed, of which an agent can log one every few minutes.
 const MOST_INCIDENTS: usize = 20;
@@ -141,7 +142,7 @@ impl History {
                     if details["in_place"] == true { "in place" } else { "into a separate table" };
                 let text = match details["result"]["restored"].as_u64() {
                     Some(rows) => {
-                        format!("{} restored {place}", crate::audit::counted(rows, "row"))
+                        format!("{} restored {place}", counted(rows, "row"))
                     }
                     None => format!("Rows restored {place}"),
                 };

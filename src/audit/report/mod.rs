@@ -14,12 +14,12 @@ use serde_json::Value;
 
 use self::chart::Chart;
 use self::history::History;
-use super::counted;
 use super::expire::is_approved;
 use super::verify::Verdict;
 use crate::archive::{Author, Inventory, Log, Store, THIS_PROCESS};
 use crate::error::{Context, Kind, Result};
 use crate::policy::{Expiry, Policy};
+use crate::words::counted;
 
 /// How long after a run, or the next scheduled one, its finding still stands for today.
 const GRACE: SignedDuration = SignedDuration::from_hours(48);

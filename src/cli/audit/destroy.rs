@@ -1,12 +1,13 @@
 //! `erase` and `expire`
 
 use super::printable;
-use crate::audit::{self, Swept, counted};
+use crate::audit::{self, Swept};
 use crate::cli::output::{json_line, line};
 use crate::cli::selector::SelectorArgs;
 use crate::cli::{Globals, complain};
 use crate::error::{Error, Result};
 use crate::policy::Policy;
+use crate::words::counted;
 
 #[derive(clap::Args)]
 pub struct EraseArgs {

@@ -4,7 +4,6 @@ use std::io::Write;
 
 use super::{open_archive, printable, table};
 use crate::archive::{Log, Store, escape, text};
-use crate::audit::counted;
 use crate::audit::find::Search;
 use crate::cli::output::line;
 use crate::cli::selector::SelectorArgs;
@@ -13,6 +12,7 @@ use crate::error::{Context, Error, Kind, Result};
 use crate::row::{Row, Rows, Value};
 use crate::run;
 use crate::schema::{Table, Type};
+use crate::words::counted;
 
 /// A table is laid out in pages, so that a long result streams.
 const PAGE_ROWS: usize = 1000;

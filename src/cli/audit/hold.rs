@@ -2,7 +2,6 @@
 
 use super::{open_archive, table};
 use crate::archive::Store;
-use crate::audit::counted;
 use crate::audit::hold::{self, Listed, Order};
 use crate::cli::Globals;
 use crate::cli::output::{json_line, line};
@@ -10,6 +9,7 @@ use crate::cli::selector::SelectorArgs;
 use crate::error::Result;
 use crate::policy::{parse_date, parse_duration};
 use crate::selector::Selector;
+use crate::words::counted;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

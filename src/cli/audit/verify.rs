@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use super::{open_archive, printable};
 use crate::archive::{PublicKey, Store, Trust};
-use crate::audit::counted;
 use crate::audit::verify::{Request, Verdict, tables_of, verify};
 use crate::cli::output::{json_line, line};
 use crate::cli::{Globals, progress};
 use crate::error::{Context, Error, Kind, Result};
 use crate::policy::Config;
 use crate::run::Progress;
+use crate::words::counted;
 
 pub const DAMAGED: u8 = 4;
 
@@ -139,7 +139,14 @@ fn print(verdict: &Verdict, json: bool) -> u8 {
     for table in &verdict.tables {
         let (entries, files) = (counted(table.entries, "log entry"), counted(table.files, "file"));
         let (rows, size) = (counted(table.rows, "row"), indicatif::HumanBytes(table.bytes));
-        say(format!("{}/{}: {entries}, {rows} in {files} ({size})", table.database, table.table));
+        let in_files = format!("{rows} in {files} ({size})");
+        let in_tables = format!("{} in a history table", counted(table.rows_in_tables, "row"));
+        let contents = match (table.files, table.rows_in_tables) {
+            (_, 0) => in_files,
+            (0, _) => in_tables,
+            _ => format!("{in_files}, {in_tables}"),
+        };
+        say(format!("{}/{}: {entries}, {contents}", table.database, table.table));
         say(format!("  head {}", table.head.as_deref().unwrap_or_default()));
         for used in &table.keys {
             say(format!("  key  {} signed from entry {} to {}", used.key, used.first, used.last));

@@ -16,6 +16,7 @@ use crate::policy::{Action, Config};
 use crate::run;
 use crate::run::pace::orders::{Live, Override, Overrides, Pause};
 use crate::throttle::spelt;
+use crate::words::counted;
 
 const RUNS_SHOWN: usize = 3;
 
@@ -207,5 +208,5 @@ fn describe_run(run: &Value) -> String {
     let (rows, took) =
         (number("deleted").max(number("copied")), Duration::from_millis(number("elapsed_ms")));
     let outcome = run["outcome"].as_str().unwrap_or("unknown");
-    format!("{started}{outcome}{reason}, {} rows in {}", count(rows), spelt(took))
+    format!("{started}{outcome}{reason}, {} in {}", counted(rows, "row"), spelt(took))
 }

@@ -13,6 +13,7 @@ use crate::cli::{Globals, logging, progress, signals, summary};
 use crate::error::{Error, Result};
 use crate::policy::{Action, MAX_BATCH, Policy, parse_duration};
 use crate::run::{self, Job, Progress, Reason};
+use crate::words::counted;
 
 const SIZES: [usize; 12] = [10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000, 50_000];
 const BAR_WIDTH: f64 = 24.0;
@@ -93,7 +94,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         output::line(table(&rungs));
         cut_short.map(output::line);
         output::line(advice(&rungs, policy));
-        output::line(format!("{} rows were deleted.", count(run.deleted)));
+        output::line(format!("It deleted {}.", counted(run.deleted, "row")));
     }
     if is_finished {
         return Ok(0);

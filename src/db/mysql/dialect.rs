@@ -19,7 +19,7 @@ pub struct MysqlDialect {
 
 /// Appends a string that reads the same with and without backslash escapes.
 fn quote(text: &str, out: &mut String) {
-    if text.is_empty() || text.contains(['\\', '\0']) {
+    if text.is_empty() || text.contains('\\') || text.contains('\0') {
         let _ = write!(out, "_utf8mb4 X'{}'", hex::encode(text));
         return;
     }

@@ -25,41 +25,77 @@ pub async fn insert(
     let names: Vec<_> = columns.iter().map(|column| driver.dialect.name(&column.name)).collect();
     let head = format!("INSERT INTO {} ({}) VALUES ", driver.dialect.table(name), names.join(", "));
     let limit = STATEMENT_BYTES.min(driver.max_packet / 2);
-    let has_enum = columns.iter().any(|column| column.declared.starts_with("enum("));
-    let (mut sql, mut tuple) = (head.clone(), String::new());
-    for row in rows.iter() {
-        let lenient = has_enum && holds_invalid_enum(columns, row);
-        let alone = lenient || row.0.len() > limit / 4;
-        tuple.clear();
-        if !alone {
-            write_tuple(columns, row, |_| false, &mut tuple);
-        }
-        if sql.len() > head.len() && (alone || sql.len() + tuple.len() > limit) {
-            driver.execute(&sql).await?;
-            sql.truncate(head.len());
-        }
-        if lenient {
-            driver.execute("SET sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '')").await?;
-            let inserted = insert_bound(driver, &head, columns, row).await;
-            let transaction =
-                std::mem::replace(&mut driver.link.transaction, super::Transaction::None);
-            let restored = driver.execute(&format!("SET sql_mode = '{WRITE_MODE}'")).await;
-            driver.link.transaction = transaction;
-            inserted?;
-            restored.map_err(|error| driver.link.distrust(error))?;
-        } else if alone {
-            insert_bound(driver, &head, columns, row).await?;
-        } else {
-            if sql.len() > head.len() {
-                sql.push(',');
+    let mut statements = statements(&head, columns, rows, limit);
+    let mut next = statements.next();
+    while let Some(statement) = next {
+        let work = async {
+            match statement {
+                Statement::Spelt(sql) => driver.execute(&sql).await.map(drop),
+                Statement::Long(row) => insert_bound(driver, &head, columns, row).await,
+                Statement::Lenient(row) => insert_leniently(driver, &head, columns, row).await,
             }
-            sql.push_str(&tuple);
-        }
-    }
-    if sql.len() > head.len() {
-        driver.execute(&sql).await?;
+        };
+        // The next one is spelt while the server works.
+        let inserted;
+        (inserted, next) = tokio::join!(biased; work, async { statements.next() });
+        inserted?;
     }
     Ok(())
+}
+
+enum Statement<'a> {
+    Spelt(String),
+    Long(Row<'a>),
+    Lenient(Row<'a>),
+}
+
+fn statements<'a>(
+    head: &'a str,
+    columns: &'a [&'a Column],
+    rows: &'a Rows,
+    limit: usize,
+) -> impl Iterator<Item = Statement<'a>> + Send {
+    let has_enum = columns.iter().any(|column| column.declared.starts_with("enum("));
+    let alone = move |row: Row<'a>| match has_enum && holds_invalid_enum(columns, row) {
+        true => Some(Statement::Lenient(row)),
+        false => (row.0.len() > limit / 4).then_some(Statement::Long(row)),
+    };
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let first = (next < rows.len()).then(|| rows.row(next))?;
+        next += 1;
+        if let Some(statement) = alone(first) {
+            return Some(statement);
+        }
+        let mut sql = head.to_owned();
+        write_tuple(columns, first, |_| false, &mut sql);
+        while next < rows.len() && alone(rows.row(next)).is_none() {
+            let length = sql.len();
+            sql.push(',');
+            write_tuple(columns, rows.row(next), |_| false, &mut sql);
+            if sql.len() > limit {
+                sql.truncate(length);
+                break;
+            }
+            next += 1;
+        }
+        Some(Statement::Spelt(sql))
+    })
+}
+
+async fn insert_leniently(
+    driver: &mut Mysql,
+    head: &str,
+    columns: &[&Column],
+    row: Row<'_>,
+) -> Result<()> {
+    driver.execute("SET sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '')").await?;
+    let inserted = insert_bound(driver, head, columns, row).await;
+    let transaction = std::mem::replace(&mut driver.link.transaction, super::Transaction::None);
+    let restored = driver.execute(&format!("SET sql_mode = '{WRITE_MODE}'")).await;
+    driver.link.transaction = transaction;
+    inserted?;
+    restored.map(drop).map_err(|error| driver.link.distrust(error))
 }
 
 /// A lenient server once stored `''` for an unknown label, and only a lenient one takes it back.

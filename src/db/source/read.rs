@@ -5,7 +5,7 @@ use std::ops::Bound;
 use jiff::Timestamp;
 
 use super::keys::{Keys, all_columns, descriptors};
-use super::predicate::{column_of, count_limited, number};
+use super::predicate::{count_limited, number};
 use super::session::{Session, Text};
 use super::target::key_lists;
 use super::{COUNT_LIMIT, Census, Order, Page, Range, children};
@@ -13,6 +13,7 @@ use crate::db::Driver;
 use crate::error::{Error, Result};
 use crate::row::{Key, Roster, Row, Rows};
 use crate::schema::{Engine, Family};
+use crate::selector::AgeReader;
 
 /// How many of the oldest and of the youngest expired rows show where the expired keys lie.
 const SAMPLE: usize = 1_000;
@@ -193,9 +194,10 @@ impl Session {
         let keys = text.keys(Order::Age);
         let (walk, removable) = (text.walk(range)?, text.predicate()?.removable());
         let rest = format!("{walk} AND {removable} ORDER BY {} LIMIT 1", keys.named[0].0);
-        let column = column_of(text.selection.family.root(), &age.column)?;
+        let reader = AgeReader::new(text.selection.family.root(), age)?;
         let oldest = fetch_key(&mut *self.driver, &keys, &rest).await?;
-        Ok(oldest.and_then(|position| age.instant(position.row().get(0)?, column)))
+        let micros = oldest.and_then(|position| reader?.of_value(position.row().get(0)?));
+        Ok(micros.and_then(|micros| Timestamp::from_microsecond(micros).ok()))
     }
 
     pub(super) async fn expected_rows(&mut self) -> Result<Option<u64>> {

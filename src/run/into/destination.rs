@@ -113,7 +113,7 @@ async fn check(
     };
     let (server, engine, database) =
         (driver.server().await?, family.root().engine, &into.database.name);
-    if !target::is_same_family(server.engine, engine) {
+    if !server.engine.is_kin_of(engine) {
         return refuse(
             format!("the destination {database} is {}, and the source is {engine}", server.engine),
             "Choose a destination of the same engine family, or archive to files.",

@@ -6,7 +6,7 @@ use super::destination::Destination;
 use super::ledger::{self, Line, Sheet};
 use super::stored::Stored;
 use crate::archive::{Control, Log, SegmentInfo, Tally};
-use crate::db::source::target::{Holdings, Tables};
+use crate::db::source::target::{Holdings, Tables, key_lists};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::row::{Chunk, Roster, Rows};
@@ -25,6 +25,8 @@ pub(in crate::run) struct Draft {
     info: SegmentInfo,
     roster: Roster,
     tables: Vec<Rows>,
+    /// Their lines lack `copies_before` until the destination has been asked.
+    sheets: Vec<Sheet>,
 }
 
 impl Draft {
@@ -35,6 +37,7 @@ impl Draft {
     ) -> Self {
         let logs = &attempt.runner.logs;
         let tables = vec![Rows::default(); info.family.members.len()];
+        let sheets = tables.iter().map(|_| Sheet::default()).collect();
         let control = logs.store.control(&logs.database, attempt.table());
         Self {
             destination,
@@ -43,48 +46,41 @@ impl Draft {
             info,
             roster: Roster::default(),
             tables,
+            sheets,
         }
     }
 
-    pub(in crate::run) fn write(&mut self, chunk: Chunk) {
+    pub(in crate::run) fn write(&mut self, chunk: Chunk) -> Result<()> {
         self.roster.add_chunk(&self.info.family, &chunk);
-        self.tables
-            .iter_mut()
-            .zip(&chunk.tables)
-            .for_each(|(table, rows)| table.extend(rows.iter()));
-    }
-
-    pub(in crate::run) async fn finish(self) -> Result<Stored> {
-        let mut rejected = vec![false; self.roster.len()];
-        let (mut sheets, mut before) = (Vec::new(), Vec::new());
-        for (member, (target, rows)) in
-            self.destination.targets.iter().zip(&self.tables).enumerate()
-        {
-            let holdings = self
-                .destination
-                .tables()
-                .await
-                .holdings(target, &target.key_lists(rows.iter()))
-                .await?;
-            let mut sheet = Sheet::default();
-            for (index, row) in rows.iter().enumerate() {
-                let family = if member == 0 { Some(index) } else { self.roster.family_of(row) };
+        for (member, rows) in chunk.tables.iter().enumerate() {
+            let (target, sheet) = (&self.destination.targets[member], &mut self.sheets[member]);
+            for row in rows.iter() {
+                let family =
+                    if member == 0 { Some(sheet.lines.len()) } else { self.roster.family_of(row) };
                 let family = family
                     .ok_or_else(|| Error::failed("a child row was read without its parent"))?;
-                let digest = target.digest(row);
-                let copies = holdings.copies.get(&digest).copied().unwrap_or_default();
+                sheet.keys.push_with(|out| target.key_of(row, out));
+                sheet.lines.push(Line { family, digest: target.digest(row), copies_before: None });
+                self.tables[member].push(target.trim(row));
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::run) async fn finish(mut self) -> Result<Stored> {
+        let mut rejected = vec![false; self.roster.len()];
+        let (mut sheets, mut before) = (std::mem::take(&mut self.sheets), Vec::new());
+        for (target, sheet) in self.destination.targets.iter().zip(&mut sheets) {
+            let keys = key_lists(sheet.keys.iter());
+            let holdings = self.destination.tables().await.holdings(target, &keys).await?;
+            for (line, key) in sheet.lines.iter_mut().zip(sheet.keys.iter()) {
+                let copies = holdings.copies.get(&line.digest).copied().unwrap_or_default();
                 // A unique key that is taken holds either this very row, or one that we never overwrite.
                 let is_taken =
-                    !holdings.keys.is_empty() && holdings.keys.contains(&target.key_digest(row));
-                rejected[family] |= is_taken && copies == 0;
-                sheet.keys.push_with(|out| target.key_of(row, out));
-                sheet.lines.push(Line {
-                    family,
-                    digest,
-                    copies_before: (!is_taken).then_some(copies),
-                });
+                    !holdings.keys.is_empty() && holdings.keys.contains(&target.digest(key));
+                rejected[line.family] |= is_taken && copies == 0;
+                line.copies_before = (!is_taken).then_some(copies);
             }
-            sheets.push(sheet);
             before.push(holdings);
         }
         if rejected.contains(&true) {
@@ -187,8 +183,7 @@ impl Draft {
         tables.begin().await?;
         for (member, target) in self.destination.targets.iter().enumerate() {
             let rows = self.tables[member].iter().zip(&sheets[member].lines);
-            let rows: Rows =
-                rows.filter(|(_, line)| takes(line)).map(|(row, _)| target.trim(row)).collect();
+            let rows: Rows = rows.filter(|(_, line)| takes(line)).map(|(row, _)| row).collect();
             tables.insert(target, &rows, &before[member]).await?;
         }
         tables.commit().await

@@ -9,9 +9,11 @@ use crate::policy::Endpoint;
 use crate::row::{Digest, Row, Value};
 use crate::schema::{Family, TableName};
 
+const HEADER: &[u8] = b"ebbtide receipt 1\n";
+
 /// For each table of the family, one `Value::Bytes` of the low 64 bits of its rows' digests.
 pub(super) fn encode(tables: &[Vec<Digest>]) -> Bytes {
-    let mut receipt = Vec::new();
+    let mut receipt = HEADER.to_vec();
     for digests in tables {
         let short: Vec<u8> =
             digests.iter().flat_map(|digest| (*digest as u64).to_be_bytes()).collect();
@@ -20,10 +22,12 @@ pub(super) fn encode(tables: &[Vec<Digest>]) -> Bytes {
     receipt.into()
 }
 
-/// The short digests of one table's rows.
-pub fn receipted(receipt: &[u8], member: usize) -> impl Iterator<Item = u64> {
-    let short = if let Some(Value::Bytes(short)) = Row(receipt).get(member) { short } else { &[] };
-    short.as_chunks().0.iter().map(|digest| u64::from_be_bytes(*digest))
+/// The short digests of one table's rows. A segment that wrote nothing lists no table.
+pub fn receipted(receipt: &[u8], member: usize) -> Result<impl Iterator<Item = u64>> {
+    let tables = receipt.strip_prefix(HEADER);
+    let tables = tables.ok_or_else(|| Error::failed("a receipt is from a later release"))?;
+    let short = if let Some(Value::Bytes(short)) = Row(tables).get(member) { short } else { &[] };
+    Ok(short.as_chunks().0.iter().map(|digest| u64::from_be_bytes(*digest)))
 }
 
 /// Reads the destination, and returns how many of the receipts' rows each table lacks.
@@ -43,7 +47,7 @@ pub async fn missing_rows(
     for (member, target) in targets.iter().enumerate() {
         let mut wanted: Vec<u64> = Vec::new();
         for receipt in receipts {
-            wanted.extend(receipted(receipt, member));
+            wanted.extend(receipted(receipt, member)?);
         }
         wanted.sort_unstable();
         wanted.dedup();

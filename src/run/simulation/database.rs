@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::world::{Shared, World};
-use crate::run::MAX_WORKERS;
+use crate::policy::MAX_WORKERS;
 pub(super) use connection::Connection;
 
 /// Stands for the application among the holders of row locks.

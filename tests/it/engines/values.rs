@@ -200,10 +200,13 @@ fn huge_values_are_moved(engine: Engine) {
         "CREATE TABLE t (body {}, id INTEGER PRIMARY KEY)",
         engine.pick("text", "LONGBLOB", "TEXT")
     ));
-    for (id, length) in [(1, 5), (2, 20_000_000), (3, 1_000_000), (4, 1_000_000), (5, 5)] {
+    // The megabyte rows together outweigh what one read or one transaction may hold.
+    let lengths = [5, 20_000_000].into_iter().chain([1_000_000; 20]).chain([5]);
+    for (id, length) in (1..).zip(lengths) {
+        let digit = id % 10;
         let body = match engine {
-            Engine::Sqlite => format!("printf('%.{length}c', '{id}')"),
-            _ => format!("repeat('{id}', {length})"),
+            Engine::Sqlite => format!("printf('%.{length}c', '{digit}')"),
+            _ => format!("repeat('{digit}', {length})"),
         };
         s.sql(&format!("INSERT INTO t VALUES ({body}, {id})"));
     }

@@ -90,3 +90,23 @@ fn a_jsonl_export_loses_no_digit() {
     );
     assert!(rows[0]["a,b"].is_null());
 }
+
+#[test]
+fn find_reads_an_age_that_is_stored_as_a_number_of_any_width() {
+    let s = Sandbox::new(Engine::Postgres);
+    s.sql("CREATE TABLE events (id int PRIMARY KEY, created_at numeric)");
+    s.sql("INSERT INTO events VALUES (1, 1262304000.5), (2, 1577836800)");
+    s.policy("age_format = 'unix_seconds'").run();
+    assert_eq!(s.ebbtide("find old --before 2015-01-01 --json").exits(0).json()["id"], 1);
+}
+
+#[test]
+fn find_matches_a_value_that_its_columns_type_cannot_hold() {
+    let s = Sandbox::new(Engine::Sqlite);
+    s.sql("CREATE TABLE t (id integer PRIMARY KEY, note text, total real)");
+    s.sql("INSERT INTO t VALUES (1, 'a', 1.5), (2, 'b', 'n/a'), (3, x'ff', 2.5)");
+    s.policy_where("t", "id > 0").run();
+    let found = |matching: &str| s.ebbtide(&format!("find old --match {matching} --json")).json();
+    assert_eq!(found("total=n/a"), serde_json::json!({"id": 2, "note": "b", "total": "n/a"}));
+    assert_eq!(found("total=2.5")["note"], "\\xff");
+}

@@ -14,6 +14,21 @@ fn an_archive_in_the_first_format_still_verifies_and_reads() {
     assert_eq!(rows, fs::read_to_string(fixture.join("orders.jsonl")).unwrap());
 }
 
+#[test]
+fn a_history_table_in_the_first_format_still_verifies_and_restores() {
+    let s = Sandbox::new(Engine::Sqlite);
+    let fixture = project_file("tests/fixtures/history-1/.");
+    tool(std::process::Command::new("cp").arg("-r").arg(fixture).arg(s.folder()));
+    s.sql(&s.read("history.sql"));
+    s.configure("databases.shop.url = 'sqlite:source.db'");
+    s.policy("database = 'shop'\ntable = 'orders'");
+    s.ebbtide("verify").exits(0).says("5 rows in a history table");
+    let restored = s.ebbtide("restore old --json").exits(0).json();
+    assert_eq!((&restored["restored"], s.count("items_restored")), (&5.into(), 4));
+    s.sql("UPDATE items_old SET note = 'changed' WHERE id = 1");
+    s.ebbtide("verify").exits(4).says("items_old in shop has lost or changed 1 archived row");
+}
+
 /// Runs the page's shell blocks that use nothing of ours, and returns what they print.
 fn follow_the_auditors_page(s: &Sandbox) -> String {
     let page = fs::read_to_string(project_file("docs/auditing.md")).unwrap();

@@ -250,7 +250,7 @@ fn a_destination_table_is_checked_against_its_receipts() {
     s.write("history.db", "");
     s.configure("[databases.history]\nurl = 'sqlite:history.db'");
     s.policy("into = { database = 'history', table = 'orders' }").run();
-    s.ebbtide("verify").exits(0);
+    s.ebbtide("verify").exits(0).says("20 rows in a history table");
     s.ebbtide("verify --archive archive").exits(0).says("not checked: 20 rows");
     s.ebbtide("find old").exits(0).says("not searched: the rows in the table orders of history");
     s.ebbtide("erase old --match id=1 --reason r --yes").exits(0).says("not covered: the rows in");
@@ -260,4 +260,16 @@ fn a_destination_table_is_checked_against_its_receipts() {
     assert_damage(&s, "verify", "the table orders in history", "1 archived row");
     fs::remove_file(&s.files("archive/main/orders/control/receipts")[0]).unwrap();
     assert_damage(&s, "verify", "control/receipts/", "is missing");
+}
+
+#[test]
+fn one_databases_folder_cannot_stand_in_for_anothers() {
+    let s = archived_shop();
+    let copy = ["-r", "archive/main", "archive/shard"];
+    tool(std::process::Command::new("cp").args(copy).current_dir(s.folder()));
+    assert_damage(&s, "verify", "shard/orders/log", "written for another database, main");
+    // Alone, it is a database under a new name.
+    fs::remove_dir_all(s.path("archive/main")).unwrap();
+    s.write("archive/stray.parquet", "junk");
+    s.ebbtide("verify --archive archive").exits(0).says("stray.parquet, which is in no table's");
 }

@@ -222,12 +222,19 @@ fn a_sqlite_file_without_a_write_ahead_log_is_archived_with_no_retry() {
     assert_eq!([&summary["deleted"], &summary["retries"]], [30_000, 0]);
 }
 
-#[test]
-fn one_match_among_a_million_rows_is_found_by_statements_over_bounded_ranges() {
-    let sandbox = Sandbox::new(Engine::Postgres);
-    sandbox.sql(
-        "CREATE TABLE marks (id int PRIMARY KEY); INSERT INTO marks SELECT generate_series(1, 1000000);
-         CREATE FUNCTION is_it(id int) RETURNS boolean LANGUAGE plpgsql AS $$
+each_server!(one_match_among_a_million_rows_is_found_by_statements_over_bounded_ranges);
+
+fn one_match_among_a_million_rows_is_found_by_statements_over_bounded_ranges(engine: Engine) {
+    let sandbox = Sandbox::new(engine);
+    let thousand: Vec<_> = (0..1000).map(|n| format!("({n})")).collect();
+    sandbox.sql(&format!(
+        "CREATE TABLE n (n int PRIMARY KEY); INSERT INTO n VALUES {};
+         CREATE TABLE marks (id int PRIMARY KEY);
+         INSERT INTO marks SELECT a.n * 1000 + b.n FROM n a, n b ORDER BY 1",
+        thousand.join(",")
+    ));
+    sandbox.sql(engine.pick(
+        "CREATE FUNCTION is_it(id int) RETURNS boolean LANGUAGE plpgsql AS $$
          DECLARE started text := statement_timestamp();
          BEGIN
            IF started IS DISTINCT FROM current_setting('seen.at', true) THEN
@@ -237,7 +244,16 @@ fn one_match_among_a_million_rows_is_found_by_statements_over_bounded_ranges() {
            END IF;
            RETURN id = 777000;
          END $$",
-    );
+        "CREATE FUNCTION is_it(id int) RETURNS boolean NO SQL
+         BEGIN
+           IF NOT @seen_at <=> NOW(6) THEN SET @seen_at = NOW(6), @seen_first = id;
+           ELSEIF abs(id - @seen_first) > 100000 THEN
+             SIGNAL SQLSTATE 'HY000' SET MESSAGE_TEXT = 'one statement passed over too many rows';
+           END IF;
+           RETURN id = 777000;
+         END",
+        "",
+    ));
     sandbox.policy_where("marks", "CASE WHEN id % 1000 = 0 THEN is_it(id) END").run();
     assert_eq!(sandbox.archived("main/marks", "id"), [777_000]);
 }

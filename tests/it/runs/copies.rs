@@ -48,3 +48,17 @@ fn a_copy_reads_from_a_replica(engine: Engine) {
     sandbox.connect_by(&url).policy("action = 'copy'\nformat = 'jsonl'").run();
     assert_eq!(copied_ids(&sandbox), ids(1..=100));
 }
+
+#[test]
+fn a_resumed_copy_still_reports_the_row_that_it_left_out() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 400);
+    sandbox.sql("UPDATE events SET payload = zeroblob(70000000) WHERE id = 1");
+    sandbox.policy("action = 'copy'\nformat = 'jsonl'").throttle("max_batch = 10");
+    let mut run = held_at(&sandbox, "announced");
+    run.signal("TERM");
+    run.wait_for_log("sealing");
+    run.release("announced");
+    run.wait().exits(3);
+    assert_eq!(sandbox.ebbtide("run --json").exits(5).json()["kept"]["failed"], 1);
+    assert_eq!(copied_ids(&sandbox), ids(2..=200));
+}

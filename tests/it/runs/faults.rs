@@ -105,3 +105,25 @@ fn a_clone_drops_no_copy_of_an_open_segment(engine: Engine) {
     assert!(deleted > 0);
     assert_eq!(sandbox.archived("main/events", "id"), ids(1..=100));
 }
+
+#[test]
+fn a_cluster_refuses_a_change_of_node_while_a_segment_is_open() {
+    let galera = [
+        "wsrep_on=ON",
+        "wsrep_provider=/usr/lib/galera/libgalera_smm.so",
+        "wsrep_cluster_address=gcomm://",
+        "wsrep_node_address=127.0.0.1",
+        "wsrep_provider_options=gmcast.listen_addr=tcp://127.0.0.1:0;gcache.size=8M",
+        "innodb_autoinc_lock_mode=2",
+    ];
+    let sandbox = Sandbox::on(&Server::private(Engine::Mariadb, &galera));
+    sandbox.load_events(40);
+    sandbox.ebbtide("plan").exits(0).says("one of several primaries");
+    sandbox.command("run").crash_at("committed").run().exits(137);
+    // A node is known by its address too.
+    let other = Proxy::to(sandbox.server().port);
+    sandbox.connect_by(&other.url(&sandbox.url));
+    sandbox.ebbtide("run").exits(2).says("open on another node");
+    sandbox.connect_by(&sandbox.url).run();
+    sandbox.assert_each_event_once(40);
+}

@@ -174,6 +174,7 @@ fn a_partition_is_put_back_across_a_migration(engine: Engine) {
     let sandbox = partitioned(engine);
     sandbox.command("run").crash_at("partition-detached").run().exits(137);
     sandbox.sql("ALTER TABLE events ADD COLUMN extra INTEGER DEFAULT 7");
+    sandbox.ebbtide("plan").exits(0).says("p1 may be detached");
     assert_eq!(sandbox.run()["deleted"], 30);
     assert_eq!(sandbox.archived("main/events", "extra"), [7; 30]);
     assert!(parts(&sandbox).iter().all(|part| part.starts_with('p')));

@@ -1,7 +1,7 @@
 //! What the catalog must say of a table before rows are trusted to it.
 
 use crate::db::Driver;
-use crate::db::session::is_multi_primary;
+use crate::db::session::{has_channels, is_multi_primary};
 use crate::error::{Error, Kind, Result};
 use crate::schema::{Engine, TableName};
 
@@ -64,14 +64,9 @@ pub async fn with_descendants(driver: &mut dyn Driver, name: &TableName) -> Resu
 
 /// Why a MySQL server that takes writes might still repeat the source's deletes.
 pub async fn may_mirror(driver: &mut dyn Driver) -> Result<Option<&'static str>> {
-    let status = match driver.dialect().engine() {
-        Engine::Postgres | Engine::Sqlite => return Ok(None),
-        Engine::Mariadb => "SHOW ALL SLAVES STATUS",
-        Engine::Mysql => "SHOW REPLICA STATUS",
-    };
-    Ok(match driver.query(status).await {
-        Ok(channels) if !channels.is_empty() => Some("replicates from another server"),
-        Ok(_) => is_multi_primary(driver).await?.then_some("is one of a cluster's primaries"),
+    Ok(match has_channels(driver).await {
+        Ok(true) => Some("replicates from another server"),
+        Ok(false) => is_multi_primary(driver).await?.then_some("is one of a cluster's primaries"),
         Err(error) if error.kind == Kind::Denied => Some(
             "may be a replica, which this account cannot see without REPLICATION CLIENT (MariaDB: SLAVE MONITOR)",
         ),

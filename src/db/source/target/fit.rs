@@ -2,11 +2,6 @@
 
 use crate::schema::{Column, Engine, Type};
 
-/// Whether one engine's types and values mean the same in the other.
-pub fn is_same_family(one: Engine, other: Engine) -> bool {
-    one == other || (one.speaks_mysql() && other.speaks_mysql())
-}
-
 /// Errs on the side of refusing. Reading each row back is the check that nothing gets past.
 pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool {
     let (from, to) = (Declared::of(source), Declared::of(destination));

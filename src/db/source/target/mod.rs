@@ -1,27 +1,26 @@
 //! A table that rows are written to: the destination of `into`, or of `restore`.
 
 mod catalog;
+mod digest;
 mod fit;
+mod walk;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Write;
 use std::ops::Bound;
 
 use super::keys::{Keys, all_columns, descriptors};
-use super::predicate::hold_test;
-use super::read::fetch_key;
 use super::{MAX_KEY_LIST, Order, Range};
 use crate::db::Driver;
 use crate::error::{Error, Kind, Result};
 use crate::row::{Digest, Row, Rows, Value};
 use crate::schema::{Column, Engine, KeyPart, Member, Table, Type};
-use crate::selector::Hold;
 
 pub use catalog::{
     current_schema, is_same_table, may_mirror, name_for, unfit_as_destination, with_descendants,
 };
-pub use fit::{is_same_family, would_lose};
+pub use fit::would_lose;
+pub use walk::Walk;
 pub use writer::{Tables, Writer};
 
 #[derive(Clone, Debug)]
@@ -92,32 +91,10 @@ impl Target {
         self.digest(Row(&key))
     }
 
-    /// A digest that a wider column does not change: servers' numbers count by their value.
+    /// A digest that a wider column does not change.
     pub fn digest(&self, row: Row<'_>) -> Digest {
         let row = self.trim(row);
-        if self.table.engine == Engine::Sqlite {
-            return row.digest();
-        }
-        let (mut plain, mut number) = (Vec::with_capacity(row.0.len() + 32), String::new());
-        for value in row.values() {
-            let value = match value {
-                Value::Decimal(mut digits, mut scale) => {
-                    while scale > 0 && digits % 10 == 0 {
-                        (digits, scale) = (digits / 10, scale - 1);
-                    }
-                    Value::Decimal(digits, scale)
-                }
-                Value::Int(_) | Value::UInt(_) => value,
-                other => {
-                    other.encode(&mut plain);
-                    continue;
-                }
-            };
-            number.clear();
-            let _ = write!(number, "{value}");
-            Value::Text(&number).encode(&mut plain);
-        }
-        Row(&plain).digest()
+        if self.table.engine == Engine::Sqlite { row.digest() } else { digest::by_value(row) }
     }
 
     /// The distinct keys of some rows, in lists that fit a statement.
@@ -129,25 +106,33 @@ impl Target {
 
     async fn holdings(&self, driver: &mut dyn Driver, key_lists: &[Rows]) -> Result<Holdings> {
         let mut holdings = Holdings::default();
-        for keys in key_lists {
-            let dialect = driver.dialect();
-            // A range of consecutive ids costs the server far less than their list.
-            let run = consecutive(keys).filter(|_| {
-                self.table.key_columns().all(|key| self.table.columns[key].kind.is_integer())
-            });
-            let test = run.map_or_else(
-                || self.keys(&*dialect).among(keys),
-                |run| self.keys(&*dialect).within(&run),
-            );
-            let mut note = |row: Row<'_>| {
-                *holdings.copies.entry(self.digest(row)).or_default() += 1;
-                if self.is_unique {
-                    holdings.keys.insert(self.key_digest(row));
-                }
-            };
-            self.fetch(driver, self.width, &test, &mut note).await?;
-        }
+        let mut note = |row: Row<'_>| {
+            *holdings.copies.entry(self.digest(row)).or_default() += 1;
+            if self.is_unique {
+                holdings.keys.insert(self.key_digest(row));
+            }
+        };
+        self.fetch_under(driver, key_lists, &mut note).await?;
         Ok(holdings)
+    }
+
+    async fn fetch_under(
+        &self,
+        driver: &mut dyn Driver,
+        key_lists: &[Rows],
+        sink: crate::db::Sink<'_>,
+    ) -> Result<()> {
+        let dialect = driver.dialect();
+        let has_ids = self.table.key_columns().all(|key| self.table.columns[key].kind.is_integer());
+        for keys in key_lists {
+            // A range of consecutive ids costs the server far less than their list.
+            let test = match consecutive(keys).filter(|_| has_ids) {
+                Some(run) => self.keys(&*dialect).within(&run),
+                None => self.keys(&*dialect).among(keys),
+            };
+            self.fetch(driver, self.width, &test, sink).await?;
+        }
+        Ok(())
     }
 
     /// Inserts rows in the caller's transaction, and reads them back.
@@ -155,22 +140,27 @@ impl Target {
     /// `before` is what the table held under their keys. Fails with `Kind::Constraint` unless it now
     /// holds each of these rows as well, value for value.
     async fn insert(&self, driver: &mut dyn Driver, rows: &Rows, before: &Holdings) -> Result<()> {
-        self.write(driver, self.width, rows).await?;
-        let mut found = self.holdings(driver, &self.key_lists(rows.iter())).await?.copies;
-        for digest in rows.iter().map(|row| self.digest(row)) {
-            match found.get_mut(&digest) {
-                Some(copies)
-                    if *copies > before.copies.get(&digest).copied().unwrap_or_default() =>
-                {
-                    *copies -= 1
-                }
-                _ => {
-                    return Err(Error::new(
-                        Kind::Constraint,
-                        format!("{} did not keep a row as it was written", self.table.label),
-                    ));
-                }
+        // Worked out while the server is busy with the first statement.
+        let expect = async {
+            let mut missing: HashMap<Digest, u32> = HashMap::with_capacity(rows.len());
+            for digest in rows.iter().map(|row| self.digest(row)) {
+                let held = || before.copies.get(&digest).copied().unwrap_or_default();
+                *missing.entry(digest).or_insert_with(held) += 1;
             }
+            (missing, self.key_lists(rows.iter()))
+        };
+        let (written, (mut missing, keys)) =
+            tokio::join!(biased; self.write(driver, self.width, rows), expect);
+        written?;
+        let mut tick_off = |row: Row<'_>| {
+            if let Some(copies @ 1..) = missing.get_mut(&self.digest(row)) {
+                *copies -= 1;
+            }
+        };
+        self.fetch_under(driver, &keys, &mut tick_off).await?;
+        if missing.values().any(|copies| *copies > 0) {
+            let message = format!("{} did not keep a row as it was written", self.table.label);
+            return Err(Error::new(Kind::Constraint, message));
         }
         Ok(())
     }
@@ -265,61 +255,6 @@ fn consecutive(keys: &Rows) -> Option<Range> {
         start: Bound::Included(first.to_key()),
         end: Some(last.to_key()),
     })
-}
-
-/// Reads a whole target in key order, a bounded block at a time.
-pub struct Walk {
-    left: Option<Range>,
-    window: usize,
-}
-
-impl Default for Walk {
-    fn default() -> Self {
-        Self { left: Some(Range::whole(Order::Key)), window: 16 }
-    }
-}
-
-impl Walk {
-    /// The next rows that `filter` takes. `None` at the end.
-    pub async fn next(
-        &mut self,
-        target: &Target,
-        driver: &mut dyn Driver,
-        filter: Option<&Hold>,
-    ) -> Result<Option<Rows>> {
-        const BLOCK_BYTES: usize = 4 << 20;
-        let Some(mut range) = self.left.take() else { return Ok(None) };
-        let dialect = driver.dialect();
-        let (keys, from) = (target.keys(&*dialect), dialect.table(&target.table.name));
-        let probe = format!(
-            "{from} WHERE {} ORDER BY {} LIMIT 1 OFFSET {}",
-            keys.within(&range),
-            keys.order_by(false),
-            self.window - 1
-        );
-        if let Some(boundary) = fetch_key(driver, &keys, &probe).await? {
-            let rest;
-            (range, rest) = range.split(boundary);
-            self.left = Some(rest);
-        }
-        let mut test = keys.within(&range);
-        if let Some(filter) = filter {
-            test = format!(
-                "{test} AND {}",
-                hold_test(
-                    &*dialect,
-                    &target.table,
-                    &dialect.name(&target.table.name.name),
-                    filter
-                )?
-            );
-        }
-        let mut rows = Rows::default();
-        target.fetch(driver, target.width, &test, &mut |row| rows.push(row)).await?;
-        self.window = (self.window * BLOCK_BYTES / rows.bytes().max(1))
-            .clamp(1, (self.window * 4).min(20_000));
-        Ok(Some(rows))
-    }
 }
 
 /// The columns that find a member's rows again: its key, or else its join.

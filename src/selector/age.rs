@@ -1,17 +1,17 @@
-//! The instant that an archived row's age column stands for.
+//! The instant that a row's age column stands for.
 
 use jiff::civil::{self, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+use super::{Age, AgeFormat};
 use crate::error::{Context, Kind, Result};
 use crate::row::{Row, Value};
 use crate::schema::{Table, Type};
-use crate::selector::{Age, AgeFormat};
 
-pub const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
+const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 pub const DAY_MICROS: i64 = 86_400_000_000;
-const JULIAN_EPOCH: f64 = 2_440_587.5;
+pub(super) const JULIAN_EPOCH: f64 = 2_440_587.5;
 
 #[derive(Clone)]
 pub struct AgeReader {
@@ -53,6 +53,8 @@ impl AgeReader {
                     Moment::Local(micros) => self.local(micros),
                 }
             }
+            // A decimal of unbounded width travels as text.
+            Value::Text(number) => self.fractional(number.parse().ok()?),
             _ => None,
         }
     }
@@ -80,9 +82,7 @@ impl AgeReader {
             AgeFormat::UnixSeconds => Some((number * 1e6) as i64),
             AgeFormat::UnixMillis => Some((number * 1e3) as i64),
             AgeFormat::UnixMicros => Some(number as i64),
-            AgeFormat::Julian => {
-                self.local((((number - JULIAN_EPOCH) * 86_400e3).round() * 1e3) as i64)
-            }
+            AgeFormat::Julian => Some((((number - JULIAN_EPOCH) * 86_400e3).round() * 1e3) as i64),
             AgeFormat::Iso8601 => None,
         }
     }

@@ -1,0 +1,64 @@
+//! Reading a whole target in key order, a bounded block at a time.
+
+use super::Target;
+use crate::db::Driver;
+use crate::db::source::predicate::hold_test;
+use crate::db::source::read::fetch_key;
+use crate::db::source::{Order, Range};
+use crate::error::Result;
+use crate::row::Rows;
+use crate::selector::Hold;
+
+pub struct Walk {
+    left: Option<Range>,
+    window: usize,
+}
+
+impl Default for Walk {
+    fn default() -> Self {
+        Self { left: Some(Range::whole(Order::Key)), window: 16 }
+    }
+}
+
+impl Walk {
+    /// The next rows that `filter` takes. `None` at the end.
+    pub async fn next(
+        &mut self,
+        target: &Target,
+        driver: &mut dyn Driver,
+        filter: Option<&Hold>,
+    ) -> Result<Option<Rows>> {
+        const BLOCK_BYTES: usize = 4 << 20;
+        let Some(mut range) = self.left.take() else { return Ok(None) };
+        let dialect = driver.dialect();
+        let (keys, from) = (target.keys(&*dialect), dialect.table(&target.table.name));
+        let probe = format!(
+            "{from} WHERE {} ORDER BY {} LIMIT 1 OFFSET {}",
+            keys.within(&range),
+            keys.order_by(false),
+            self.window - 1
+        );
+        if let Some(boundary) = fetch_key(driver, &keys, &probe).await? {
+            let rest;
+            (range, rest) = range.split(boundary);
+            self.left = Some(rest);
+        }
+        let mut test = keys.within(&range);
+        if let Some(filter) = filter {
+            test = format!(
+                "{test} AND {}",
+                hold_test(
+                    &*dialect,
+                    &target.table,
+                    &dialect.name(&target.table.name.name),
+                    filter
+                )?
+            );
+        }
+        let mut rows = Rows::default();
+        target.fetch(driver, target.width, &test, &mut |row| rows.push(row)).await?;
+        self.window = (self.window * BLOCK_BYTES / rows.bytes().max(1))
+            .clamp(1, (self.window * 4).min(20_000));
+        Ok(Some(rows))
+    }
+}
