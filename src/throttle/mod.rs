@@ -28,6 +28,8 @@ const SOON: Duration = Duration::from_millis(5);
 const PAUSED: Duration = Duration::from_millis(50);
 /// A wait is named as the limit for this long after it.
 const RECENT: Duration = Duration::from_secs(2);
+/// However short `max_pause` is, a signal has this long to give its first reading or its fault.
+const FIRST_READING: Duration = Duration::from_secs(10);
 
 /// What the policy file and the operator ask for now.
 #[derive(Clone, Debug, Default)]
@@ -155,11 +157,15 @@ impl Controller {
         let is_by_signal = hold.as_ref().is_some_and(|hold| hold.signal != Signal::Operator);
         self.held_since = is_by_signal.then(|| self.held_since.unwrap_or(now));
         let max_pause = self.limits().max_pause;
+        let is_too_long = |hold: &Limit| {
+            let patience = if hold.paused { max_pause } else { max_pause.max(FIRST_READING) };
+            self.held_since.is_some_and(|since| now - since >= patience)
+        };
         let wait = match hold {
             Some(Limit { signal: Signal::Window, words, .. }) => {
                 return Decision::Stop(Signal::Window, words);
             }
-            Some(hold) if self.held_since.is_some_and(|since| now - since >= max_pause) => {
+            Some(hold) if is_too_long(&hold) => {
                 let words = format!("held up for {} (max_pause): {}", spelt(max_pause), hold.words);
                 return Decision::Stop(hold.signal, words);
             }

@@ -2,7 +2,7 @@
 
 use super::{batches, finish, sizes, start, status, wait_for_signal};
 use crate::support::{
-    Engine, Proxy, Sandbox, Server, Session, each_server, on_engines, wait_until,
+    Engine, Process, Proxy, Sandbox, Server, Session, each_server, on_engines, wait_until,
 };
 
 each_server!(a_replica_is_followed_through_every_state);
@@ -100,8 +100,7 @@ impl Pair {
         } else {
             blocker.sql("LOCK TABLES events READ");
         }
-        let progress = wait_for_signal(&sandbox, &mut run, "lag", true);
-        assert!(progress["limit"].as_str().unwrap().contains("max_lag is 1s"), "{progress}");
+        wait_for_pause(&sandbox, &mut run, "max_lag is 1s");
         let (left, done) = (sandbox.count("events"), sizes(&run.stderr()).len());
         run.wait_until("lag grows", || {
             status(&sandbox)["progress"]["lag_ms"].as_u64() > Some(2_500)
@@ -125,11 +124,7 @@ impl Pair {
         let mut run = start(sandbox.throttle("max_rows_per_second = 20"));
         run.wait_for_log("\"size\"");
         proxy.stall();
-        let progress = wait_for_signal(&sandbox, &mut run, "lag", true);
-        assert!(
-            progress["limit"].as_str().unwrap().contains(&proxy.port.to_string()),
-            "{progress}"
-        );
+        wait_for_pause(&sandbox, &mut run, &proxy.port.to_string());
         assert_eq!(run.terminate().exits(3).json()["reason"], "signal");
 
         let mut run = start(&sandbox);
@@ -210,4 +205,13 @@ impl Pair {
 
 fn list(sandbox: &Sandbox, replica: &str) {
     sandbox.configure(&format!("databases.main.replicas = ['{replica}']"));
+}
+
+/// A reading may go stale first, which pauses the run before the cause is known.
+fn wait_for_pause(sandbox: &Sandbox, run: &mut Process, cause: &str) {
+    run.wait_until(&format!("lag pauses the run with {cause}"), || {
+        let progress = status(sandbox)["progress"].take();
+        (&progress["signal"], &progress["paused"]) == (&"lag".into(), &true.into())
+            && progress["limit"].as_str().unwrap().contains(cause)
+    });
 }
