@@ -66,6 +66,13 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         output::line(describe(&report));
     }
     match report.outcome {
+        Outcome::Stuck
+            if report.children.iter().chain([&report.root]).any(|table| table.missing > 0) =>
+        {
+            logging::alert(
+                "stuck: the history table lacks some archived rows, and nothing was overwritten",
+            )
+        }
         Outcome::Stuck => logging::alert(
             "stuck: some rows were not restored, and nothing was overwritten\n  They are still in the archive. Without --in-place, they go to a table of their own.",
         ),
@@ -133,8 +140,15 @@ async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
         Custody::take(config, &policy).await?.release().await;
     }
     let table = run::locate(config, &policy).await?;
-    let mut restore =
-        request(args, run::open_log(config, &policy.database.name, &table).await?, to.url.clone())?;
+    let log = run::open_log(config, &policy.database.name, &table).await?;
+    // Only a seal says which rows of a history table are ours. Without one, the restore says so.
+    if log.unsealed().iter().any(|segment| segment.info().into.is_some())
+        && let Ok(custody) = Custody::take(config, &policy).await
+    {
+        custody.release().await;
+        log.refresh().await?;
+    }
+    let mut restore = request(args, log, to.url.clone())?;
     restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
     restore.databases = config.databases.clone();
     restore.other_policies = config
@@ -190,6 +204,7 @@ fn describe(report: &Report) -> String {
             (table.present, "there already"),
             (table.conflicts, "left out, since a newer row has the key"),
             (table.failed, "turned down"),
+            (table.missing, "lost or changed in the history table"),
         ];
         let others: String = others
             .iter()
@@ -203,9 +218,7 @@ fn describe(report: &Report) -> String {
         ));
     }
     let root = &report.root;
-    if root.restored + root.present + root.conflicts + root.failed == 0
-        && report.outcome == Outcome::Complete
-    {
+    if root.restored + root.present + root.left_out() == 0 && report.outcome == Outcome::Complete {
         lines.push("  No archived row matches.".to_owned());
     }
     lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));

@@ -27,6 +27,7 @@ pub(super) struct Loader<'a> {
     repeats: HashMap<Digest, u32>,
     is_root: bool,
     is_stopped: bool,
+    has_work_left: bool,
 }
 
 /// What one committed transaction did.
@@ -45,6 +46,7 @@ impl<'a> Loader<'a> {
             repeats: HashMap::new(),
             is_root: true,
             is_stopped: false,
+            has_work_left: false,
         }
     }
 
@@ -63,12 +65,17 @@ impl<'a> Loader<'a> {
 
     /// Counts archived rows that are no longer where they were put.
     pub(super) fn count_missing(&mut self, mapping: &Mapping, rows: usize) {
-        self.report(mapping).failed += rows as u64;
+        self.report(mapping).missing += rows as u64;
+    }
+
+    /// Says that some rows are left for a later restore, and goes on with the others.
+    pub(super) fn leave_work(&mut self) {
+        self.has_work_left = true;
     }
 
     pub(super) async fn finish(mut self) -> (BTreeMap<String, TableReport>, bool) {
         self.writer.close().await;
-        (self.reports, self.is_stopped)
+        (self.reports, self.is_stopped || self.has_work_left)
     }
 
     /// Returns the positions of the rows that are not in the table afterwards.

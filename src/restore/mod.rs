@@ -46,10 +46,18 @@ pub struct TableReport {
     pub restored: u64,
     /// The identical row was there already.
     pub present: u64,
-    /// Another row has its key, or its parent's.
+    /// Another row has its key, or its parent was left out.
     pub conflicts: u64,
     /// The table turned it down, or would have changed it.
     pub failed: u64,
+    /// The history table has lost it, or somebody changed it there.
+    pub missing: u64,
+}
+
+impl TableReport {
+    pub fn left_out(&self) -> u64 {
+        self.conflicts + self.failed + self.missing
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -119,13 +127,12 @@ impl Prepared {
             })
         });
         let (root, children): (_, Vec<_>) = (reports.next().unwrap_or_default(), reports.collect());
-        let outcome =
-            match children.iter().chain([&root]).any(|table| table.conflicts + table.failed > 0) {
-                _ if copied.is_err() => Outcome::Failed,
-                true => Outcome::Stuck,
-                false if is_stopped => Outcome::Stopped,
-                false => Outcome::Complete,
-            };
+        let outcome = match children.iter().chain([&root]).any(|table| table.left_out() > 0) {
+            _ if copied.is_err() => Outcome::Failed,
+            true => Outcome::Stuck,
+            false if is_stopped => Outcome::Stopped,
+            false => Outcome::Complete,
+        };
         let report = Report { policy: restore.name.clone(), outcome, root, children, hold };
         // The selector's values are not for the log, which outlives an erasure.
         let columns: Vec<&String> =

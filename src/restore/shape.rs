@@ -65,6 +65,7 @@ impl Shape {
                 writer.lock(&name).await?;
             }
             let table = match writer.driver().describe(&name).await? {
+                Some(table) if self.in_place => by_declared_key(writer, table).await?,
                 Some(table) => table,
                 None if self.in_place => {
                     let advice = format!(
@@ -213,6 +214,21 @@ impl Shape {
     }
 }
 
+/// SQLite lets a primary key be NULL, so a run walks such a table by its rowid. But rowids are
+/// soon used again, and the declared key is what says whether a row has a place.
+async fn by_declared_key(writer: &mut Writer, mut table: Table) -> Result<Table> {
+    if table.columns.last().is_none_or(|last| !last.implicit) {
+        return Ok(table);
+    }
+    let indexes = catalog::indexes(writer.driver(), &table.name).await?;
+    if let Some(primary) = indexes.iter().find(|index| index.primary && index.unique) {
+        let columns = primary.columns.iter().filter_map(|(name, _)| table.find(name));
+        table.key = columns.map(|column| KeyPart { column, descending: false }).collect();
+        table.columns.pop();
+    }
+    Ok(table)
+}
+
 impl Layout {
     pub(super) fn labels(&self) -> impl Iterator<Item = &str> {
         self.tables.iter().map(|(_, table)| table.label.as_str())
@@ -223,7 +239,22 @@ impl Layout {
         let real = self.tables.iter().find(|(archived, _)| archived == label);
         let (_, real) =
             real.ok_or_else(|| Error::failed(format!("{label} has no table to go to")))?;
-        let (adapted, columns) = self.shape.adapt(member)?;
+        let (mut adapted, mut columns) = self.shape.adapt(member)?;
+        let own = |part: &KeyPart| {
+            Some(KeyPart { column: adapted.table.find(&real.columns[part.column].name)?, ..*part })
+        };
+        if adapted
+            .table
+            .columns
+            .last()
+            .is_some_and(|last| last.implicit && real.find(&last.name).is_none())
+            && !real.key.is_empty()
+            && let Some(key) = real.key.iter().map(own).collect()
+        {
+            adapted.table.key = key;
+            adapted.table.columns.pop();
+            columns.pop();
+        }
         let advice = "Nothing was changed. Add the column, or give --rename-column OLD=NEW or --skip-column NAME.";
         let target = Target::new(&adapted, real).map_err(|error| error.advise(advice))?;
         Ok(Mapping { target, has_key: !member.table.key.is_empty(), columns })

@@ -2,7 +2,7 @@
 //!
 //! A store may close a pooled connection at any time, as MinIO does after it refuses a write. By
 //! itself object_store then repeats only reads and plain writes. All of ours can be repeated: a
-//! create-if-absent that meets its own first try is compared with what it meant to write.
+//! write that meets its own first try is read back and compared.
 
 use async_trait::async_trait;
 use object_store::ClientOptions;

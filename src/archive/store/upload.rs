@@ -42,7 +42,15 @@ impl Upload {
 
     pub async fn finish(self) -> Result<()> {
         let outcome = match self.parts {
-            Some(parts) => parts.finish().await,
+            Some(parts) => match parts.finish().await {
+                // A completion that was sent again finds its upload gone. Reading back tells the rest.
+                Err(_)
+                    if !self.store.is_folder() && self.store.size(&self.path).await?.is_some() =>
+                {
+                    return Ok(());
+                }
+                outcome => outcome,
+            },
             None => {
                 let location = self.store.location(&self.path)?;
                 self.store.objects.put(&location, PutPayload::from_iter(self.start)).await

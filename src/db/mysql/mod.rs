@@ -50,6 +50,11 @@ impl Mysql {
         sql: &str,
         each: impl FnMut(&MySqlRow) -> sqlx::Result<()> + Send,
     ) -> Result<u64> {
+        // The server would hang up. Like a statement that timed out, this one is tried in parts.
+        if self.max_packet > 0 && sql.len() >= self.max_packet {
+            let message = format!("a statement of {} bytes is over max_allowed_packet", sql.len());
+            return Err(Error::new(Kind::Interrupted, message));
+        }
         let mut connection = self.link.take()?;
         let results = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql)));
         let work = self.link.within(drain(results, MySqlQueryResult::rows_affected, each));

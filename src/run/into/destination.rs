@@ -11,7 +11,7 @@ use crate::db::{self, Driver, Role};
 use crate::error::{Error, Result};
 use crate::policy::{IntoTable, Policy};
 use crate::run::partition::session;
-use crate::schema::{Family, TableName};
+use crate::schema::{Engine, Family, Member, Table, TableName};
 
 pub(in crate::run) struct Destination {
     record: IntoRecord,
@@ -44,7 +44,7 @@ impl Destination {
         record: IntoRecord,
         family: &Family,
     ) -> Result<Arc<Self>> {
-        let targets = targets_of(&mut *tables, family, &record.table).await?;
+        let targets = targets_by(Target::new, &mut *tables, family, &record.table).await?;
         Ok(Arc::new(Self { record, targets, tables: Mutex::new(tables) }))
     }
 
@@ -72,8 +72,17 @@ fn name_of(family: &Family, root: &TableName, member: usize) -> TableName {
     TableName { schema: root.schema.clone(), name }
 }
 
-/// The destination table of each member of the family.
+/// The destination table of each member of a family that was archived earlier.
 pub async fn targets_of(
+    tables: &mut dyn Tables,
+    family: &Family,
+    root: &TableName,
+) -> Result<Vec<Target>> {
+    targets_by(Target::written_earlier, tables, family, root).await
+}
+
+async fn targets_by(
+    mapping: fn(&Member, &Table) -> Result<Target>,
     tables: &mut dyn Tables,
     family: &Family,
     root: &TableName,
@@ -84,7 +93,7 @@ pub async fn targets_of(
         let gone = || {
             Error::damage(format!("the destination table {}.{} is gone", name.schema, name.name))
         };
-        targets.push(Target::new(member, &tables.describe(&name).await?.ok_or_else(gone)?)?);
+        targets.push(mapping(member, &tables.describe(&name).await?.ok_or_else(gone)?)?);
     }
     Ok(targets)
 }
@@ -131,6 +140,11 @@ async fn check(
     let (mut missing, mut names) = (Vec::new(), Vec::new());
     for (index, member) in family.members.iter().enumerate() {
         let name = name_of(family, &root, index);
+        // PostgreSQL would cut it, perhaps to the name of another.
+        if engine == Engine::Postgres && name.name.len() > 63 {
+            let cause = format!("the destination's name {} is over 63 bytes", name.name);
+            return refuse(cause, "Give `into` a shorter table name.");
+        }
         if names.contains(&name) {
             return refuse(
                 format!("two tables of the family would share the destination {}", name.name),

@@ -3,31 +3,38 @@
 use bytes::Bytes;
 
 use super::destination::targets_of;
+use super::ledger::Line;
 use crate::db::source::target::{Tables, Walk, Writer};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
-use crate::row::{Digest, Row, Value};
+use crate::row::{Row, Value};
 use crate::schema::{Family, TableName};
 
 const HEADER: &[u8] = b"ebbtide receipt 1\n";
 
-/// For each table of the family, one `Value::Bytes` of the low 64 bits of its rows' digests.
-pub(super) fn encode(tables: &[Vec<Digest>]) -> Bytes {
+/// Two `Value::Bytes` for each table: the low 64 bits of its rows' digests, and then, unless the
+/// table is alone, the numbers of their families.
+pub(super) fn encode(tables: &[Vec<Line>]) -> Bytes {
     let mut receipt = HEADER.to_vec();
-    for digests in tables {
-        let short: Vec<u8> =
-            digests.iter().flat_map(|digest| (*digest as u64).to_be_bytes()).collect();
-        Value::Bytes(&short).encode(&mut receipt);
+    for lines in tables {
+        let digests = lines.iter().flat_map(|line| (line.digest as u64).to_be_bytes());
+        let related = lines.iter().filter(|_| tables.len() > 1);
+        let families = related.flat_map(|line| (line.family as u32).to_be_bytes());
+        Value::Bytes(&digests.collect::<Vec<_>>()).encode(&mut receipt);
+        Value::Bytes(&families.collect::<Vec<_>>()).encode(&mut receipt);
     }
     receipt.into()
 }
 
-/// The short digests of one table's rows. A segment that wrote nothing lists no table.
-pub fn receipted(receipt: &[u8], member: usize) -> Result<impl Iterator<Item = u64>> {
+/// The short digest and the family of each row of one table.
+pub fn receipted(receipt: &[u8], member: usize) -> Result<impl Iterator<Item = (u64, u32)>> {
     let tables = receipt.strip_prefix(HEADER);
-    let tables = tables.ok_or_else(|| Error::failed("a receipt is from a later release"))?;
-    let short = if let Some(Value::Bytes(short)) = Row(tables).get(member) { short } else { &[] };
-    Ok(short.as_chunks().0.iter().map(|digest| u64::from_be_bytes(*digest)))
+    let tables = Row(tables.ok_or_else(|| Error::failed("a receipt is from a later release"))?);
+    // A segment that wrote nothing lists no table.
+    let part = |index| if let Some(Value::Bytes(part)) = tables.get(index) { part } else { &[] };
+    let digests = part(2 * member).as_chunks().0.iter().copied().map(u64::from_be_bytes);
+    let families = part(2 * member + 1).as_chunks().0.iter().copied().map(u32::from_be_bytes);
+    Ok(digests.zip(families.chain(std::iter::repeat(0))))
 }
 
 /// Reads the destination, and returns how many of the receipts' rows each table lacks.
@@ -47,7 +54,7 @@ pub async fn missing_rows(
     for (member, target) in targets.iter().enumerate() {
         let mut wanted: Vec<u64> = Vec::new();
         for receipt in receipts {
-            wanted.extend(receipted(receipt, member)?);
+            wanted.extend(receipted(receipt, member)?.map(|(digest, _)| digest));
         }
         wanted.sort_unstable();
         wanted.dedup();

@@ -138,11 +138,9 @@ async fn reconcile(
         unconfirmed.get_or_insert(
             sheet.lines.iter().filter(stays).filter(|line| is_doubted(line)).count() as u64,
         );
-        kept.push(
-            sheet.lines.iter().filter(stays).map(|line| line.digest).collect::<Vec<Digest>>(),
-        );
+        kept.push(sheet.lines.iter().filter(stays).copied().collect::<Vec<Line>>());
     }
-    let rows: Vec<u64> = kept.iter().map(|digests| digests.len() as u64).collect();
+    let rows: Vec<u64> = kept.iter().map(|lines| lines.len() as u64).collect();
     let (counts, unconfirmed) = (settle::counts(family, &rows), unconfirmed.unwrap_or_default());
     Ok(Counts {
         deleted: counts.deleted - unconfirmed,

@@ -78,8 +78,13 @@ fn a_file_of_several_parts_goes_to_s3_and_comes_back() {
            INSERT INTO blobs SELECT i, randomblob(1000000) FROM n",
     );
     let body = s.text("SELECT lower(hex(body)) FROM blobs WHERE id = 11");
-    s.archive_to_s3();
-    s.policy_where("blobs", "id > 0").run();
+    // The second POST completes the upload, and its reply is lost.
+    let proxy = Proxy::to(s.archive_to_s3().port);
+    proxy.cut(Cut::After, "POST /", 2);
+    let run = s.policy_where("blobs", "id > 0").command("run --json");
+    let summary =
+        run.env("AWS_ENDPOINT", format!("http://127.0.0.1:{}", proxy.port)).run().exits(0).json();
+    assert_eq!((proxy.cuts(), &summary["retries"]), (1, &0.into()));
     s.ebbtide("verify").exits(0).says("12 rows");
     assert!(s.ebbtide("find old --match id=11 --json").json()["body"] == format!("\\x{body}"));
 }

@@ -281,3 +281,96 @@ fn settling_keeps_a_copy_that_another_policy_has_relied_on() {
         [0, 1]
     );
 }
+
+each_engine!(sealing_never_deletes_an_older_row_that_others_hang_from);
+
+fn sealing_never_deletes_an_older_row_that_others_hang_from(engine: Engine) {
+    let sandbox = orders_with_tags(engine, "INTEGER");
+    sandbox.sql(&format!(
+        "CREATE TABLE orders_history (own {}, id INTEGER NOT NULL UNIQUE, buyer VARCHAR(9));
+         CREATE TABLE tags_history (order_id INTEGER, tag VARCHAR(9),
+           FOREIGN KEY (order_id) REFERENCES orders_history (id) ON DELETE CASCADE);
+         INSERT INTO orders VALUES (1, 'alice'); INSERT INTO tags VALUES (1, 'alice')",
+        engine.pick("serial PRIMARY KEY", "serial PRIMARY KEY", "INTEGER PRIMARY KEY")
+    ));
+    sandbox.run();
+    sandbox.sql("INSERT INTO orders VALUES (1, 'bob'), (2, 'carol')");
+    run_around(&sandbox, "UPDATE orders SET buyer = 'stays' WHERE id = 2").exits(5);
+    assert_eq!(contents(&sandbox, "tags_history"), [["1", "alice"]]);
+    assert_eq!(sandbox.rows("SELECT buyer FROM orders_history"), [["alice"]]);
+}
+
+fn orders_with_tags(engine: Engine, key: &str) -> Sandbox {
+    let sandbox = Sandbox::new(engine);
+    sandbox.sql(&format!(
+        "CREATE TABLE orders (id {key} NOT NULL PRIMARY KEY, buyer VARCHAR(9));
+         CREATE TABLE tags (order_id {key}, tag VARCHAR(9), FOREIGN KEY (order_id) REFERENCES orders (id));
+         CREATE INDEX tags_order ON tags (order_id)"
+    ));
+    sandbox.policy_where("orders", "buyer <> 'stays'").policy("children = ['tags']");
+    archive_into_history(&sandbox, "orders");
+    sandbox
+}
+
+#[test]
+fn a_child_is_restored_only_with_the_very_parent_that_it_left_with() {
+    let sandbox = orders_with_tags(Engine::Postgres, "text");
+    sandbox.sql("INSERT INTO orders VALUES ('aB', 'a'), ('Ab', 'b'), ('c', 'c'); INSERT INTO tags SELECT * FROM orders");
+    sandbox.run();
+    sandbox.sql("INSERT INTO orders VALUES ('Ab', 'stays'), ('c', 'stays'); UPDATE orders_history SET buyer = 'edited' WHERE id = 'c'");
+    let report = sandbox.ebbtide("restore old --in-place --json").exits(5).json();
+    assert_eq!([&report["restored"], &report["conflicts"], &report["missing"]], [1, 1, 1]);
+    assert_eq!(contents(&sandbox, "tags"), [["aB", "a"]]);
+}
+
+#[test]
+fn a_child_that_spells_its_parents_key_otherwise_is_restored_with_it() {
+    let sandbox = orders_with_tags(Engine::Mysql, "VARCHAR(9)");
+    sandbox.sql("INSERT INTO orders VALUES ('josé', 'a'); INSERT INTO tags VALUES ('josé', 'a'), ('jose', 'b')");
+    sandbox.run();
+    sandbox.ebbtide("restore old --match buyer=a").exits(0);
+    assert_eq!(sandbox.count("tags_restored"), 2);
+}
+
+#[test]
+fn a_restore_never_calls_itself_complete_without_an_open_segments_rows() {
+    let sandbox = Sandbox::with_events(Engine::Postgres, 20);
+    archive_into_history(&sandbox, "events");
+    let run = held_at(&sandbox, "before-seal");
+    sandbox.ebbtide("restore old").exits(3).says("unfinished run");
+    run.kill();
+    assert_eq!(sandbox.ebbtide("restore old --json").exits(0).json()["restored"], 10);
+}
+
+#[test]
+fn a_column_may_be_renamed_in_the_source_and_its_history() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
+    archive_into_history(&sandbox, "events");
+    sandbox.run();
+    sandbox.sql(
+        "ALTER TABLE events RENAME kind TO sort; ALTER TABLE events_history RENAME kind TO sort",
+    );
+    sandbox.ebbtide("verify").exits(0);
+    sandbox.ebbtide("restore old --in-place --rename-column kind=sort").exits(0);
+    assert_eq!(sandbox.count("events WHERE sort IS NOT NULL"), 20);
+}
+
+#[test]
+fn lists_of_long_keys_are_cut_to_the_packet_limit() {
+    let sandbox = Sandbox::on(&Server::private(Engine::Mariadb, &["max_allowed_packet=262144"]));
+    sandbox.sql(
+        "CREATE TABLE t (id VARCHAR(700) PRIMARY KEY, n INTEGER);
+         INSERT INTO t SELECT concat(seq, repeat('x', 690)), seq FROM seq_1_to_3000",
+    );
+    archive_into_history(sandbox.policy_where("t", "n % 3 = 0"), "t");
+    assert_eq!(sandbox.run()["deleted"], 1_000);
+    sandbox.ebbtide("restore old --in-place").exits(0);
+    assert_eq!(sandbox.count("t"), 3_000);
+}
+
+#[test]
+fn a_name_that_postgres_would_cut_is_refused() {
+    let sandbox = Sandbox::with_events(Engine::Postgres, 20);
+    archive_into_history(&sandbox, &"x".repeat(60));
+    sandbox.ebbtide("run").exits(2).says("63 bytes");
+}

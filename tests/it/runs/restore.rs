@@ -80,3 +80,16 @@ fn an_archive_restores_to_another_database_with_no_policy_file(engine: Engine) {
         .exits(0);
     assert_eq!(contents(&other, "events_restored"), logins);
 }
+
+#[test]
+fn on_sqlite_a_row_returns_under_its_declared_key_and_not_its_rowid() {
+    let sandbox = Sandbox::new(Engine::Sqlite);
+    sandbox.sql("CREATE TABLE t (id TEXT PRIMARY KEY, n INTEGER); INSERT INTO t VALUES ('a', 1), ('b', 1), ('c', 1)");
+    sandbox.policy_where("t", "n = 1").run();
+    sandbox.sql("INSERT INTO t VALUES ('x', 2), ('c', 2)");
+    for done in ["restored", "present"] {
+        let report = sandbox.ebbtide("restore old --in-place --json").exits(5).json();
+        assert_eq!([&report[done], &report["conflicts"]], [2, 1]);
+    }
+    assert_eq!(contents(&sandbox, "t"), [["a", "1"], ["b", "1"], ["c", "2"], ["x", "2"]]);
+}

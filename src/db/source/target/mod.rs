@@ -4,6 +4,7 @@ mod catalog;
 mod digest;
 mod fit;
 mod walk;
+mod withdraw;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
@@ -74,6 +75,22 @@ impl Target {
             width,
             is_unique,
         })
+    }
+
+    /// For rows that were written earlier. A column that is gone is taken for renamed, if another
+    /// stands in its place. The rows' digests then show whether that is so.
+    pub fn written_earlier(member: &Member, real: &Table) -> Result<Self> {
+        let mut renamed = member.clone();
+        for (own, theirs) in renamed.table.columns.iter_mut().zip(&real.columns) {
+            if real.find(&own.name).is_none() && member.table.find(&theirs.name).is_none() {
+                for (joined, _) in renamed.join.iter_mut().filter(|(joined, _)| *joined == own.name)
+                {
+                    joined.clone_from(&theirs.name);
+                }
+                own.name.clone_from(&theirs.name);
+            }
+        }
+        Self::new(&renamed, real)
     }
 
     /// The archived columns of a row that may have more.
@@ -165,40 +182,6 @@ impl Target {
         Ok(())
     }
 
-    /// Removes that many copies of each row, in the caller's transaction.
-    async fn remove(
-        &self,
-        driver: &mut dyn Driver,
-        keys: &Rows,
-        surplus: &mut HashMap<Digest, u32>,
-    ) -> Result<()> {
-        let dialect = driver.dialect();
-        let test = self.keys(&*dialect).among(keys);
-        let (mut found, mut others) = (0, Rows::default());
-        let mut sort = |row: Row<'_>| {
-            found += 1;
-            match surplus.get_mut(&self.digest(row)) {
-                Some(copies @ 1..) => *copies -= 1,
-                _ => others.push(row),
-            }
-        };
-        self.fetch(driver, self.table.columns.len(), &test, &mut sort).await?;
-        if found == others.len() {
-            return Ok(());
-        }
-        // SQL cannot tell two rows under one key apart, so all go and the others come back.
-        let deleted = driver
-            .execute(&format!("DELETE FROM {} WHERE {test}", dialect.table(&self.table.name)))
-            .await?;
-        if deleted != found as u64 {
-            return Err(Error::new(
-                Kind::Deadlock,
-                format!("somebody else is writing to {}", self.table.label),
-            ));
-        }
-        self.write(driver, self.table.columns.len(), &others).await
-    }
-
     async fn write(&self, driver: &mut dyn Driver, width: usize, rows: &Rows) -> Result<()> {
         let stored: Vec<usize> =
             (0..width).filter(|index| !self.table.columns[*index].generated).collect();
@@ -275,7 +258,13 @@ pub fn model_of(member: &Member) -> Table {
 
 /// Distinct keys, in lists that fit a statement.
 pub fn key_lists<'a>(keys: impl Iterator<Item = Row<'a>>) -> Vec<Rows> {
-    let mut seen = HashSet::new();
-    let distinct: Vec<Row<'a>> = keys.filter(|key| seen.insert(*key)).collect();
-    distinct.chunks(MAX_KEY_LIST).map(|keys| keys.iter().copied().collect()).collect()
+    const MAX_BYTES: usize = 64 << 10;
+    let (mut seen, mut lists) = (HashSet::new(), Vec::<Rows>::new());
+    for key in keys.filter(|key| seen.insert(*key)) {
+        match lists.last_mut() {
+            Some(list) if list.len() < MAX_KEY_LIST && list.bytes() < MAX_BYTES => list.push(key),
+            _ => lists.push(Rows::from_iter([key])),
+        }
+    }
+    lists
 }
