@@ -82,6 +82,12 @@ pub struct Column {
     pub charset: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<String>,
+    /// PostgreSQL's collation takes some different texts for equal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub nondeterministic: bool,
+    /// Among them are those that differ in letter case.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_case: bool,
     /// Computed from other columns, so it cannot be inserted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub generated: bool,
@@ -99,6 +105,8 @@ impl Column {
             nullable: true,
             charset: None,
             collation: None,
+            nondeterministic: false,
+            ignores_case: false,
             generated: false,
             implicit: false,
         }

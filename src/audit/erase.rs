@@ -89,7 +89,8 @@ async fn destroy(
     erased: &mut Erased,
 ) -> Result<()> {
     let log = &custody.log;
-    erased.swept = sweep(config, policy, log, selector, Some(cause.clone())).await?;
+    erased.swept =
+        sweep(config, policy, log, selector, Some((cause.clone(), &custody.server))).await?;
     custody.forget_positions().await?;
     failpoint::reach("erase-swept").await;
     let (held, not_covered) = (erased.swept.held, erased.swept.not_covered.clone());
@@ -119,16 +120,17 @@ async fn sweep(
     policy: &Policy,
     log: &Arc<Log>,
     selector: &Selector,
-    cause: Option<Cause>,
+    destruction: Option<(Cause, &str)>,
 ) -> Result<Swept> {
     let inventory = Inventory::read(log).await?;
     inventory.check(selector)?;
+    let (cause, server) = destruction.unzip();
     let destroys = cause.is_some();
     let segments: Vec<_> = inventory.all().collect();
-    let mut sweep = Sweep::new(config, policy, log, cause);
+    let mut sweep = Sweep::new(config, policy, log, cause).on_server(server);
     sweep.swept.not_covered = gaps(&segments, selector)?;
     if segments.iter().any(|segment| segment.receipt.is_some()) {
-        sweep.swept.not_covered.push("those rows' keys, in control/receipts".to_owned());
+        sweep.swept.not_covered.push("those rows' digests, in control/receipts".to_owned());
     }
     sweep.swept.not_covered.extend(under_former_names(config, policy, log).await?);
     let mut tables = BTreeSet::from([log.table()]);

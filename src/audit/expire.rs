@@ -37,12 +37,19 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
     let Some(period) = policy.keep_archive else { return Ok(expired) };
     super::check_store(config, policy).await?;
     let mut custody = Custody::take(config, policy).await?;
-    let log = custody.log.clone();
     let outcome = match custody.driver().server().await {
         // One clock that runs ahead must not destroy anything early.
         Ok(server) => match period.cutoff(server.now.min(Timestamp::now())) {
             Ok(before) => {
-                apply(config, policy, &log, (period, before), confirm, &mut expired).await
+                apply(
+                    config,
+                    policy,
+                    (&custody.log, &custody.server),
+                    (period, before),
+                    confirm,
+                    &mut expired,
+                )
+                .await
             }
             Err(error) => Err(error),
         },
@@ -61,7 +68,7 @@ pub(super) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
 async fn apply(
     config: &Config,
     policy: &Policy,
-    log: &Arc<Log>,
+    (log, server): (&Arc<Log>, &str),
     (period, before): (Retention, Timestamp),
     confirm: bool,
     expired: &mut Expired,
@@ -79,7 +86,8 @@ async fn apply(
     let selector = Selector { before: Some(before), ..Selector::default() };
     let cause = Cause::Expire { id: random_hex::<6>()?, policy: name, keep_archive, before };
     let mut sweep =
-        Sweep::new(config, policy, log, Some(cause.clone()).filter(|_| !expired.waiting));
+        Sweep::new(config, policy, log, Some(cause.clone()).filter(|_| !expired.waiting))
+            .on_server(Some(server));
     // Rows that were archived by another column are not as old as that column says.
     let column = |age: &Option<Age>| age.as_ref().map(|age| age.column.to_lowercase());
     let segments = inventory.segments().filter(|one| one.info.policy == policy.name);

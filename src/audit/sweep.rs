@@ -11,7 +11,7 @@ use crate::archive::{Cause, Filter, Log, Segment};
 use crate::error::Result;
 use crate::policy::{Config, Policy};
 use crate::row::{FamilyId, family_of_child, family_of_root};
-use crate::run;
+use crate::run::{self, HoldIndex};
 use crate::schema::Table;
 use crate::selector::{Hold, Selector};
 
@@ -31,6 +31,8 @@ pub struct Sweep<'a> {
     log: Arc<Log>,
     /// With none, rows are only counted and nothing is written.
     cause: Option<Cause>,
+    /// The database's identity now, if it was asked.
+    server: Option<String>,
     /// By table, the root's too.
     logs: HashMap<String, Arc<Log>>,
     pub swept: Swept,
@@ -48,9 +50,14 @@ impl<'a> Sweep<'a> {
             policy,
             log: log.clone(),
             cause,
+            server: None,
             logs: HashMap::new(),
             swept: Swept::default(),
         }
+    }
+
+    pub fn on_server(self, server: Option<&str>) -> Self {
+        Self { server: server.map(str::to_owned), ..self }
     }
 
     pub async fn segment(&mut self, segment: &Segment, selector: &Selector) -> Result<()> {
@@ -86,13 +93,12 @@ impl<'a> Sweep<'a> {
         if let Some(log) = self.logs.get(table) {
             return Ok(log.clone());
         }
-        let log = match table == self.log.table() {
-            true => self.log.clone(),
-            false => run::open_log(self.config, self.log.database(), table).await?,
+        let (config, database) = (self.config, self.log.database());
+        let log = match self.cause {
+            _ if table == self.log.table() => self.log.clone(),
+            Some(_) => run::open_log(config, database, table).await?,
+            None => Log::open(self.log.store(), database, table, None).await?,
         };
-        if self.cause.is_some() {
-            log.adopt_holds(&self.policy.name, &self.policy.shards).await?;
-        }
         self.logs.insert(table.to_owned(), log.clone());
         Ok(log)
     }
@@ -100,11 +106,17 @@ impl<'a> Sweep<'a> {
     /// For each table of the segment, the holds on it as they stand now.
     async fn holds(&mut self, segment: &Segment) -> Result<Vec<Vec<Filter>>> {
         let (mut filters, mut seen) = (Vec::new(), HashSet::new());
-        for table in segment.info.family.tables() {
+        let (store, family, now) =
+            (self.log.store().clone(), &segment.info.family, Timestamp::now());
+        let servers: Vec<&str> =
+            self.server.iter().chain([&segment.info.server]).map(String::as_str).collect();
+        let kin =
+            HoldIndex::read(&store, now).await?.kin_in(self.config, self.policy, family, &servers);
+        for table in family.tables() {
             let log = self.log_of(&table.label).await?;
             log.refresh().await?;
             let mut own = Vec::new();
-            for hold in log.holds(Timestamp::now()).await? {
+            for hold in kin.holds(&store, &log, now).await? {
                 // Parents come first, and a hold that keeps a parent keeps its family.
                 let first_id = super::hold::shared_id(&hold.id).to_owned();
                 if seen.insert(first_id) || hold.ancestors.is_empty() || filters.is_empty() {

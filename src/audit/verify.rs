@@ -1,13 +1,16 @@
 //! Whether an archive is what its logs say.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
+use super::hold::shared_id;
 use crate::archive::{Examined, Examiner, Findings, Log, Segment, Signer, Store, Trust};
 use crate::error::{Kind, Result};
 use crate::policy::{Config, Policy};
-use crate::run;
+use crate::run::{self, HoldIndex};
 use crate::words::counted;
 
 /// Receipts go to a destination in lots of about this size.
@@ -50,8 +53,19 @@ pub async fn verify(
 ) -> Result<Verdict> {
     let Request { store, only, trust, config } = request;
     let mut findings = Findings::default();
+    // Read before and after the logs, since a hold may be added or released in between.
+    let mut indexed = indexed_holds(request, &mut findings).await?;
     let mut examiner = Examiner { trust, findings: &mut findings, progress };
     let tables = examiner.examine(store, only.as_deref()).await?;
+    if let Some(indexed) = &mut indexed {
+        indexed.extend(indexed_holds(request, &mut findings).await?.into_iter().flatten());
+        let holds = tables.iter().flat_map(|table| &table.holds).map(|id| shared_id(id));
+        for hold in holds.filter(|hold| indexed.insert(hold.to_string())) {
+            let problem =
+                format!("lacks hold {hold}, which a renamed database or table would escape");
+            findings.damage(store.describe(".holds"), problem);
+        }
+    }
     let mut verdict = Verdict {
         archive: store.describe(""),
         intact: false,
@@ -85,6 +99,24 @@ pub async fn verify(
     }
     verdict.intact = verdict.findings.damage.is_empty();
     Ok(verdict)
+}
+
+/// The index is no evidence, so it is checked only for those who run the archive.
+async fn indexed_holds(
+    request: &Request<'_>,
+    findings: &mut Findings,
+) -> Result<Option<HashSet<String>>> {
+    if request.config.is_none() {
+        return Ok(None);
+    }
+    match HoldIndex::read(&request.store, Timestamp::now()).await {
+        Err(error) if error.kind == Kind::Damage => {
+            findings
+                .damage(request.store.describe(".holds"), format!("is damaged: {}", error.message));
+            Ok(None)
+        }
+        index => Ok(Some(index?.holds())),
+    }
 }
 
 fn name(table: &Examined) -> String {

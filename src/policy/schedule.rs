@@ -60,6 +60,16 @@ impl Schedule {
         }
     }
 
+    pub fn in_words(&self) -> String {
+        match &self.beat {
+            Beat::Cron(cron) => {
+                let zone = self.zone.iana_name().unwrap_or("UTC");
+                format!("{} ({zone})", cron.describe().trim_end_matches('.'))
+            }
+            Beat::Every(_) => self.to_string(),
+        }
+    }
+
     pub fn next_after(&self, after: Timestamp) -> Option<Timestamp> {
         let after = whole_seconds(after);
         let interval = match &self.beat {

@@ -5,15 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::Mutex;
-use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::crew::Crew;
 use super::into::Destination;
 use super::runner::{Flow, Halt, Runner};
-use super::{
-    Admission, BatchEnd, BatchReport, Gate, copy, hold_index, lock, partition, passes, settle,
-};
+use super::{Admission, BatchEnd, BatchReport, Gate, copy, holds, lock, partition, passes, settle};
 use crate::archive::{Log, SegmentInfo};
 use crate::db::source::{Order, Scope, Source};
 use crate::db::{Role, Selection, Server};
@@ -22,8 +19,6 @@ use crate::failpoint;
 use crate::policy::Action;
 use crate::preflight::Plan;
 use crate::selector::Hold;
-
-const HOLD_POLL: Duration = Duration::from_millis(400);
 
 /// Shared where the server grants too few connections to give the reader its own.
 pub(super) type Link = Arc<Mutex<Box<dyn Source>>>;
@@ -117,7 +112,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
     runner.totals(|totals| totals.unconfirmed += unconfirmed);
     failpoint::reach("settled").await;
 
-    let (revisions, holds) = read_holds(runner, plan, &logs, leader).await?;
+    let (holds, watch) = holds::read(runner, plan, &logs, leader).await?;
     let reader = reader(runner, plan, leader).await?;
     gate.enlist_reader(reader.lock().await.session_id());
     let attempt = Arc::new(Attempt {
@@ -133,10 +128,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
         began: Instant::now(),
         halt: OnceLock::new(),
     });
-    let mut watchers = JoinSet::new();
-    for (log, revision) in logs.iter().zip(revisions) {
-        watchers.spawn(watch_holds(attempt.clone(), log.clone(), revision));
-    }
+    let mut watchers = watch.start(&attempt);
 
     let mut crew = Crew::new(attempt.clone()).await;
     let mut result = match policy.action {
@@ -191,42 +183,6 @@ async fn tidy(attempt: &Attempt) -> Flow {
         Ok(_) => {}
     }
     Ok(())
-}
-
-async fn read_holds(
-    runner: &Runner,
-    plan: &Plan,
-    logs: &[Arc<Log>],
-    leader: &Link,
-) -> Result<(Vec<u64>, Vec<Vec<Hold>>)> {
-    let (policy, server) = (&runner.policy, plan.server());
-    let heeded =
-        hold_index::databases_to_heed(&runner.logs, policy, &plan.selection().family, server)
-            .await?;
-    let (mut revisions, mut holds) = (Vec::new(), Vec::new());
-    for log in logs {
-        log.adopt_holds(&policy.name, &heeded).await?;
-        revisions.push(log.hold_revision());
-        holds.push(log.holds(server.now).await?);
-    }
-    // We still have the lock after reading them, so any later runner reads them too.
-    leader.lock().await.ping().await?;
-    for (log, revision) in logs.iter().zip(&revisions).filter(|(_, revision)| **revision > 0) {
-        log.acknowledge_holds(*revision).await?;
-    }
-    Ok((revisions, holds))
-}
-
-async fn watch_holds(attempt: Arc<Attempt>, log: Arc<Log>, revision: u64) {
-    loop {
-        tokio::time::sleep(HOLD_POLL).await;
-        match log.refresh().await {
-            Ok(_) if log.hold_revision() == revision => continue,
-            Ok(_) => attempt.halt(Halt::Restart("the legal holds changed")),
-            Err(error) => attempt.halt(error.during("cannot read the legal holds").into()),
-        };
-        return;
-    }
 }
 
 impl Attempt {

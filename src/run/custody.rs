@@ -19,7 +19,7 @@ pub struct Custody {
     pub family: Arc<Family>,
     session: Session,
     logs: Logs,
-    server: String,
+    pub server: String,
 }
 
 impl Custody {

@@ -1,16 +1,21 @@
 //! Where an archive's holds are, so that none is escaped by a new name for a database or a table.
 //!
-//! The logs are the record. This index only saves each run from opening all of them.
+//! A log has the holds that were placed under its own name. Only this index leads to the others.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::logs::Logs;
-use crate::archive::Store;
-use crate::db::Server;
-use crate::error::{Error, Result};
-use crate::policy::Policy;
-use crate::schema::Family;
+use crate::archive::{Log, Store};
+use crate::db::Driver;
+use crate::error::{Error, Kind, Result};
+use crate::policy::{Action, Config, Policy};
+use crate::schema::{Family, Table, TableName};
+use crate::selector::Hold;
+
+const VERSION: u32 = 1;
 
 /// One hold on one database.
 #[derive(Serialize, Deserialize)]
@@ -21,8 +26,32 @@ pub struct HoldPlace {
     /// The server's identity, if it could be reached.
     pub server: Option<String>,
     /// The table that it was placed on, and then that table's children.
-    pub tables: Vec<String>,
+    pub tables: Vec<HeldTable>,
     pub until: Option<Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct HeldTable {
+    label: String,
+    name: TableName,
+    columns: Vec<String>,
+}
+
+impl HeldTable {
+    pub fn of(table: &Table) -> Self {
+        let columns = table.columns.iter().map(|column| column.name.clone()).collect();
+        Self { label: table.label.clone(), name: table.name.clone(), columns }
+    }
+
+    fn is_in(&self, family: &Family) -> bool {
+        family.tables().any(|table| table.label == self.label)
+    }
+
+    /// The migration that renames a table may change some of its columns too.
+    fn resembles(&self, table: &Table) -> bool {
+        let shared = self.columns.iter().filter(|name| table.find(name).is_some()).count();
+        shared * 2 >= self.columns.len()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,7 +63,7 @@ struct Versioned {
 
 pub async fn index_hold(store: &Store, shard: usize, place: HoldPlace) -> Result<()> {
     let name = format!("{}-{shard}.json", place.hold);
-    store.hold_index().put_json(&name, &Versioned { version: 1, place }).await
+    store.hold_index().put_json(&name, &Versioned { version: VERSION, place }).await
 }
 
 pub async fn unindex_hold(store: &Store, hold: &str) -> Result<()> {
@@ -44,39 +73,160 @@ pub async fn unindex_hold(store: &Store, hold: &str) -> Result<()> {
     Ok(())
 }
 
-/// The databases whose logs may have holds that bind this policy's tables.
-pub(super) async fn databases_to_heed(
-    logs: &Logs,
-    policy: &Policy,
-    family: &Family,
-    server: &Server,
-) -> Result<Vec<String>> {
-    let (index, mut databases) = (logs.store.hold_index(), policy.shards.clone());
-    for name in index.list("").await? {
-        let Some(Versioned { place, .. }) = index.get_json(&name).await? else { continue };
-        let shares_a_rule = logs
-            .fleets
-            .iter()
-            .any(|(policy, database)| (policy, database) == (&place.policy, &logs.database));
-        let is_ours = shares_a_rule || place.server.as_ref() == Some(&server.identity);
-        if !is_ours || place.until.is_some_and(|until| until <= server.now) {
-            continue;
+/// The index's files, without those that a file manager or an editor may have left.
+pub(super) async fn file_names(store: &Store) -> Result<Vec<String>> {
+    let mut names = store.hold_index().list("").await?;
+    names.retain(|name| name.ends_with(".json") && !name.starts_with('.'));
+    Ok(names)
+}
+
+/// The policies that name a database.
+pub(super) fn policies_on(config: &Config, database: &str) -> Vec<String> {
+    let here = config.policies.iter().filter(|policy| policy.database.name == database);
+    here.map(|policy| policy.name.clone()).collect()
+}
+
+/// The holds in force.
+pub struct HoldIndex {
+    pub(super) file_names: Vec<String>,
+    places: Vec<HoldPlace>,
+}
+
+impl HoldIndex {
+    pub async fn read(store: &Store, now: Timestamp) -> Result<Self> {
+        let mut index = Self { file_names: file_names(store).await?, places: Vec::new() };
+        for name in &index.file_names {
+            let read =
+                store.hold_index().get_json(name).await.map_err(|error| match error.kind {
+                    Kind::Damage => error.advise(
+                        "Nothing is deleted until the file is put back, or its hold is released.",
+                    ),
+                    _ => error,
+                })?;
+            let Some(Versioned { version, place }) = read else { continue };
+            if version != VERSION {
+                return Err(Error::refused(format!("hold {} is from a later release", place.hold)));
+            }
+            if place.until.is_none_or(|until| now < until) {
+                index.places.push(place);
+            }
         }
-        let subject = place.tables.first().cloned().unwrap_or_default();
-        if place.policy == policy.name && family.tables().all(|table| table.label != subject) {
-            let message = format!(
-                "hold {} of policy {} is on {}/{subject}, which the policy no longer names",
-                place.hold, policy.name, place.database
-            );
-            return Err(Error::refused(message).advise("Nothing was changed. Add the hold again, for the table's new name, and then release the old one."));
-        }
-        if family.tables().any(|table| place.tables.contains(&table.label))
-            && !databases.contains(&place.database)
-        {
-            databases.push(place.database);
-        }
+        Ok(index)
     }
-    Ok(databases)
+
+    pub fn holds(&self) -> HashSet<String> {
+        self.places.iter().map(|place| place.hold.clone()).collect()
+    }
+
+    /// For a command that has the policy file. `servers` are identities that the database has had.
+    pub fn kin_in(
+        &self,
+        config: &Config,
+        policy: &Policy,
+        family: &Family,
+        servers: &[&str],
+    ) -> Kin {
+        self.kin(&policies_on(config, &policy.database.name), policy, family, servers)
+    }
+
+    pub(super) fn kin(
+        &self,
+        policies_here: &[String],
+        policy: &Policy,
+        family: &Family,
+        servers: &[&str],
+    ) -> Kin {
+        let mut kin = Kin { shards: policy.shards.iter().cloned().collect(), ..Kin::default() };
+        for place in &self.places {
+            if !place.tables.iter().any(|held| held.is_in(family)) {
+                continue;
+            }
+            if place.server.as_deref().is_some_and(|server| servers.contains(&server)) {
+                kin.aliases.insert(place.database.clone());
+            } else if policies_here.contains(&place.policy) {
+                kin.shards.insert(place.database.clone());
+            }
+        }
+        kin.aliases.remove(&policy.database.name);
+        kin.shards.retain(|name| *name != policy.database.name && !kin.aliases.contains(name));
+        kin
+    }
+
+    /// Refuses to delete from a table that may be a held one under a new name.
+    pub(super) async fn refuse_renamed(
+        &self,
+        policy: &Policy,
+        family: &Family,
+        server: &str,
+        driver: &mut dyn Driver,
+    ) -> Result<()> {
+        for place in self.places.iter().filter(|_| policy.action != Action::Copy) {
+            let is_here =
+                place.database == policy.database.name || place.server.as_deref() == Some(server);
+            for (member, held) in place.tables.iter().enumerate() {
+                let alike = family.tables().find(|table| {
+                    held.resembles(table) && place.tables.iter().all(|it| it.label != table.label)
+                });
+                let cause = match alike {
+                    _ if held.is_in(family) => continue,
+                    _ if member == 0 && place.policy == policy.name => {
+                        "which the policy no longer names".to_owned()
+                    }
+                    Some(alike) if is_here && driver.describe(&held.name).await?.is_none() => {
+                        format!("which is gone, and {} has its columns", alike.label)
+                    }
+                    _ => continue,
+                };
+                let HoldPlace { hold, policy, database, .. } = place;
+                let message = format!(
+                    "hold {hold} of policy {policy} is on {database}/{}, {cause}",
+                    held.label
+                );
+                return Err(Error::refused(message).advise(
+                    "Nothing was changed. If the table was renamed, add the hold again. Then \
+                     release the old one.",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The other databases whose holds may bind a policy's tables.
+#[derive(Clone, Default, PartialEq)]
+pub struct Kin {
+    shards: BTreeSet<String>,
+    /// Other names for the same database, and so for the same table locks.
+    aliases: BTreeSet<String>,
+}
+
+pub(super) struct KinLog {
+    pub(super) log: Arc<Log>,
+    pub(super) is_alias: bool,
+}
+
+impl Kin {
+    pub(super) async fn logs(&self, store: &Store, table: &str) -> Result<Vec<KinLog>> {
+        let mut logs = Vec::new();
+        for database in self.shards.iter().chain(&self.aliases) {
+            let log = Log::open(store, database, table, None).await;
+            let log =
+                log.map_err(|error| error.during(format!("cannot read the holds of {database}")))?;
+            logs.push(KinLog { log, is_alias: self.aliases.contains(database) });
+        }
+        Ok(logs)
+    }
+
+    /// The holds in force on a log's table, with those that it has not adopted. Writes nothing.
+    pub async fn holds(&self, store: &Store, own: &Log, now: Timestamp) -> Result<Vec<Hold>> {
+        let mut holds = own.holds(now).await?;
+        for KinLog { log, is_alias } in self.logs(store, own.table()).await? {
+            for record in log.hold_records().iter().filter(|record| own.lacks(record, is_alias)) {
+                holds.push(log.read_hold(record).await?);
+            }
+        }
+        Ok(holds)
+    }
 }
 
 #[cfg(test)]
@@ -87,7 +237,7 @@ mod tests {
     fn the_first_format_opens_whole() {
         let fixture = include_str!("../../tests/fixtures/hold-index-v1.json");
         let read: Versioned = serde_json::from_str(fixture).unwrap();
-        assert_eq!(read.place.tables, ["orders", "items"]);
+        assert_eq!(read.place.tables[1].label, "items");
         assert_eq!(serde_json::to_string(&read).unwrap(), fixture.trim_end());
     }
 }

@@ -15,8 +15,8 @@ pub(super) struct Logs {
     pub(super) database: String,
     /// Every database of the policy file. A known one that is not among them was renamed.
     pub(super) databases: Vec<String>,
-    /// Every policy of the file, with each of its databases.
-    pub(super) fleets: Vec<(String, String)>,
+    /// Every policy on this database.
+    pub(super) policies: Vec<String>,
 }
 
 impl Logs {
@@ -28,11 +28,7 @@ impl Logs {
             archive: config.archive.to_string(),
             database: database.to_owned(),
             databases: config.databases.keys().cloned().collect(),
-            fleets: config
-                .policies
-                .iter()
-                .map(|it| (it.name.clone(), it.database.name.clone()))
-                .collect(),
+            policies: super::hold_index::policies_on(config, database),
         })
     }
 

@@ -11,6 +11,7 @@ mod custody;
 mod flaw;
 mod gate;
 mod hold_index;
+mod holds;
 pub mod into;
 mod job;
 mod limits;
@@ -34,7 +35,7 @@ mod summary;
 
 pub use custody::{Custody, locate};
 pub use gate::{Admission, BatchEnd, BatchReport, Gate};
-pub use hold_index::{HoldPlace, index_hold, unindex_hold};
+pub use hold_index::{HeldTable, HoldIndex, HoldPlace, index_hold, unindex_hold};
 pub use job::{Job, run};
 pub use lock::table_is_free;
 pub use logs::{open_log, remember_log};

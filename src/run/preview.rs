@@ -10,10 +10,10 @@ use tokio::time::Instant;
 use super::limits::Limits;
 use super::recount::Recount;
 use super::runner::Sizes;
-use super::{Kept, into, pace};
+use super::{HoldIndex, Kept, into, pace};
 use crate::archive::{Log, Store};
 use crate::db::source::{Order, Scope, Session, Source, partition};
-use crate::db::{Role, Selection};
+use crate::db::{Role, Selection, Server};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Action, Config, Policy};
 use crate::preflight::{self, Finding, Level};
@@ -95,7 +95,7 @@ pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
     let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
     let mut session = Session::open(&policy.database.url, Role::Read, &selection).await?;
     let looked =
-        look(config, policy, &selection, &mut session, inspection.server.now, &mut preview).await;
+        look(config, policy, &selection, &mut session, &inspection.server, &mut preview).await;
     session.close().await;
     // What preflight refused may well keep the rows from being counted.
     if !preview.is_refused() {
@@ -109,7 +109,7 @@ async fn look(
     policy: &Policy,
     selection: &Selection,
     session: &mut Session,
-    now: Timestamp,
+    server: &Server,
     preview: &mut Preview,
 ) -> Result<()> {
     let (family, store) = (&selection.family, Store::open(&config.archive)?);
@@ -122,10 +122,13 @@ async fn look(
             rows: None,
         });
     }
-    let mut holds = Vec::new();
+    let index = HoldIndex::read(&store, server.now).await?;
+    let renamed = index.refuse_renamed(policy, family, &server.identity, session.driver()).await;
+    preview.note("holds", renamed)?;
+    let (kin, mut holds) = (index.kin_in(config, policy, family, &[&server.identity]), Vec::new());
     for table in family.tables().filter(|_| policy.action != Action::Copy) {
         let log = Log::open(&store, &policy.database.name, &table.label, None).await?;
-        holds.push(log.holds(now).await?);
+        holds.push(kin.holds(&store, &log, server.now).await?);
         for (partition, _) in log.detached_partitions() {
             let message = format!(
                 "the partition {partition} may be detached, and the application then misses its rows"

@@ -4,6 +4,7 @@ mod chain;
 
 use std::collections::{BTreeSet, HashSet};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use self::chain::Chain;
@@ -75,6 +76,9 @@ pub struct Examined {
     /// Sealed segments whose rows are in a table, with sound receipts.
     #[serde(skip)]
     pub in_tables: Vec<Segment>,
+    /// The ids of the holds in force.
+    #[serde(skip)]
+    pub holds: Vec<String>,
     /// The database that the newest entry names.
     #[serde(skip)]
     written_for: String,
@@ -153,6 +157,12 @@ impl Examiner<'_> {
             chain.catch_up(self.trust, self.findings).await?;
             strike_out(&mut strays, chain);
         }
+        for chain in chains.iter().filter(|chain| chain.head.is_none()) {
+            if store.has_files(&format!("{}/control/holds", chain.folder)).await? {
+                let log = store.describe(&format!("{}/log", chain.folder));
+                self.findings.damage(log, "was removed: the values of its holds are still there");
+            }
+        }
         // A child's files are named by its parent's log, which may not be among those wanted.
         for folder in
             all.iter().filter(|folder| !chains.iter().any(|chain| chain.folder == **folder))
@@ -208,6 +218,7 @@ impl Examiner<'_> {
             path.is_some_and(|path| !faults.iter().any(|(faulty, _)| *faulty == path))
         };
         let in_tables: Vec<Segment> = inventory.segments().filter(has_receipt).cloned().collect();
+        let holds = state.holds.iter().filter(|hold| hold.in_force(Timestamp::now()));
         let (written_for, table) = chain.names.clone().unwrap_or_default();
         Ok(Examined {
             database: unescape(database).unwrap_or_else(|| written_for.clone()),
@@ -223,6 +234,7 @@ impl Examiner<'_> {
             unfinished,
             heads_met: chain.met.clone(),
             in_tables,
+            holds: holds.map(|hold| hold.hold.clone()).collect(),
             written_for,
         })
     }

@@ -88,28 +88,27 @@ impl Log {
         }
     }
 
-    /// Takes over the holds on this table in the other shards, whichever policy placed them.
-    pub async fn adopt_holds(&self, policy: &str, shards: &[String]) -> Result<()> {
-        for shard in shards.iter().filter(|shard| **shard != self.database) {
-            let activity = || format!("policy {policy} cannot read the holds of shard {shard}");
-            let other = Log::open(&self.store, shard, &self.table, None).await;
-            let other = other.map_err(|error| error.during(activity()))?;
-            for record in other.hold_records() {
-                let known = || {
-                    self.with_state(|state| {
-                        state.released.contains(&record.hold)
-                            || state.holds.iter().any(|own| own.hold == record.hold)
-                    })
-                };
-                if !record.all_shards || !record.in_force(Timestamp::now()) || known() {
-                    continue;
-                }
+    /// Whether a hold in another log of this table binds this one, and is not in it.
+    ///
+    /// That log is of another shard, or with `is_alias` of this database under another name.
+    pub fn lacks(&self, record: &HoldRecord, is_alias: bool) -> bool {
+        let is_known = self.with_state(|state| {
+            state.released.contains(&record.hold)
+                || state.holds.iter().any(|own| own.hold == record.hold)
+        });
+        (record.all_shards || is_alias) && record.in_force(Timestamp::now()) && !is_known
+    }
+
+    /// Takes over the holds that it lacks, whichever policy placed them.
+    pub async fn adopt_holds(&self, other: &Log, is_alias: bool) -> Result<()> {
+        for record in other.hold_records() {
+            if self.lacks(&record, is_alias) {
                 self.refresh().await?;
-                if !known() {
-                    let hold = other.read_hold(&record).await;
-                    self.place_hold(record, hold.map_err(|error| error.during(activity()))?)
-                        .await?;
-                }
+            }
+            if self.lacks(&record, is_alias) {
+                let hold = other.read_hold(&record).await;
+                let hold = hold.map_err(|error| error.during(format!("in {}", other.database)))?;
+                self.place_hold(record, hold).await?;
             }
         }
         Ok(())

@@ -136,6 +136,10 @@ impl Log {
         &self.database
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn table(&self) -> &str {
         &self.table
     }

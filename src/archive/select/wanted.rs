@@ -22,8 +22,11 @@ pub struct Wanted {
     texts: BTreeSet<String>,
     bytes: BTreeSet<Vec<u8>>,
     ignores_case: bool,
+    ignores_ascii_case: bool,
     ignores_padding: bool,
-    /// Whether the source may take letters for equal that we cannot tell are.
+    /// A decimal too wide for Parquet is text, and its zeros do not count.
+    ignores_zeros: bool,
+    /// Whether the source may take texts for equal that we cannot tell are.
     has_own_alphabet: bool,
 }
 
@@ -34,20 +37,34 @@ impl Wanted {
         let mut wanted = Self {
             column: position,
             ignores_case: collation.ends_with("_ci")
-                || collation == "nocase"
+                || column.ignores_case
                 || declared.ends_with("citext"),
+            ignores_ascii_case: collation == "nocase",
+            ignores_zeros: engine != Engine::Sqlite
+                && ["numeric", "decimal"].iter().any(|name| declared.starts_with(name)),
             ignores_padding: match engine {
                 Engine::Postgres => declared.starts_with("character(") || declared == "bpchar",
                 Engine::Sqlite => collation == "rtrim",
-                _ => collation.ends_with("_ci") && !collation.contains("0900"),
+                _ => {
+                    !["0900", "nopad"].iter().any(|mark| collation.contains(mark))
+                        && !collation.is_empty()
+                }
             },
-            has_own_alphabet: collation.ends_with("_ci"),
+            has_own_alphabet: match engine {
+                // Any other type may be a domain, over `citext` or `numeric`.
+                Engine::Postgres => {
+                    let is_string = declared == "text" || declared.starts_with("character");
+                    column.nondeterministic || column.kind == Type::Text && !is_string
+                }
+                Engine::Sqlite => collation == "unknown",
+                _ => collation.ends_with("_ci"),
+            },
             ..Self::default()
         };
         for text in typed {
             let fits = wanted.add(column.kind, text);
             if declared == "uuid" {
-                wanted.texts.insert(text.trim().to_lowercase());
+                wanted.texts.extend(uuid(text));
             }
             if !fits && engine != Engine::Sqlite {
                 let (name, declared) = (&column.name, &column.declared);
@@ -98,9 +115,12 @@ impl Wanted {
 
     fn fold<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let text = if self.ignores_padding { text.trim_end_matches(' ') } else { text };
-        match self.ignores_case && text.chars().any(char::is_uppercase) {
-            true => text.to_lowercase().into(),
-            false => text.into(),
+        match text {
+            _ if self.ignores_zeros => without_zeros(text.trim()).into(),
+            _ if !text.chars().any(char::is_uppercase) => text.into(),
+            _ if self.ignores_case => text.to_lowercase().into(),
+            _ if self.ignores_ascii_case => text.to_ascii_lowercase().into(),
+            _ => text.into(),
         }
     }
 
@@ -130,10 +150,11 @@ impl Wanted {
             Value::Bytes(bytes) if self.has_own_alphabet => String::from_utf8_lossy(bytes),
             _ => return false,
         };
-        let text = self.fold(&text);
+        let loose = |text: &str| without_zeros(text.trim_end()).to_lowercase();
+        let text = loose(&text);
         let alike = |(one, other): (char, char)| one == other || one.is_ascii() != other.is_ascii();
         let decoded = matches!(value, Value::Text(_));
-        self.texts.iter().any(|own| match decoded {
+        self.texts.iter().map(|own| loose(own)).any(|own| match decoded {
             true => {
                 own.chars().count() == text.chars().count()
                     && own.chars().zip(text.chars()).all(alike)
@@ -163,7 +184,9 @@ impl Wanted {
             }
             (Value::Text(least), Value::Text(most)) => {
                 self.ignores_case
+                    || self.ignores_ascii_case
                     || self.ignores_padding
+                    || self.ignores_zeros
                     || self.texts.iter().any(|text| (least..=most).contains(&text.as_str()))
             }
             (Value::Bytes(least), Value::Bytes(most)) => {
@@ -172,6 +195,23 @@ impl Wanted {
             _ => true,
         }
     }
+}
+
+/// A number without the zeros that end its fraction. Any other text stays as it is.
+fn without_zeros(text: &str) -> &str {
+    let is_number = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
+    match is_number && text.contains('.') {
+        true => text.trim_end_matches('0').trim_end_matches('.'),
+        false => text,
+    }
+}
+
+/// The spelling in which servers print a UUID.
+fn uuid(text: &str) -> Option<String> {
+    let mut digits = text.trim().to_lowercase().replace(['-', '{', '}'], "");
+    hex::decode(&digits).ok().filter(|bytes| bytes.len() == 16)?;
+    [20, 16, 12, 8].into_iter().for_each(|place| digits.insert(place, '-'));
+    Some(digits)
 }
 
 /// `-12.50` is `(-1250, 2)`.

@@ -1,4 +1,6 @@
-//! Placing, listing and releasing legal holds.
+//! Placing a legal hold.
+
+mod register;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
+
+pub use register::{Listed, list, release, shared_id};
 
 use super::checked_reason;
 use super::erase::without_values;
@@ -62,7 +66,6 @@ pub async fn add(
     for policy in shards {
         let site = Site::survey(config, policy, &added.id, &order.selector).await?;
         super::check_store(config, policy).await?;
-        added.live_rows += site.live_rows;
         sites.push(site);
     }
     for (shard, site) in sites.iter_mut().enumerate() {
@@ -71,7 +74,7 @@ pub async fn add(
             policy: site.policy.name.clone(),
             database: site.policy.database.name.clone(),
             server: site.server.clone(),
-            tables: site.family.tables().map(|table| table.label.clone()).collect(),
+            tables: site.family.tables().map(run::HeldTable::of).collect(),
             until: order.until,
         };
         let record = HoldRecord {
@@ -86,9 +89,10 @@ pub async fn add(
             all_shards,
             sha256: String::new(),
         };
-        site.record(config, &record).await.map_err(|error| unconfirmed(error, &added.id))?;
+        // The index comes first, so that no hold is ever in a log without it.
         let indexed = run::index_hold(&Store::open(&config.archive)?, shard, place).await;
         indexed.map_err(|error| unconfirmed(error, &added.id))?;
+        site.record(config, &record).await.map_err(|error| unconfirmed(error, &added.id))?;
         let database = &site.policy.database.name;
         added
             .tables
@@ -96,7 +100,8 @@ pub async fn add(
     }
     let deadline = Instant::now() + patience;
     for site in sites {
-        site.confirm(deadline).await.map_err(|error| unconfirmed(error, &added.id))?;
+        added.live_rows +=
+            site.confirm(deadline).await.map_err(|error| unconfirmed(error, &added.id))?;
     }
     Ok(added)
 }
@@ -164,18 +169,12 @@ impl Site {
             ),
             Err(error) => archived_family(config, policy).await.ok_or_else(|| error.clone())?,
         };
-        let hold = on_root(id, policy, family.root(), selector)?;
+        let mut hold = on_root(id, policy, family.root(), selector)?;
         let (mut live_rows, mut server) = (0, None);
         if let Ok(connection) = &mut driver {
-            live_rows =
-                match db::source::count_matching(&mut **connection, family.root(), &hold).await {
-                    // The statement is sound, and only slow on this table.
-                    Err(error) if error.kind == Kind::Interrupted => 0,
-                    Err(error) if error.kind == Kind::Failed => {
-                        return Err(Error::refused(error.message));
-                    }
-                    rows => rows?,
-                };
+            live_rows = count(&mut **connection, family.root(), &hold).await?;
+            db::source::add_stored_spellings(&mut **connection, family.root(), &mut hold.selector)
+                .await?;
             let reached = connection.server().await?;
             server = Some(reached.identity);
             if reached.is_replica {
@@ -219,8 +218,9 @@ impl Site {
         Ok(())
     }
 
-    async fn confirm(self, deadline: Instant) -> Result<()> {
-        let mut driver = self.driver?;
+    /// Returns how many live rows the hold keeps.
+    async fn confirm(self, deadline: Instant) -> Result<u64> {
+        let (mut driver, mut met_a_runner) = (self.driver?, false);
         for (table, (log, placed)) in self.family.tables().zip(&self.placed) {
             while log.acknowledged_holds().await? < placed.revision
                 && !run::table_is_free(&mut *driver, &table.name).await?
@@ -229,12 +229,26 @@ impl Site {
                     let message = format!("whoever holds {} has not acknowledged it", table.label);
                     return Err(Error::new(Kind::Busy, message));
                 }
+                met_a_runner = true;
                 tokio::time::sleep(POLL).await;
             }
             log.confirm_hold(placed).await?;
         }
+        let live_rows = match met_a_runner {
+            true => count(&mut *driver, self.family.root(), &self.hold).await?,
+            false => self.live_rows,
+        };
         driver.close().await;
-        Ok(())
+        Ok(live_rows)
+    }
+}
+
+async fn count(driver: &mut dyn Driver, table: &Table, hold: &Hold) -> Result<u64> {
+    match db::source::count_matching(driver, table, hold).await {
+        // The statement is sound, and only slow on this table.
+        Err(error) if error.kind == Kind::Interrupted => Ok(0),
+        Err(error) if error.kind == Kind::Failed => Err(Error::refused(error.message)),
+        rows => rows,
     }
 }
 
@@ -264,84 +278,4 @@ async fn archived_family(config: &Config, policy: &Policy) -> Option<Arc<Family>
     };
     Inventory::read_with(&log, note).await.ok()?;
     family
-}
-
-#[derive(Debug, Serialize)]
-pub struct Listed {
-    pub id: String,
-    pub policy: String,
-    pub reason: String,
-    pub placed: Timestamp,
-    pub until: Option<Timestamp>,
-    pub in_force: bool,
-    /// `None` if its side file cannot be read, which stops all deleting.
-    pub selector: Option<Selector>,
-    pub tables: Vec<String>,
-}
-
-/// The part of an id that all of a hold's records share.
-pub(super) fn shared_id(id: &str) -> &str {
-    id.split('-').next().unwrap_or(id)
-}
-
-/// Every hold in the archive that was not released, oldest first.
-pub async fn list(store: &Store) -> Result<Vec<Listed>> {
-    let mut holds: Vec<Listed> = Vec::new();
-    for (database, table) in store.tables().await? {
-        let log = Log::open(store, &database, &table, None).await?;
-        for record in log.hold_records() {
-            let (id, place) = (shared_id(&record.hold).to_owned(), format!("{database}/{table}"));
-            let selector = match log.read_hold(&record).await {
-                Err(error) if error.kind == Kind::Damage => None,
-                hold => Some(hold?.selector),
-            };
-            if let Some(known) = holds.iter_mut().find(|known| known.id == id) {
-                known.selector = known.selector.take().and(selector);
-                known.tables.push(place);
-                known.tables.dedup();
-                continue;
-            }
-            let in_force = record.in_force(Timestamp::now());
-            let HoldRecord { policy, reason, placed, until, .. } = record;
-            holds.push(Listed {
-                id,
-                policy,
-                reason,
-                placed,
-                until,
-                in_force,
-                selector,
-                tables: vec![place],
-            });
-        }
-    }
-    holds.sort_by_key(|hold| hold.placed);
-    Ok(holds)
-}
-
-/// Releases a hold in every log that has it, and returns their names.
-pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Vec<String>> {
-    let (id, reason) = (id.trim().to_lowercase(), checked_reason(reason)?);
-    let mut released = Vec::new();
-    let store = Store::open(&config.archive)?;
-    for (database, table) in store.tables().await? {
-        let log = run::open_log(config, &database, &table).await?;
-        for record in log.hold_records().into_iter().filter(|record| shared_id(&record.hold) == id)
-        {
-            let selector =
-                log.read_hold(&record).await.map(|hold| hold.selector).unwrap_or_default();
-            let reason = without_values(&reason, &selector);
-            log.append(Event::Release { hold: record.hold, reason }).await?;
-            released.push(format!("{database}/{table}"));
-        }
-    }
-    if id.chars().all(|digit| digit.is_ascii_hexdigit()) {
-        run::unindex_hold(&store, &id).await?;
-    }
-    released.dedup();
-    match released.is_empty() {
-        true => Err(Error::refused(format!("there is no hold {id}, or it was released"))
-            .advise("`ebbtide hold list` shows the holds.")),
-        false => Ok(released),
-    }
 }

@@ -15,10 +15,12 @@ use serde_json::Value;
 use self::chart::Chart;
 use self::history::History;
 use super::expire::is_approved;
+use super::sweep::Sweep;
 use super::verify::Verdict;
-use crate::archive::{Author, Inventory, Log, Store, THIS_PROCESS};
+use crate::archive::{Author, Examined, Inventory, Log, Store, THIS_PROCESS};
 use crate::error::{Context, Kind, Result};
-use crate::policy::{Expiry, Policy};
+use crate::policy::{Config, Expiry, Policy, Schedule};
+use crate::selector::Selector;
 use crate::words::counted;
 
 /// How long after a run, or the next scheduled one, its finding still stands for today.
@@ -42,6 +44,7 @@ pub struct PolicyReport {
     rule: Value,
     rule_in_words: String,
     schedule: Option<String>,
+    schedule_in_words: Option<String>,
     pub met: bool,
     /// What `met` rests on.
     basis: Vec<String>,
@@ -54,7 +57,7 @@ pub struct PolicyReport {
 impl Report {
     /// Takes each policy with its table's name in the archive.
     pub async fn gather(
-        store: &Store,
+        config: &Config,
         policies: impl Iterator<Item = (&Arc<Policy>, &String)>,
         verification: Verdict,
     ) -> Result<Self> {
@@ -69,12 +72,13 @@ impl Report {
                 rule_in_words: words::rule(&rule),
                 rule,
                 schedule: policy.schedule.as_ref().map(ToString::to_string),
+                schedule_in_words: policy.schedule.as_ref().map(Schedule::in_words),
                 met: true,
                 basis: Vec::new(),
                 rows_in_archive: 0,
                 history: History::new(),
             };
-            match part.read(store, policy, generated).await {
+            match part.read(config, policy, generated).await {
                 Err(error) if error.kind == Kind::Damage => {
                     part.fail("The log is damaged, so what follows may be incomplete.".into());
                 }
@@ -101,14 +105,27 @@ impl Report {
         indicatif::HumanCount(*count).to_string()
     }
 
-    fn unmet(&self) -> usize {
-        self.policies.iter().filter(|part| !part.met).count()
+    fn unmet(&self) -> Vec<String> {
+        let unmet = self.policies.iter().filter(|part| !part.met);
+        unmet.map(|part| format!("{} on {}", part.policy, part.database)).collect()
+    }
+
+    fn unsigned_entries(&self) -> u64 {
+        self.verification.tables.iter().map(|log| log.unsigned).sum()
+    }
+
+    /// The policies' own tables come before their children.
+    fn logs(&self) -> Vec<&Examined> {
+        let mut logs: Vec<_> = self.verification.tables.iter().collect();
+        logs.sort_by_key(|log| self.policies.iter().all(|part| part.table != log.table));
+        logs
     }
 }
 
 impl PolicyReport {
-    async fn read(&mut self, store: &Store, policy: &Policy, now: Timestamp) -> Result<()> {
-        let log = Log::open(store, &self.database, &self.table, None).await?;
+    async fn read(&mut self, config: &Config, policy: &Policy, now: Timestamp) -> Result<()> {
+        let log =
+            Log::open(&Store::open(&config.archive)?, &self.database, &self.table, None).await?;
         let history = &mut self.history;
         let inventory =
             Inventory::read_with(&log, |entry| history.note(&policy.name, entry)).await?;
@@ -118,26 +135,26 @@ impl PolicyReport {
         self.judge_runs(policy, now);
 
         let Some(period) = policy.keep_archive else { return Ok(()) };
-        let limit = period.cutoff(now - GRACE)?;
-        let oldest = ours.filter_map(|segment| Some(segment.file(0)?.ages?.0)).min();
-        let is_held = log.hold_records().iter().any(|hold| hold.in_force(now));
-        let expiry_ran =
-            self.history.expiries.last().is_some_and(|last| last.held > 0 && now - GRACE < last.at);
-        match oldest.filter(|oldest| *oldest < limit) {
-            _ if policy.into.is_some() => {
-                self.fail("Ebbtide does not destroy rows in a destination table.".into());
-            }
-            None => self.basis.push(format!("The archive holds nothing older than {period}.")),
-            Some(_) if !is_approved(&log, &policy.name, period) => self.fail(format!(
-                "Nobody has yet confirmed that archived rows older than {period} may be destroyed."
-            )),
-            Some(_) if is_held && expiry_ran => self
+        if policy.into.is_some() {
+            self.fail("Ebbtide does not destroy rows in a destination table.".into());
+            return Ok(());
+        }
+        let overdue = Selector { before: Some(period.cutoff(now - GRACE)?), ..Selector::default() };
+        let mut count = Sweep::new(config, policy, &log, None);
+        for segment in ours {
+            count.segment(segment, &overdue).await?;
+        }
+        match (count.swept.rows, count.swept.held) {
+            (0, 0) => self.basis.push(format!("The archive holds nothing older than {period}.")),
+            (0, _) => self
                 .basis
                 .push(format!("The archived rows older than {period} are under a legal hold.")),
-            Some(oldest) => self.fail(format!(
-                "The archive still holds rows from {}, older than {period}.{}",
-                oldest.strftime("%Y-%m-%d"),
-                if is_held { " A legal hold may be the cause." } else { "" }
+            _ if !is_approved(&log, &policy.name, period) => self.fail(format!(
+                "Nobody has yet confirmed that archived rows older than {period} may be destroyed."
+            )),
+            (rows, _) => self.fail(format!(
+                "The archive still has {} older than {period} and under no hold.",
+                counted(rows, "row")
             )),
         }
         Ok(())

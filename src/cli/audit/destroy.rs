@@ -11,6 +11,7 @@ use crate::words::counted;
 
 #[derive(clap::Args)]
 pub struct EraseArgs {
+    /// The policy whose archive has the rows
     policy: String,
     #[command(flatten)]
     selector: SelectorArgs,

@@ -15,6 +15,7 @@ use crate::words::counted;
 pub enum Command {
     /// Keep rows, with their families, from being removed, erased or expired
     Add {
+        /// The policy whose table has the rows
         policy: String,
         #[command(flatten)]
         selector: SelectorArgs,
@@ -39,7 +40,9 @@ pub enum Command {
     },
     /// End a hold
     Release {
+        /// As `hold list` shows it
         id: String,
+        /// Why. It stays in the log for good
         #[arg(long, value_name = "TEXT")]
         reason: String,
     },

@@ -34,7 +34,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let request = Request { store, only, trust, config: Some(&config) };
     let verdict = check(&request).await?;
     let labelled = policies.iter().zip(tables.iter().map(|(_, table)| table));
-    let report = Report::gather(&request.store, labelled, verdict).await?;
+    let report = Report::gather(&config, labelled, verdict).await?;
     let intact = report.verification.intact;
     if let Some(out) = &args.out {
         std::fs::write(out, report.html()?)

@@ -159,7 +159,13 @@ fn print(verdict: &Verdict, json: bool) -> u8 {
     verdict.not_covered.iter().for_each(|gap| say(format!("not checked: {gap}")));
     let damage = &verdict.findings.damage;
     damage.iter().for_each(|found| say(format!("DAMAGE: {} {}", found.place, found.problem)));
-    if verdict.tables.iter().any(|table| !table.unfinished.is_empty()) {
+    if damage
+        .iter()
+        .any(|found| found.problem == "is unsigned" && found.place.ends_with("/000000000001.json"))
+    {
+        line("If the log began before signing did, give --allow-unsigned-start.");
+    }
+    if verdict.intact && verdict.tables.iter().any(|table| !table.unfinished.is_empty()) {
         line("A run is under way or was cut short. The next one settles what is unfinished.");
     }
     if !verdict.signatures_checked && verdict.tables.iter().any(|table| !table.keys.is_empty()) {

@@ -20,6 +20,7 @@ const BAR_WIDTH: f64 = 24.0;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The policy to try batch sizes on
     policy: String,
     /// Which of the policy's databases, if it has several
     #[arg(long, value_name = "NAME")]
@@ -54,7 +55,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
             Action::Copy => "copies",
         };
         let message = format!(
-            "tune does real work: it {work} about {rows} of the rows that {} takes",
+            "tune does real work: it {work} up to {rows} of the rows that {} takes",
             title(policy)
         );
         return Err(Error::refused(message).advise("Nothing was changed. To go ahead, add --yes."));

@@ -2,7 +2,9 @@
 
 use super::catalog::{indexes, oid, with_tree};
 use super::dialect::PostgresDialect;
-use crate::db::catalog::{cell, choose, choose_key, digest, readings, require_same_family};
+use crate::db::catalog::{
+    cell, choose, choose_key, digest, first_row, readings, require_same_family,
+};
 use crate::db::{Dialect, Driver};
 use crate::error::Result;
 use crate::schema::{Column, Engine, Table, TableName, Type};
@@ -41,7 +43,8 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
              AND contype = 'n' AND NOT convalidated AND conkey = ARRAY[a.attnum]),
            attgenerated <> '',
            (SELECT collnamespace::regnamespace || '.' || quote_ident(collname)
-            FROM pg_collation WHERE oid = attcollation AND attcollation <> t.typcollation)
+            FROM pg_collation WHERE oid = attcollation AND attcollation <> t.typcollation),
+           (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation)
          FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd'
            JOIN pg_attribute a ON attrelid = {table} AND a.attnum = typed.attnum
          ORDER BY a.attnum",
@@ -51,11 +54,17 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         nullable: cell(row, 4) != "t",
         generated: cell(row, 5) == "t",
         collation: row.get(6).cloned().flatten(),
+        nondeterministic: cell(row, 7) == "t",
         ..Column::new(cell(row, 0), cell(row, 1), kind(cell(row, 2), cell(row, 3)))
     };
-    let columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();
+    let mut columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();
     if columns.is_empty() {
         return Ok(None);
+    }
+    for column in columns.iter_mut().filter(|column| column.nondeterministic) {
+        let Some(collation) = &column.collation else { continue };
+        let equal = driver.query(&format!("SELECT 'a' = 'A' COLLATE {collation}")).await?;
+        column.ignores_case = cell(first_row(&equal), 0) == "t";
     }
     let label = match name.schema.as_str() {
         "public" => name.name.clone(),

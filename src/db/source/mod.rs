@@ -22,7 +22,7 @@ use crate::row::{Key, Roster, Rows};
 use crate::schema::Family;
 use crate::selector::Hold;
 
-pub use predicate::count_matching;
+pub use predicate::{add_stored_spellings, count_matching};
 pub use read::SPARSE;
 pub use sample::fill_sample;
 pub use session::Session;

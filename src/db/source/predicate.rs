@@ -7,8 +7,8 @@ use super::{COUNT_LIMIT, Scope};
 use crate::db::{AgeTests, Dialect, Driver, Reference, Selection};
 use crate::error::{Error, Result};
 use crate::row::Key;
-use crate::schema::{Column, Family, Table};
-use crate::selector::Hold;
+use crate::schema::{Column, Engine, Family, Table, Type};
+use crate::selector::{Hold, Selector};
 
 /// Conditions on the root table, which statements call by its own name, as the user's clause may.
 #[derive(Clone, Debug)]
@@ -114,6 +114,32 @@ impl Predicate {
         let ageless = format!("({})", self.age.as_ref()?.ageless);
         Some(all([ageless].into_iter().chain(self.clause.clone()).collect()))
     }
+}
+
+/// Adds each value as the server stores it, where it takes several spellings, as of an address.
+///
+/// The archive has only that spelling, and no server to ask.
+pub async fn add_stored_spellings(
+    driver: &mut dyn Driver,
+    table: &Table,
+    selector: &mut Selector,
+) -> Result<()> {
+    let dialect = driver.dialect();
+    for (name, values) in &mut selector.matches {
+        let Column { kind, declared, .. } = column_of(table, name)?;
+        let is_parsed = match dialect.engine() {
+            Engine::Postgres => {
+                *kind == Type::Text && declared != "text" && !declared.starts_with("character")
+            }
+            _ => table.engine == Engine::Mariadb && declared.starts_with("inet"),
+        };
+        for value in values.clone().iter().filter(|_| is_parsed) {
+            let cast = format!("SELECT CAST({} AS {declared})", dialect.text(value));
+            let stored = driver.query(&cast).await?.into_iter().flatten().flatten().next();
+            values.extend(stored.filter(|stored| !values.contains(stored)));
+        }
+    }
+    Ok(())
 }
 
 /// Counts the live rows that a hold takes, up to [`COUNT_LIMIT`].

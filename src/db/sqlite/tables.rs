@@ -5,7 +5,7 @@ use crate::db::Driver;
 use crate::db::catalog::{
     cell, choose, choose_key, digest, first_cells, first_row, require_same_family,
 };
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::schema::{Column, Engine, KeyPart, Table, TableName, Type};
 
 pub fn in_main(name: &str) -> TableName {
@@ -25,7 +25,8 @@ pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Tabl
 pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Option<Table>> {
     let text = driver.dialect().text(&name.name);
     let sql = format!(
-        "SELECT t.name, wr, strict FROM sqlite_schema s JOIN pragma_table_list t ON t.name = s.name
+        "SELECT t.name, wr, strict, t.type = 'table' AND s.sql LIKE '%COLLATE%'
+         FROM sqlite_schema s JOIN pragma_table_list t ON t.name = s.name
          WHERE t.schema = 'main' AND s.name = {text} COLLATE NOCASE"
     );
     let listed = driver.query(&sql).await?;
@@ -47,7 +48,10 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
             ..Column::new(cell(row, 0), declared, kind(declared))
         }
     };
-    let columns = driver.query(&sql).await?.iter().map(column).collect();
+    let mut columns: Vec<Column> = driver.query(&sql).await?.iter().map(column).collect();
+    for column in columns.iter_mut().filter(|_| cell(listed, 3) == "1") {
+        column.collation = collation(driver, &name, &column.name).await?.map(str::to_owned);
+    }
     let (engine, label, key) = (Engine::Sqlite, name.name.clone(), Vec::new());
     let indexes = indexes(driver, &name).await?;
     let mut table = Table { engine, name, label, columns, key, key_index: None };
@@ -61,6 +65,31 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         add_rowid(&mut table);
     }
     Ok(Some(table))
+}
+
+/// No pragma names a column's collation, but a UNION drops what that takes for duplicates.
+async fn collation(
+    driver: &mut dyn Driver,
+    table: &TableName,
+    column: &str,
+) -> Result<Option<&'static str>> {
+    let dialect = driver.dialect();
+    let sql = format!(
+        "SELECT count(*) FROM (SELECT {} FROM {} WHERE 0
+           UNION VALUES ('a'), ('A'), ('b'), ('b '), ('b  '))",
+        dialect.name(column),
+        dialect.table(table)
+    );
+    match driver.query(&sql).await {
+        Ok(distinct) => Ok(match cell(first_row(&distinct), 0) {
+            "4" => Some("NOCASE"),
+            "3" => Some("RTRIM"),
+            _ => None,
+        }),
+        // The application's own collations do not exist here.
+        Err(error) if error.kind == Kind::Failed => Ok(Some("UNKNOWN")),
+        Err(error) => Err(error),
+    }
 }
 
 fn add_rowid(table: &mut Table) {

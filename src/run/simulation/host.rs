@@ -115,7 +115,7 @@ impl Host {
                 archive: "simulated".to_owned(),
                 database: "main".to_owned(),
                 databases: vec!["main".to_owned()],
-                fleets: Vec::new(),
+                policies: Vec::new(),
             },
             progress: Arc::default(),
             stop: CancellationToken::new(),

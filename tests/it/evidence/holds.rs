@@ -113,27 +113,6 @@ fn a_hold_lapses_at_its_end_date() {
 }
 
 #[test]
-fn no_new_name_for_the_database_or_the_table_escapes_a_hold() {
-    let renamed =
-        |s: &Sandbox| s.write("ebbtide.toml", s.read("ebbtide.toml").replace("main", "other"));
-    let s = shop(Engine::Sqlite);
-    add_hold(&s, &format!("old --match email={ANN}"));
-    renamed(&s);
-    s.ebbtide("run").exits(2).says("legal holds");
-    s.lose_state();
-    assert_eq!(s.run()["kept"]["held"], 5);
-
-    s.configure(&format!("databases.alias.url = '{}'", s.url));
-    s.configure("[policies.items]\ndatabase = 'alias'\ntable = 'items'\naction = 'purge'\nwhere = 'order_id <= 20'");
-    assert_eq!(s.ebbtide("run items --json").exits(0).json()["kept"]["held"], 10);
-
-    s.sql("ALTER TABLE orders RENAME TO sales");
-    s.policy("table = 'sales'").ebbtide("run old").exits(2).says("no longer names");
-    s.ebbtide("erase old --match id=1 --reason request --yes").exits(0).says("other/orders");
-    assert_eq!(s.count("sales WHERE id <= 20"), 5);
-}
-
-#[test]
 fn a_hold_keeps_the_children_that_another_policy_names_and_logs_no_value() {
     let s = shop(Engine::Sqlite);
     s.configure("[policies.export]\ndatabase = 'main'\ntable = 'orders'\naction = 'copy'");
@@ -141,4 +120,41 @@ fn a_hold_keeps_the_children_that_another_policy_names_and_logs_no_value() {
     s.ebbtide(&format!("hold add export --match email={ANN} --reason 'case of {ANN}'")).exits(0);
     assert_eq!(s.ebbtide("run items --json").exits(0).json()["kept"]["held"], 10);
     assert!(entries(&s).iter().all(|entry| !entry.to_string().contains(ANN)));
+}
+
+each_engine!(a_hold_keeps_the_archived_rows_that_the_source_calls_equal);
+
+fn a_hold_keeps_the_archived_rows_that_the_source_calls_equal(engine: Engine) {
+    let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11";
+    // A type, a stored value, another spelling of it, and whether `find` knows that spelling.
+    let cases = engine.pick(
+        vec![
+            ("text COLLATE blind", "Ann@X", "ann@x".to_owned(), true),
+            ("numeric", "1.50", "1.5".to_owned(), true),
+            ("uuid", uuid, uuid.replace('-', ""), true),
+            ("inet", "::1", "0:0::1".to_owned(), false),
+        ],
+        vec![
+            ("varchar(9)", "Ann@X", "ann@x".to_owned(), true),
+            ("decimal(60,4)", "1.5", "1.50".to_owned(), true),
+        ],
+        vec![
+            ("text COLLATE NOCASE", "Ann@X", "ann@x".to_owned(), true),
+            ("text COLLATE RTRIM", "ann  ", "ann".to_owned(), true),
+        ],
+    );
+    for (kind, stored, typed, is_found) in cases {
+        let s = Sandbox::with_events(engine, 8);
+        if engine == Engine::Postgres {
+            s.sql("CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false)");
+        }
+        s.sql(&format!("ALTER TABLE events ADD who {kind}"));
+        s.sql(&format!("UPDATE events SET who = '{stored}' WHERE id = 2"));
+        s.policy("keep_archive = '100 days'").run();
+        let found = s.ebbtide(&format!("find old --match who={typed} --json")).exits(0);
+        assert!(!is_found || found.json()["id"] == 2, "{kind}");
+        add_hold(&s, &format!("old --match who={typed}"));
+        s.ebbtide("expire --yes").exits(0);
+        assert_eq!(s.archived("main/events", "id"), [2], "{kind}");
+    }
 }

@@ -5,6 +5,7 @@ mod destroying;
 mod finding;
 mod format;
 mod holds;
+mod renamed;
 mod report;
 mod tampering;
 

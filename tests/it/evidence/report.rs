@@ -64,3 +64,16 @@ fn names_and_reasons_stay_text_in_the_report() {
         assert!(page.contains(&format!("&#60;script&#62;alert({number})")), "{number}");
     }
 }
+
+#[test]
+fn a_hold_excuses_only_the_overdue_rows_that_it_keeps() {
+    let s = archived_shop();
+    let wide = add_hold(&s, "old --before 2015-01-01");
+    add_hold(&s, "old --match id=3");
+    s.policy("keep_archive = '1 year'\nschedule = '0 2 * * *'").ebbtide("expire --yes").exits(0);
+    let part = || s.ebbtide("report --json").exits(0).json()["policies"][0].take();
+    assert_eq!(part()["met"], true);
+    assert!(part()["schedule_in_words"].as_str().unwrap().contains("02:00"));
+    s.ebbtide(&format!("hold release {wide} --reason over")).exits(0);
+    assert!(part()["met"] == false && part()["basis"].to_string().contains("9 rows older"));
+}
