@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tracing::Instrument;
 
 use super::attempt::{Attempt, Link};
 use super::runner::Flow;
@@ -86,14 +88,13 @@ impl Copier {
             None => self.draft(attempt).await?,
         };
         let Some(draft) = draft else { return Ok(stretch) };
-        let segment = if self.reads_ahead && !self.is_done() {
-            let (segment, ahead) = tokio::join!(draft.finish(), self.draft(attempt));
-            self.ahead = Some(ahead);
-            segment
-        } else {
-            draft.finish().await
-        };
-        Ok(Stretch { segment: Some(segment?), ..stretch })
+        if !self.reads_ahead || self.is_done() {
+            return Ok(Stretch { segment: Some(draft.finish().await?), ..stretch });
+        }
+        // On a task of its own, so that decoding rows never keeps the destination waiting.
+        let finishing = JoinSet::from_iter([draft.finish().in_current_span()]);
+        self.ahead = Some(self.draft(attempt).await);
+        Ok(Stretch { segment: finishing.join_all().await.pop().transpose()?, ..stretch })
     }
 
     async fn draft(&mut self, attempt: &Attempt) -> Flow<Drafted> {

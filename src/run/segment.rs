@@ -33,7 +33,7 @@ impl Draft {
     pub(super) fn max_bytes(&self) -> usize {
         match self {
             Draft::File(_) => 256 << 20,
-            Draft::Table(_) => 12 << 20,
+            Draft::Table(_) => 8 << 20,
         }
     }
 
