@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::erase::old_copies_warning;
 use super::find::gaps;
 use super::sweep::{Sweep, Swept};
-use crate::archive::{Cause, Event, Inventory, Log, random_hex};
+use crate::archive::{Cause, Event, Inventory, Log, Segment, random_hex};
 use crate::error::Result;
 use crate::failpoint;
 use crate::policy::{Config, Policy, Retention};
@@ -65,6 +65,12 @@ pub(super) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
     approved.is_some_and(|approved| approved == period || period.exceeds(approved))
 }
 
+/// Rows that were archived by another column are not as old as that column says.
+pub(super) fn is_aged_alike(segment: &Segment, policy: &Policy) -> bool {
+    let column = |age: &Option<Age>| age.as_ref().map(|age| age.column.to_lowercase());
+    column(&segment.info.age) == column(&policy.age)
+}
+
 async fn apply(
     config: &Config,
     policy: &Policy,
@@ -88,11 +94,8 @@ async fn apply(
     let mut sweep =
         Sweep::new(config, policy, log, Some(cause.clone()).filter(|_| !expired.waiting))
             .on_server(Some(server));
-    // Rows that were archived by another column are not as old as that column says.
-    let column = |age: &Option<Age>| age.as_ref().map(|age| age.column.to_lowercase());
     let segments = inventory.segments().filter(|one| one.info.policy == policy.name);
-    let (ours, otherwise): (Vec<_>, Vec<_>) =
-        segments.partition(|one| column(&one.info.age) == column(&policy.age));
+    let (ours, otherwise): (Vec<_>, Vec<_>) = segments.partition(|one| is_aged_alike(one, policy));
     sweep.swept.not_covered = gaps(&ours, &selector)?;
     if !otherwise.is_empty() {
         sweep

@@ -202,7 +202,7 @@ fn describe(report: &Report) -> String {
     for table in [&report.root].into_iter().chain(&report.children) {
         let others = [
             (table.present, "there already"),
-            (table.conflicts, "left out, since a newer row has the key"),
+            (table.conflicts, "left out, since a newer row has the key or a parent is left out"),
             (table.failed, "turned down"),
             (table.missing, "lost or changed in the history table"),
         ];

@@ -34,6 +34,14 @@ pub struct Server {
     pub now: Timestamp,
 }
 
+impl Server {
+    /// An identity without the address and the timeline, which a failover or a clone shares.
+    pub fn lineage(identity: &str) -> &str {
+        let own = identity.rsplit_once('/').map_or(identity, |(_, own)| own);
+        own.rsplit_once(" timeline ").map_or(own, |(own, _)| own)
+    }
+}
+
 /// Takes each row of a result. The row is only borrowed.
 pub type Sink<'a> = &'a mut (dyn FnMut(Row<'_>) + Send);
 

@@ -8,7 +8,7 @@ use super::loader::Loader;
 use super::shape::Layout;
 use crate::archive::Segment;
 use crate::error::Result;
-use crate::row::{Row, family_of_child, family_of_root};
+use crate::row::{FamilyId, Row, family_of_child, family_of_root};
 use crate::selector::Selector;
 
 pub(super) async fn restore(
@@ -18,21 +18,26 @@ pub(super) async fn restore(
     loader: &mut Loader<'_>,
 ) -> Result<()> {
     let family = &segment.info.family;
-    let (mut selected, mut left_out) = (HashSet::new(), HashSet::new());
+    let mut selected = HashSet::new();
+    // For each member, the families that lack a row of it.
+    let mut lacking: Vec<HashSet<FamilyId>> = Vec::new();
     let id_of_root = |root: Row<'_>| family_of_root(family.root(), root, &mut Vec::new());
     let id_of_child = |child: Row<'_>| family_of_child(child).unwrap_or_default();
     for (index, member) in family.members.iter().enumerate() {
         let mapping = layout.mapping(member)?;
+        let orphaned = member.parent.map(|parent| lacking[parent].clone()).unwrap_or_default();
+        lacking.push(orphaned.clone());
         loader.start_table(index == 0);
         let mut blocks = segment.read(index, Some(selector));
         while !loader.is_stopped()
             && let Some(mut rows) = blocks.try_next().await?
         {
             if index > 0 {
-                let before =
-                    rows.iter().filter(|row| left_out.contains(&id_of_child(*row))).count();
-                loader.count_orphans(&mapping, before);
-                rows = rows.iter().filter(|row| selected.contains(&id_of_child(*row))).collect();
+                let wanted = rows.iter().filter(|row| selected.contains(&id_of_child(*row)));
+                let (orphans, others): (Vec<_>, Vec<_>) =
+                    wanted.partition(|row| orphaned.contains(&id_of_child(*row)));
+                loader.count_orphans(&mapping, orphans.len());
+                rows = others.into_iter().collect();
             }
             let rejected = loader.load(&mapping, &rows).await?;
             if index == 0 && family.has_children() {
@@ -43,8 +48,7 @@ pub(super) async fn restore(
             for row in rejected.iter().map(|position| rows.row(*position)).filter(|_| has_children)
             {
                 let id = if index == 0 { id_of_root(row) } else { id_of_child(row) };
-                selected.remove(&id);
-                left_out.insert(id);
+                lacking[index].insert(id);
             }
         }
     }

@@ -56,7 +56,7 @@ pub(super) async fn restore(
             segments: some,
             targets: &targets,
             wanted: HashSet::new(),
-            left_out: HashSet::new(),
+            left_out: vec![HashSet::new(); targets.len()],
         };
         for member in 0..targets.len() {
             reading.table(member, &mut history, layout, loader).await?;
@@ -71,10 +71,11 @@ struct Reading<'a> {
     restore: &'a Restore,
     segments: &'a [Segment],
     targets: &'a [Target],
-    /// Families whose root is restored.
+    /// The families that are selected.
     wanted: HashSet<FamilyNumber>,
-    /// Families that lack a parent. Its children would attach to whichever row has its key now.
-    left_out: HashSet<FamilyNumber>,
+    /// For each member, the families that lack a row of it. That row's children would attach to
+    /// whichever row has its key now.
+    left_out: Vec<HashSet<FamilyNumber>>,
 }
 
 impl Reading<'_> {
@@ -90,6 +91,8 @@ impl Reading<'_> {
         let has_children = members.iter().any(|other| other.parent == Some(index));
         let mapping = layout.mapping(&members[index])?;
         let receipted = self.receipted(index).await?;
+        let mut left_out =
+            members[index].parent.map(|parent| self.left_out[parent].clone()).unwrap_or_default();
         // How many copies have come of the row whose first receipt is at each position.
         let mut seen: HashMap<usize, usize> = HashMap::new();
         let (mut is_found, mut lost) = (vec![false; receipted.len()], Vec::new());
@@ -104,17 +107,18 @@ impl Reading<'_> {
                 let first = receipted.partition_point(|(other, _)| *other < digest);
                 let own = receipted[first..].iter().take_while(|(other, _)| *other == digest);
                 let mut families: Vec<FamilyNumber> = own.map(|(_, family)| *family).collect();
+                let is_repeat = is_found.get(first) == Some(&true);
                 is_found[first..first + families.len()].fill(true);
                 // A row that was archived again comes once, as often as one segment held it.
-                let copies = match families.len() {
-                    ..=1 => 1,
-                    _ => *seen.entry(first).and_modify(|count| *count += 1).or_insert(1),
+                let copies = match is_repeat && !families.is_empty() {
+                    true => *seen.entry(first).and_modify(|count| *count += 1).or_insert(2),
+                    false => 1,
                 };
                 if families.chunk_by(|one, other| one.0 == other.0).all(|same| same.len() < copies)
                 {
                     continue;
                 }
-                families.retain(|family| !self.left_out.contains(family));
+                families.retain(|family| !left_out.contains(family));
                 match families.first() {
                     Some(newest) => taken.push((*newest, families, row)),
                     None => loader.count_orphans(&mapping, 1),
@@ -137,7 +141,11 @@ impl Reading<'_> {
         };
         loader.count_missing(&mapping, missing.len());
         if has_children {
-            self.left_out.extend(lost.into_iter().chain(missing));
+            left_out.extend(lost);
+            // In a table of their own, the children of a missing row can attach to nothing.
+            left_out.extend(missing.iter().filter(|_| self.restore.shape.in_place));
+            self.left_out[index] = left_out;
+            self.wanted.extend(missing);
         }
         Ok(())
     }
@@ -149,9 +157,7 @@ impl Reading<'_> {
             let Some(receipt) = segment.read_receipt(&self.restore.log).await? else { continue };
             let rows = into::receipted(&receipt, index)?;
             let rows = rows.map(|(digest, family)| (digest, (position, family)));
-            receipted.extend(rows.filter(|(_, family)| {
-                index == 0 || self.wanted.contains(family) || self.left_out.contains(family)
-            }));
+            receipted.extend(rows.filter(|(_, family)| index == 0 || self.wanted.contains(family)));
         }
         receipted.sort_unstable();
         Ok(receipted)

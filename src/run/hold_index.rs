@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{Log, Store};
-use crate::db::Driver;
+use crate::db::{Driver, Server, catalog};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Action, Config, Policy};
 use crate::schema::{Family, Table, TableName};
@@ -30,6 +30,12 @@ pub struct HoldPlace {
     pub until: Option<Timestamp>,
 }
 
+impl HoldPlace {
+    fn may_be_on(&self, server: &str) -> bool {
+        self.server.as_deref().map(Server::lineage) == Some(Server::lineage(server))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct HeldTable {
     label: String,
@@ -47,10 +53,16 @@ impl HeldTable {
         family.tables().any(|table| table.label == self.label)
     }
 
+    /// A view often takes over the name of a renamed table.
+    async fn is_gone(&self, driver: &mut dyn Driver) -> Result<bool> {
+        Ok(driver.describe(&self.name).await?.is_none()
+            || catalog::traits(driver, &self.name).await?.not_a_table.is_some())
+    }
+
     /// The migration that renames a table may change some of its columns too.
     fn resembles(&self, table: &Table) -> bool {
         let shared = self.columns.iter().filter(|name| table.find(name).is_some()).count();
-        shared * 2 >= self.columns.len()
+        shared * 2 > self.columns.len().max(table.columns.len())
     }
 }
 
@@ -143,12 +155,17 @@ impl HoldIndex {
             }
             if place.server.as_deref().is_some_and(|server| servers.contains(&server)) {
                 kin.aliases.insert(place.database.clone());
+            } else if servers.iter().any(|server| place.may_be_on(server)) {
+                kin.twins.insert(place.database.clone());
             } else if policies_here.contains(&place.policy) {
                 kin.shards.insert(place.database.clone());
             }
         }
-        kin.aliases.remove(&policy.database.name);
-        kin.shards.retain(|name| *name != policy.database.name && !kin.aliases.contains(name));
+        for names in [&mut kin.shards, &mut kin.twins, &mut kin.aliases] {
+            names.remove(&policy.database.name);
+        }
+        kin.twins = &kin.twins - &kin.aliases;
+        kin.shards = &(&kin.shards - &kin.aliases) - &kin.twins;
         kin
     }
 
@@ -161,8 +178,7 @@ impl HoldIndex {
         driver: &mut dyn Driver,
     ) -> Result<()> {
         for place in self.places.iter().filter(|_| policy.action != Action::Copy) {
-            let is_here =
-                place.database == policy.database.name || place.server.as_deref() == Some(server);
+            let is_here = place.database == policy.database.name || place.may_be_on(server);
             for (member, held) in place.tables.iter().enumerate() {
                 let alike = family.tables().find(|table| {
                     held.resembles(table) && place.tables.iter().all(|it| it.label != table.label)
@@ -172,7 +188,7 @@ impl HoldIndex {
                     _ if member == 0 && place.policy == policy.name => {
                         "which the policy no longer names".to_owned()
                     }
-                    Some(alike) if is_here && driver.describe(&held.name).await?.is_none() => {
+                    Some(alike) if is_here && held.is_gone(driver).await? => {
                         format!("which is gone, and {} has its columns", alike.label)
                     }
                     _ => continue,
@@ -196,23 +212,29 @@ impl HoldIndex {
 #[derive(Clone, Default, PartialEq)]
 pub struct Kin {
     shards: BTreeSet<String>,
+    /// The same database by another address, or else a clone of it.
+    twins: BTreeSet<String>,
     /// Other names for the same database, and so for the same table locks.
     aliases: BTreeSet<String>,
 }
 
 pub(super) struct KinLog {
     pub(super) log: Arc<Log>,
+    /// It may be of this very database.
     pub(super) is_alias: bool,
+    pub(super) shares_locks: bool,
 }
 
 impl Kin {
     pub(super) async fn logs(&self, store: &Store, table: &str) -> Result<Vec<KinLog>> {
         let mut logs = Vec::new();
-        for database in self.shards.iter().chain(&self.aliases) {
+        for database in self.shards.iter().chain(&self.twins).chain(&self.aliases) {
             let log = Log::open(store, database, table, None).await;
             let log =
                 log.map_err(|error| error.during(format!("cannot read the holds of {database}")))?;
-            logs.push(KinLog { log, is_alias: self.aliases.contains(database) });
+            let (is_alias, shares_locks) =
+                (!self.shards.contains(database), self.aliases.contains(database));
+            logs.push(KinLog { log, is_alias, shares_locks });
         }
         Ok(logs)
     }
@@ -220,7 +242,7 @@ impl Kin {
     /// The holds in force on a log's table, with those that it has not adopted. Writes nothing.
     pub async fn holds(&self, store: &Store, own: &Log, now: Timestamp) -> Result<Vec<Hold>> {
         let mut holds = own.holds(now).await?;
-        for KinLog { log, is_alias } in self.logs(store, own.table()).await? {
+        for KinLog { log, is_alias, .. } in self.logs(store, own.table()).await? {
             for record in log.hold_records().iter().filter(|record| own.lacks(record, is_alias)) {
                 holds.push(log.read_hold(record).await?);
             }

@@ -37,12 +37,14 @@ pub(super) async fn read(
         index.refuse_renamed(policy, family, &server.identity, session.driver()).await?;
     }
     let kin = index.kin(&runner.logs.policies, policy, family, &[&server.identity]);
-    let (mut revisions, mut holds) = (Vec::new(), Vec::new());
+    let (mut revisions, mut unanswered, mut holds) = (Vec::new(), Vec::new(), Vec::new());
     for own in logs {
-        for KinLog { log, is_alias } in kin.logs(store, own.table()).await? {
+        for KinLog { log, is_alias, shares_locks } in kin.logs(store, own.table()).await? {
             own.adopt_holds(&log, is_alias).await?;
             if is_alias {
-                revisions.push((log.clone(), log.hold_revision()));
+                // An acknowledgement speaks for whoever holds that database's lock.
+                let watched = if shares_locks { &mut revisions } else { &mut unanswered };
+                watched.push((log.clone(), log.hold_revision()));
             }
         }
         revisions.push((own.clone(), own.hold_revision()));
@@ -53,6 +55,7 @@ pub(super) async fn read(
     for (log, revision) in revisions.iter().filter(|(_, revision)| *revision > 0) {
         log.acknowledge_holds(*revision).await?;
     }
+    revisions.extend(unanswered);
     Ok((holds, Watch { revisions, index_files: index.file_names, kin }))
 }
 

@@ -41,7 +41,7 @@ impl Wanted {
                 || declared.ends_with("citext"),
             ignores_ascii_case: collation == "nocase",
             ignores_zeros: engine != Engine::Sqlite
-                && ["numeric", "decimal"].iter().any(|name| declared.starts_with(name)),
+                && matches!(declared.split('(').next(), Some("numeric" | "decimal")),
             ignores_padding: match engine {
                 Engine::Postgres => declared.starts_with("character(") || declared == "bpchar",
                 Engine::Sqlite => collation == "rtrim",
@@ -53,7 +53,10 @@ impl Wanted {
             has_own_alphabet: match engine {
                 // Any other type may be a domain, over `citext` or `numeric`.
                 Engine::Postgres => {
-                    let is_string = declared == "text" || declared.starts_with("character");
+                    let is_string = matches!(
+                        declared.split('(').next(),
+                        Some("text" | "character" | "character varying")
+                    );
                     column.nondeterministic || column.kind == Type::Text && !is_string
                 }
                 Engine::Sqlite => collation == "unknown",

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::chart::Chart;
 use self::history::History;
-use super::expire::is_approved;
+use super::expire::{is_aged_alike, is_approved};
 use super::sweep::Sweep;
 use super::verify::Verdict;
 use crate::archive::{Author, Examined, Inventory, Log, Store, THIS_PROCESS};
@@ -141,6 +141,14 @@ impl PolicyReport {
         }
         let overdue = Selector { before: Some(period.cutoff(now - GRACE)?), ..Selector::default() };
         let mut count = Sweep::new(config, policy, &log, None);
+        let (ours, others): (Vec<_>, Vec<_>) = ours.partition(|one| is_aged_alike(one, policy));
+        if let unknown @ 1.. = others.iter().map(|segment| segment.rows(0)).sum() {
+            let rows = counted(unknown, "row");
+            self.fail(format!(
+                "The period is not applied to {rows} archived under another age column."
+            ));
+            return Ok(());
+        }
         for segment in ours {
             count.segment(segment, &overdue).await?;
         }

@@ -6,7 +6,7 @@ use crate::db::catalog::{
     cell, choose, choose_key, digest, first_row, readings, require_same_family,
 };
 use crate::db::{Dialect, Driver};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::schema::{Column, Engine, Table, TableName, Type};
 
 pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Table>> {
@@ -62,9 +62,16 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         return Ok(None);
     }
     for column in columns.iter_mut().filter(|column| column.nondeterministic) {
-        let Some(collation) = &column.collation else { continue };
-        let equal = driver.query(&format!("SELECT 'a' = 'A' COLLATE {collation}")).await?;
-        column.ignores_case = cell(first_row(&equal), 0) == "t";
+        // Taken from the column, since naming a collation needs a grant on its schema.
+        let (own, table) = (PostgresDialect.name(&column.name), PostgresDialect.table(name));
+        let sql = format!("SELECT coalesce((SELECT {own} FROM {table} LIMIT 0), 'a') = 'A'");
+        column.ignores_case = match driver.query(&sql).await {
+            // Preflight names the missing grant, and an array has no such test.
+            Err(error) if matches!(error.kind, Kind::Denied | Kind::Failed | Kind::Constraint) => {
+                false
+            }
+            equal => cell(first_row(&equal?), 0) == "t",
+        };
     }
     let label = match name.schema.as_str() {
         "public" => name.name.clone(),

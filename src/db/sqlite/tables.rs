@@ -142,9 +142,13 @@ pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Tabl
     require_same_family(Engine::Sqlite, model)?;
     let dialect = driver.dialect();
     // A type can be any text at all. Quoted, it keeps its affinity and cannot be more than a type.
-    let define = |column: &Column| match column.declared.as_str() {
+    let typed = |column: &Column| match column.declared.as_str() {
         "" => dialect.name(&column.name),
         declared => format!("{} {}", dialect.name(&column.name), dialect.name(declared)),
+    };
+    let define = |column: &Column| match column.collation.as_deref() {
+        Some(collation @ ("NOCASE" | "RTRIM")) => format!("{} COLLATE {collation}", typed(column)),
+        _ => typed(column),
     };
     let table = dialect.table(name);
     let columns: Vec<_> = model.columns.iter().map(define).collect();

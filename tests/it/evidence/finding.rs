@@ -110,3 +110,12 @@ fn find_matches_a_value_that_its_columns_type_cannot_hold() {
     assert_eq!(found("total=n/a"), serde_json::json!({"id": 2, "note": "b", "total": "n/a"}));
     assert_eq!(found("total=2.5")["note"], "\\xff");
 }
+
+#[test]
+fn a_type_is_no_number_for_its_name() {
+    let s = Sandbox::new(Engine::Postgres);
+    s.sql("CREATE DOMAIN numeric_code AS text; CREATE TABLE t (id int PRIMARY KEY, code numeric_code)");
+    s.sql("INSERT INTO t VALUES (1, '1.1'), (2, '1.10')");
+    s.policy_where("t", "id > 0").run();
+    assert_eq!(s.ebbtide("find old --match code=1.1 --json").json_lines().len(), 1);
+}

@@ -49,6 +49,8 @@ fn no_policy_takes_the_held_rows_of_a_renamed_table(engine: Engine) {
     for command in ["plan positions", "run positions"] {
         s.ebbtide(command).exits(2).says("main/items, which is gone");
     }
+    s.sql("CREATE VIEW items AS SELECT * FROM positions");
+    s.ebbtide("run positions").exits(2).says("which is gone");
     // A table that is nothing like it goes on.
     purge("events");
     s.ebbtide("run events").exits(0);
@@ -109,4 +111,15 @@ fn verify_names_a_lost_index_of_holds_and_a_childs_lost_log() {
     s.ebbtide("verify --archive archive").exits(0);
     fs::remove_dir_all(s.path("archive/main/items/log")).unwrap();
     s.ebbtide("verify --archive archive").exits(4).says("items/log was removed");
+}
+
+each_server!(a_hold_binds_its_database_by_another_address);
+
+fn a_hold_binds_its_database_by_another_address(engine: Engine) {
+    let s = shop(engine);
+    add_alias(&s);
+    let proxy = Proxy::to(s.server().port);
+    s.configure(&format!("databases.alias.url = '{}'", proxy.url(&s.url)));
+    add_hold(&s, "old --match id=3");
+    assert_eq!(s.ebbtide("run twin --json").exits(0).json()["kept"]["held"], 1);
 }

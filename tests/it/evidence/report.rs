@@ -77,3 +77,12 @@ fn a_hold_excuses_only_the_overdue_rows_that_it_keeps() {
     s.ebbtide(&format!("hold release {wide} --reason over")).exits(0);
     assert!(part()["met"] == false && part()["basis"].to_string().contains("9 rows older"));
 }
+
+#[test]
+fn rows_that_no_period_reaches_are_not_passed_over() {
+    let s = shop(Engine::Sqlite);
+    s.policy_where("orders", "id = 1").run();
+    s.policy("age_column = 'placed'\nretain = '90 days'\nkeep_archive = '1 year'").run();
+    let part = s.ebbtide("report --json").exits(0).json()["policies"][0].take();
+    assert!(part["met"] == false && part["basis"].to_string().contains("another age column"));
+}

@@ -16,15 +16,19 @@ fn copied_ids(sandbox: &Sandbox) -> Vec<i64> {
     parts.flat_map(|part| part.lines().map(id).collect::<Vec<_>>()).collect()
 }
 
+fn stop_in_the_first_part(sandbox: &Sandbox) -> Output {
+    let mut run = held_at(sandbox, "announced");
+    run.signal("TERM");
+    run.wait_for_log("sealing");
+    run.release("announced");
+    run.wait().exits(3)
+}
+
 fn a_stopped_copy_resumes_in_key_order_and_deletes_nothing(engine: Engine) {
     let sandbox = Sandbox::with_events(engine, 400);
     sandbox.sql("UPDATE events SET created_at = '2001-01-01 00:00:00' WHERE id = 150");
     sandbox.policy("action = 'copy'\nformat = 'jsonl'").throttle("max_batch = 10");
-    let mut run = held_at(&sandbox, "announced");
-    run.signal("TERM");
-    run.wait_for_log("sealing");
-    run.release("announced");
-    let first = run.wait().exits(3).json()["copied"].as_i64().unwrap();
+    let first = stop_in_the_first_part(&sandbox).json()["copied"].as_i64().unwrap();
     sandbox.command("run").crash_at("announced").run().exits(137);
     let summary = sandbox.run();
     assert_eq!([&summary["copied"], &summary["deleted"]], [200 - first, 0]);
@@ -54,11 +58,7 @@ fn a_resumed_copy_still_reports_the_row_that_it_left_out() {
     let sandbox = Sandbox::with_events(Engine::Sqlite, 400);
     sandbox.sql("UPDATE events SET payload = zeroblob(70000000) WHERE id = 1");
     sandbox.policy("action = 'copy'\nformat = 'jsonl'").throttle("max_batch = 10");
-    let mut run = held_at(&sandbox, "announced");
-    run.signal("TERM");
-    run.wait_for_log("sealing");
-    run.release("announced");
-    run.wait().exits(3);
+    stop_in_the_first_part(&sandbox);
     assert_eq!(sandbox.ebbtide("run --json").exits(5).json()["kept"]["failed"], 1);
     assert_eq!(copied_ids(&sandbox), ids(2..=200));
 }

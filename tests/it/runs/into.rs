@@ -374,3 +374,13 @@ fn a_name_that_postgres_would_cut_is_refused() {
     archive_into_history(&sandbox, &"x".repeat(60));
     sandbox.ebbtide("run").exits(2).says("63 bytes");
 }
+
+#[test]
+fn a_stray_copy_in_a_history_table_is_not_restored() {
+    let sandbox = orders_with_tags(Engine::Sqlite, "TEXT COLLATE NOCASE");
+    sandbox.sql("INSERT INTO orders VALUES ('A', 'ann'); INSERT INTO tags VALUES ('a', 'once')");
+    sandbox.run();
+    sandbox.sql("INSERT INTO tags_history SELECT * FROM tags_history");
+    sandbox.ebbtide("restore old --match id=a").exits(0);
+    assert_eq!(sandbox.rows("SELECT order_id, tag FROM tags_restored"), [["a", "once"]]);
+}

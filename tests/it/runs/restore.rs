@@ -93,3 +93,24 @@ fn on_sqlite_a_row_returns_under_its_declared_key_and_not_its_rowid() {
     }
     assert_eq!(contents(&sandbox, "t"), [["a", "1"], ["b", "1"], ["c", "2"], ["x", "2"]]);
 }
+
+#[test]
+fn a_child_that_is_left_out_takes_only_the_tables_below_it_along() {
+    for has_history in [false, true] {
+        let sandbox = shop(Engine::Sqlite, "");
+        sandbox.sql(
+            "CREATE TABLE payments (id INTEGER PRIMARY KEY, order_id INTEGER REFERENCES orders (id));
+             CREATE INDEX payments_order ON payments (order_id); INSERT INTO payments VALUES (1, 1);
+             CREATE UNIQUE INDEX items_id ON items (id)",
+        );
+        sandbox.policy("children = ['items', 'notes', 'payments']");
+        if has_history {
+            archive_into_history(&sandbox, "orders");
+        }
+        sandbox.run();
+        sandbox.sql("INSERT INTO items VALUES (20, 9, 1)");
+        sandbox.ebbtide("restore old --in-place --match id=1").exits(5);
+        let restored = |table: &str| sandbox.count(&format!("{table} WHERE order_id = 1"));
+        assert_eq!(["items", "notes", "payments"].map(restored), [1, 0, 1]);
+    }
+}
