@@ -163,6 +163,21 @@ pub struct Member {
     /// The position of the member that this one hangs from. The root has none.
     pub parent: Option<usize>,
     pub join: Join,
+    /// The other members that it has a foreign key to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_references: Vec<usize>,
+}
+
+impl Member {
+    #[cfg(test)]
+    pub fn new(table: Table, parent: Option<usize>, join: Join) -> Self {
+        Self { table, parent, join, also_references: Vec::new() }
+    }
+
+    /// The positions of the members that its rows may reference.
+    pub fn above(&self) -> impl Iterator<Item = usize> + '_ {
+        self.parent.iter().chain(&self.also_references).copied()
+    }
 }
 
 /// The tables that leave together. The root is first, and each follows all that it references.
@@ -174,7 +189,7 @@ pub struct Family {
 impl Family {
     #[cfg(test)]
     pub fn lone(table: Table) -> Self {
-        Self { members: vec![Member { table, parent: None, join: Join::new() }] }
+        Self { members: vec![Member::new(table, None, Join::new())] }
     }
 
     pub fn root(&self) -> &Table {
@@ -183,6 +198,10 @@ impl Family {
 
     pub fn has_children(&self) -> bool {
         self.members.len() > 1
+    }
+
+    pub fn is_referenced(&self, member: usize) -> bool {
+        self.members.iter().flat_map(Member::above).any(|above| above == member)
     }
 
     pub fn tables(&self) -> impl Iterator<Item = &Table> {

@@ -64,7 +64,7 @@ pub async fn erase(
         let cause =
             Cause::Erase { id: random_hex::<6>()?, policy: policy.name.clone(), reason, columns };
         super::check_store(config, policy).await?;
-        let custody = Custody::take(config, policy).await?;
+        let custody = Custody::take_to_destroy(config, policy).await?;
         let outcome = destroy(config, policy, &custody, selector, cause, &mut erased).await;
         custody.release().await;
         outcome?;

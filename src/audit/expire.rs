@@ -36,7 +36,7 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
     let mut expired = Expired { policy: name, database, ..Expired::default() };
     let Some(period) = policy.keep_archive else { return Ok(expired) };
     super::check_store(config, policy).await?;
-    let mut custody = Custody::take(config, policy).await?;
+    let mut custody = Custody::take_to_destroy(config, policy).await?;
     let outcome = match custody.driver().server().await {
         // One clock that runs ahead must not destroy anything early.
         Ok(server) => match period.cutoff(server.now.min(Timestamp::now())) {
@@ -69,6 +69,11 @@ pub(super) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
 pub(super) fn is_aged_alike(segment: &Segment, policy: &Policy) -> bool {
     let column = |age: &Option<Age>| age.as_ref().map(|age| age.column.to_lowercase());
     column(&segment.info.age) == column(&policy.age)
+}
+
+/// Whether the policy that archived these rows is still in the file.
+pub(super) fn is_governed(segment: &Segment, config: &Config) -> bool {
+    config.policies.iter().any(|policy| policy.name == segment.info.policy)
 }
 
 async fn apply(
@@ -122,8 +127,8 @@ async fn apply(
 
 /// Rows of this table that no policy's `keep_archive` will ever reach.
 fn others(config: &Config, inventory: &Inventory) -> BTreeSet<String> {
-    let policies = inventory.segments().map(|segment| &segment.info.policy);
-    let gone = policies.filter(|name| !config.policies.iter().any(|policy| policy.name == **name));
+    let gone = inventory.segments().filter(|segment| !is_governed(segment, config));
+    let gone = gone.map(|segment| &segment.info.policy);
     let gone =
         gone.map(|name| format!("the rows of policy {name}, which is no longer in the file"));
     gone.chain(inventory.exports().next().map(|_| "the exports in copies/".to_owned())).collect()

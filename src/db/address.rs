@@ -86,6 +86,16 @@ pub fn redacted(endpoint: &Endpoint) -> String {
     Address::of(endpoint).map_or_else(|_| "an unreadable URL".to_owned(), |it| it.shown())
 }
 
+/// Equal for two endpoints that differ only in the account or in options. `None` if unreadable.
+pub fn place(endpoint: &Endpoint) -> Option<String> {
+    let mut address = Address::of(endpoint).ok()?;
+    if let Address::Postgres(url) | Address::Mysql(url) = &mut address {
+        // A URL with no host has no account to take out.
+        let _ = url.set_username("");
+    }
+    Some(address.shown())
+}
+
 fn parse(text: &str, known: &[&str]) -> Result<Url> {
     const ENCODE: &str = "Percent-encode any / ? # or @ in the password.";
     let url = Url::parse(text).map_err(|cause| {

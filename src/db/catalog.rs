@@ -2,7 +2,7 @@
 
 use super::{Dialect, Driver, TextRows, mysql, postgres, sqlite};
 use crate::error::{Error, Result};
-use crate::schema::{Column, Engine, Join, KeyPart, Table, TableName, Type};
+use crate::schema::{Column, Engine, Family, Join, KeyPart, Table, TableName, Type};
 
 #[derive(Clone, Debug)]
 pub struct Index {
@@ -91,6 +91,15 @@ pub async fn triggers(
 
 pub async fn traits(driver: &mut dyn Driver, table: &TableName) -> Result<Traits> {
     by_engine!(driver, traits(table))
+}
+
+/// The other tables that have some of a family's rows: its partitions, and what it is one of.
+pub async fn relatives(driver: &mut dyn Driver, family: &Family) -> Result<Vec<TableName>> {
+    let mut relatives = Vec::new();
+    for table in family.tables().filter(|table| table.engine == Engine::Postgres) {
+        relatives.extend(postgres::catalog::relatives(driver, &table.name).await?);
+    }
+    Ok(relatives)
 }
 
 /// The statement that an operator can run to index these columns.

@@ -35,10 +35,15 @@ pub struct Server {
 }
 
 impl Server {
-    /// An identity without the address and the timeline, which a failover or a clone shares.
+    /// An identity without the address. On PostgreSQL, a failover or a clone shares it.
     pub fn lineage(identity: &str) -> &str {
         let own = identity.rsplit_once('/').map_or(identity, |(_, own)| own);
         own.rsplit_once(" timeline ").map_or(own, |(own, _)| own)
+    }
+
+    /// The ids of a MySQL server, where a connection to one database reaches them all.
+    pub fn mysql_ids(identity: &str) -> Option<&str> {
+        Some(identity.strip_prefix("mysql://")?.rsplit_once(" server ")?.1)
     }
 }
 

@@ -18,7 +18,7 @@ pub mod survey;
 mod typed;
 mod wire;
 
-pub use address::redacted;
+pub use address::{place, redacted};
 pub use driver::{AgeTests, Dialect, Driver, Role, Server, Sink, TextRows};
 pub use selection::{Reference, Selection};
 pub use session::prepare_session;

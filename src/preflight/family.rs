@@ -64,7 +64,12 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
     let member = |own: &usize| {
         let (parent, join) = links[*own].clone().unzip();
         let parent = parent.and_then(|parent| order.iter().position(|other| *other == parent));
-        Member { table: tables[*own].clone(), parent, join: join.unwrap_or_default() }
+        let table = tables[*own].clone();
+        let is_referenced = |other: usize| inbound[other].iter().any(|key| key.from == table.name);
+        let earlier = (0..).take_while(|position| order[*position] != *own);
+        let also_references =
+            earlier.filter(|it| Some(*it) != parent && is_referenced(order[*it])).collect();
+        Member { table, parent, join: join.unwrap_or_default(), also_references }
     };
     let family = Family { members: order.iter().map(member).collect() };
     let inbound: Vec<_> = order.iter().map(|own| inbound[*own].clone()).collect();

@@ -25,7 +25,8 @@ pub(super) async fn restore(
     let id_of_child = |child: Row<'_>| family_of_child(child).unwrap_or_default();
     for (index, member) in family.members.iter().enumerate() {
         let mapping = layout.mapping(member)?;
-        let orphaned = member.parent.map(|parent| lacking[parent].clone()).unwrap_or_default();
+        let orphaned: HashSet<_> =
+            member.above().filter_map(|above| lacking.get(above)).flatten().copied().collect();
         lacking.push(orphaned.clone());
         loader.start_table(index == 0);
         let mut blocks = segment.read(index, Some(selector));
@@ -44,7 +45,7 @@ pub(super) async fn restore(
                 selected.extend(rows.iter().map(id_of_root));
             }
             // Its children would otherwise attach to whichever row has its key now.
-            let has_children = family.members.iter().any(|other| other.parent == Some(index));
+            let has_children = family.is_referenced(index);
             for row in rejected.iter().map(|position| rows.row(*position)).filter(|_| has_children)
             {
                 let id = if index == 0 { id_of_root(row) } else { id_of_child(row) };

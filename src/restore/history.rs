@@ -88,11 +88,11 @@ impl Reading<'_> {
     ) -> Result<()> {
         let (info, target) = (self.segments[0].info.clone(), &self.targets[index]);
         let (members, filter) = (&info.family.members, self.filter(index));
-        let has_children = members.iter().any(|other| other.parent == Some(index));
+        let has_children = info.family.is_referenced(index);
         let mapping = layout.mapping(&members[index])?;
         let receipted = self.receipted(index).await?;
-        let mut left_out =
-            members[index].parent.map(|parent| self.left_out[parent].clone()).unwrap_or_default();
+        let above = members[index].above().filter_map(|above| self.left_out.get(above));
+        let mut left_out: HashSet<_> = above.flatten().copied().collect();
         // How many copies have come of the row whose first receipt is at each position.
         let mut seen: HashMap<usize, usize> = HashMap::new();
         let (mut is_found, mut lost) = (vec![false; receipted.len()], Vec::new());

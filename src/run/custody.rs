@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
+use super::hold_escapes::Reach;
+use super::hold_index::HoldIndex;
 use super::into::Destination;
 use super::lock;
 use super::logs::Logs;
 use super::settle::Settling;
 use crate::archive::{Log, Store};
 use crate::db::source::{Session, Source};
-use crate::db::{self, Driver, Role, Selection};
+use crate::db::{self, Driver, Role, Selection, catalog};
 use crate::error::{Error, Result};
 use crate::policy::{Config, Policy};
 use crate::preflight;
@@ -57,6 +61,16 @@ impl Custody {
         .run(&mut session)
         .await?;
         Ok(Self { log, family, session, logs, server: server.identity })
+    }
+
+    /// For destroying archived rows, which a hold under another name would not keep.
+    pub async fn take_to_destroy(config: &Config, policy: &Policy) -> Result<Self> {
+        let mut custody = Self::take(config, policy).await?;
+        let Self { family, session, logs, server, .. } = &mut custody;
+        let index = HoldIndex::read(&logs.store, Timestamp::now()).await?;
+        let relatives = catalog::relatives(session.driver(), family).await?;
+        Reach { naming: &logs.naming, family, server }.refuse_shared(&index, &relatives)?;
+        Ok(custody)
     }
 
     /// The connection that holds the lock.

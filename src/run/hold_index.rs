@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{Log, Store};
-use crate::db::{Driver, Server, catalog};
+use crate::db::{self, Server};
 use crate::error::{Error, Kind, Result};
-use crate::policy::{Action, Config, Policy};
+use crate::policy::{Config, Policy};
 use crate::schema::{Family, Table, TableName};
 use crate::selector::Hold;
 
@@ -23,7 +23,7 @@ pub struct HoldPlace {
     pub hold: String,
     pub policy: String,
     pub database: String,
-    /// The server's identity, if it could be reached.
+    /// The server's identity. If it was out of reach, the last that the log has.
     pub server: Option<String>,
     /// The table that it was placed on, and then that table's children.
     pub tables: Vec<HeldTable>,
@@ -31,16 +31,17 @@ pub struct HoldPlace {
 }
 
 impl HoldPlace {
-    fn may_be_on(&self, server: &str) -> bool {
-        self.server.as_deref().map(Server::lineage) == Some(Server::lineage(server))
+    pub(super) fn may_be_on(&self, naming: &Naming, server: &str) -> bool {
+        naming.names.contains(&self.database)
+            || self.server.as_deref().map(Server::lineage) == Some(Server::lineage(server))
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct HeldTable {
-    label: String,
-    name: TableName,
-    columns: Vec<String>,
+    pub(super) label: String,
+    pub(super) name: TableName,
+    pub(super) columns: Vec<String>,
 }
 
 impl HeldTable {
@@ -49,20 +50,8 @@ impl HeldTable {
         Self { label: table.label.clone(), name: table.name.clone(), columns }
     }
 
-    fn is_in(&self, family: &Family) -> bool {
+    pub(super) fn is_in(&self, family: &Family) -> bool {
         family.tables().any(|table| table.label == self.label)
-    }
-
-    /// A view often takes over the name of a renamed table.
-    async fn is_gone(&self, driver: &mut dyn Driver) -> Result<bool> {
-        Ok(driver.describe(&self.name).await?.is_none()
-            || catalog::traits(driver, &self.name).await?.not_a_table.is_some())
-    }
-
-    /// The migration that renames a table may change some of its columns too.
-    fn resembles(&self, table: &Table) -> bool {
-        let shared = self.columns.iter().filter(|name| table.find(name).is_some()).count();
-        shared * 2 > self.columns.len().max(table.columns.len())
     }
 }
 
@@ -92,16 +81,32 @@ pub(super) async fn file_names(store: &Store) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The policies that name a database.
-pub(super) fn policies_on(config: &Config, database: &str) -> Vec<String> {
-    let here = config.policies.iter().filter(|policy| policy.database.name == database);
-    here.map(|policy| policy.name.clone()).collect()
+/// What the policy file says of one database.
+#[derive(Default)]
+pub(super) struct Naming {
+    policies: Vec<String>,
+    /// Its own, and those with its address. These outlast a server's ids, as in a failover.
+    names: Vec<String>,
+}
+
+impl Naming {
+    pub(super) fn of(config: &Config, database: &str) -> Self {
+        let here = config.policies.iter().filter(|policy| policy.database.name == database);
+        let place = config.databases.get(database).and_then(|own| db::place(&own.url));
+        let alike = config.databases.values().filter(|other| {
+            other.name == database || place.is_some() && db::place(&other.url) == place
+        });
+        Self {
+            policies: here.map(|policy| policy.name.clone()).collect(),
+            names: alike.map(|other| other.name.clone()).collect(),
+        }
+    }
 }
 
 /// The holds in force.
 pub struct HoldIndex {
     pub(super) file_names: Vec<String>,
-    places: Vec<HoldPlace>,
+    pub(super) places: Vec<HoldPlace>,
 }
 
 impl HoldIndex {
@@ -138,12 +143,12 @@ impl HoldIndex {
         family: &Family,
         servers: &[&str],
     ) -> Kin {
-        self.kin(&policies_on(config, &policy.database.name), policy, family, servers)
+        self.kin(&Naming::of(config, &policy.database.name), policy, family, servers)
     }
 
     pub(super) fn kin(
         &self,
-        policies_here: &[String],
+        naming: &Naming,
         policy: &Policy,
         family: &Family,
         servers: &[&str],
@@ -155,9 +160,9 @@ impl HoldIndex {
             }
             if place.server.as_deref().is_some_and(|server| servers.contains(&server)) {
                 kin.aliases.insert(place.database.clone());
-            } else if servers.iter().any(|server| place.may_be_on(server)) {
+            } else if servers.iter().any(|server| place.may_be_on(naming, server)) {
                 kin.twins.insert(place.database.clone());
-            } else if policies_here.contains(&place.policy) {
+            } else if naming.policies.contains(&place.policy) {
                 kin.shards.insert(place.database.clone());
             }
         }
@@ -167,44 +172,6 @@ impl HoldIndex {
         kin.twins = &kin.twins - &kin.aliases;
         kin.shards = &(&kin.shards - &kin.aliases) - &kin.twins;
         kin
-    }
-
-    /// Refuses to delete from a table that may be a held one under a new name.
-    pub(super) async fn refuse_renamed(
-        &self,
-        policy: &Policy,
-        family: &Family,
-        server: &str,
-        driver: &mut dyn Driver,
-    ) -> Result<()> {
-        for place in self.places.iter().filter(|_| policy.action != Action::Copy) {
-            let is_here = place.database == policy.database.name || place.may_be_on(server);
-            for (member, held) in place.tables.iter().enumerate() {
-                let alike = family.tables().find(|table| {
-                    held.resembles(table) && place.tables.iter().all(|it| it.label != table.label)
-                });
-                let cause = match alike {
-                    _ if held.is_in(family) => continue,
-                    _ if member == 0 && place.policy == policy.name => {
-                        "which the policy no longer names".to_owned()
-                    }
-                    Some(alike) if is_here && held.is_gone(driver).await? => {
-                        format!("which is gone, and {} has its columns", alike.label)
-                    }
-                    _ => continue,
-                };
-                let HoldPlace { hold, policy, database, .. } = place;
-                let message = format!(
-                    "hold {hold} of policy {policy} is on {database}/{}, {cause}",
-                    held.label
-                );
-                return Err(Error::refused(message).advise(
-                    "Nothing was changed. If the table was renamed, add the hold again. Then \
-                     release the old one.",
-                ));
-            }
-        }
-        Ok(())
     }
 }
 

@@ -6,22 +6,30 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use super::attempt::{Attempt, Link};
+use super::hold_escapes::Reach;
 use super::hold_index::{self, HoldIndex, Kin, KinLog};
 use super::runner::{Halt, Runner};
 use crate::archive::Log;
 use crate::error::Result;
 use crate::preflight::Plan;
+use crate::schema::TableName;
 use crate::selector::Hold;
 
 const LOG_POLL: Duration = Duration::from_millis(400);
-/// A listing costs more, and matters only where a database has two names.
+/// A listing costs more, and matters only where a database or a table has two names.
 const INDEX_POLL: Duration = Duration::from_secs(2);
 
 /// Where the holds were read, and how far.
 pub(super) struct Watch {
     revisions: Vec<(Arc<Log>, u64)>,
-    index_files: Vec<String>,
+    index: SeenIndex,
+}
+
+struct SeenIndex {
+    file_names: Vec<String>,
     kin: Kin,
+    /// `None` where nothing is deleted.
+    relatives: Option<Vec<TableName>>,
 }
 
 /// Adopts, reads and acknowledges the holds on each table of the family. `leader` has the lock.
@@ -33,10 +41,12 @@ pub(super) async fn read(
 ) -> Result<(Vec<Vec<Hold>>, Watch)> {
     let (policy, server, store) = (&runner.policy, plan.server(), &runner.logs.store);
     let (family, index) = (&plan.selection().family, HoldIndex::read(store, server.now).await?);
-    if let Some(session) = leader.lock().await.session() {
-        index.refuse_renamed(policy, family, &server.identity, session.driver()).await?;
-    }
-    let kin = index.kin(&runner.logs.policies, policy, family, &[&server.identity]);
+    let reach = Reach { naming: &runner.logs.naming, family, server: &server.identity };
+    let relatives = match leader.lock().await.session() {
+        Some(session) => reach.refuse_escapes(&index, policy, session.driver()).await?,
+        None => None,
+    };
+    let kin = index.kin(reach.naming, policy, family, &[&server.identity]);
     let (mut revisions, mut unanswered, mut holds) = (Vec::new(), Vec::new(), Vec::new());
     for own in logs {
         for KinLog { log, is_alias, shares_locks } in kin.logs(store, own.table()).await? {
@@ -56,7 +66,8 @@ pub(super) async fn read(
         log.acknowledge_holds(*revision).await?;
     }
     revisions.extend(unanswered);
-    Ok((holds, Watch { revisions, index_files: index.file_names, kin }))
+    let index = SeenIndex { file_names: index.file_names, kin, relatives };
+    Ok((holds, Watch { revisions, index }))
 }
 
 impl Watch {
@@ -66,7 +77,7 @@ impl Watch {
         for (log, revision) in self.revisions {
             watchers.spawn(halt_after(attempt.clone(), new_revision(log, revision)));
         }
-        let change = new_kin(attempt.clone(), self.index_files, self.kin);
+        let change = new_kin(attempt.clone(), self.index);
         watchers.spawn(halt_after(attempt.clone(), change));
         watchers
     }
@@ -87,17 +98,20 @@ async fn new_revision(log: Arc<Log>, revision: u64) -> Result<()> {
     Ok(())
 }
 
-async fn new_kin(attempt: Arc<Attempt>, mut index_files: Vec<String>, kin: Kin) -> Result<()> {
+async fn new_kin(attempt: Arc<Attempt>, mut seen: SeenIndex) -> Result<()> {
     let (Runner { logs, policy, .. }, family) = (&*attempt.runner, &attempt.selection.family);
+    let reach = Reach { naming: &logs.naming, family, server: &attempt.server.identity };
     loop {
         tokio::time::sleep(INDEX_POLL).await;
-        if hold_index::file_names(&logs.store).await? == index_files {
+        if hold_index::file_names(&logs.store).await? == seen.file_names {
             continue;
         }
         let index = HoldIndex::read(&logs.store, attempt.now()).await?;
-        if index.kin(&logs.policies, policy, family, &[&attempt.server.identity]) != kin {
+        if index.kin(reach.naming, policy, family, &[reach.server]) != seen.kin
+            || seen.relatives.as_ref().is_some_and(|it| reach.refuse_shared(&index, it).is_err())
+        {
             return Ok(());
         }
-        index_files = index.file_names;
+        seen.file_names = index.file_names;
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::hold_index::Naming;
 use crate::archive::{Head, Log, Signer, Store};
 use crate::checkpoint::{Checkpoints, FILE_NAME, KnownLog};
 use crate::error::{Error, Result};
@@ -15,8 +16,7 @@ pub(super) struct Logs {
     pub(super) database: String,
     /// Every database of the policy file. A known one that is not among them was renamed.
     pub(super) databases: Vec<String>,
-    /// Every policy on this database.
-    pub(super) policies: Vec<String>,
+    pub(super) naming: Naming,
 }
 
 impl Logs {
@@ -28,7 +28,7 @@ impl Logs {
             archive: config.archive.to_string(),
             database: database.to_owned(),
             databases: config.databases.keys().cloned().collect(),
-            policies: super::hold_index::policies_on(config, database),
+            naming: Naming::of(config, database),
         })
     }
 

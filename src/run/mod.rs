@@ -10,6 +10,7 @@ mod crew;
 mod custody;
 mod flaw;
 mod gate;
+mod hold_escapes;
 mod hold_index;
 mod holds;
 pub mod into;

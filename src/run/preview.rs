@@ -7,10 +7,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
+use super::hold_escapes::Reach;
+use super::hold_index::{HoldIndex, Naming};
 use super::limits::Limits;
 use super::recount::Recount;
 use super::runner::Sizes;
-use super::{HoldIndex, Kept, into, pace};
+use super::{Kept, into, pace};
 use crate::archive::{Log, Store};
 use crate::db::source::{Order, Scope, Session, Source, partition};
 use crate::db::{Role, Selection, Server};
@@ -123,9 +125,10 @@ async fn look(
         });
     }
     let index = HoldIndex::read(&store, server.now).await?;
-    let renamed = index.refuse_renamed(policy, family, &server.identity, session.driver()).await;
-    preview.note("holds", renamed)?;
-    let (kin, mut holds) = (index.kin_in(config, policy, family, &[&server.identity]), Vec::new());
+    let naming = &Naming::of(config, &policy.database.name);
+    let reach = Reach { naming, family, server: &server.identity };
+    preview.note("holds", reach.refuse_escapes(&index, policy, session.driver()).await)?;
+    let (kin, mut holds) = (index.kin(naming, policy, family, &[reach.server]), Vec::new());
     for table in family.tables().filter(|_| policy.action != Action::Copy) {
         let log = Log::open(&store, &policy.database.name, &table.label, None).await?;
         holds.push(kin.holds(&store, &log, server.now).await?);

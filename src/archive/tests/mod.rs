@@ -45,7 +45,7 @@ fn orders() -> SegmentInfo {
     let mut family = Family::lone(table("orders", &[("id", Type::Int64), ("note", Type::Text)]));
     let items = table("../items", &[("order_id", Type::Int64)]);
     let join = vec![("order_id".into(), "id".into())];
-    family.members.push(Member { table: items, parent: Some(0), join });
+    family.members.push(Member::new(items, Some(0), join));
     info(family)
 }
 

@@ -13,7 +13,7 @@ pub use register::{Listed, list, release, shared_id};
 
 use super::checked_reason;
 use super::erase::without_values;
-use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, Store, random_hex};
+use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, SegmentInfo, Store, random_hex};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Config, Policy};
@@ -163,14 +163,18 @@ impl Site {
         selector: &Selector,
     ) -> Result<Self> {
         let mut driver = db::connect(&policy.database.url, Role::Read).await;
-        let family = match &mut driver {
-            Ok(driver) => Arc::new(
-                preflight::family(&mut **driver, &with_all_children(config, policy)).await?,
-            ),
-            Err(error) => archived_family(config, policy).await.ok_or_else(|| error.clone())?,
+        let (family, mut server) = match &mut driver {
+            Ok(driver) => {
+                let widest = with_all_children(config, policy);
+                (Arc::new(preflight::family(&mut **driver, &widest).await?), None)
+            }
+            Err(error) => {
+                let last = last_segment(config, policy).await.ok_or_else(|| error.clone())?;
+                (last.family, Some(last.server))
+            }
         };
         let mut hold = on_root(id, policy, family.root(), selector)?;
-        let (mut live_rows, mut server) = (0, None);
+        let mut live_rows = 0;
         if let Ok(connection) = &mut driver {
             live_rows = count(&mut **connection, family.root(), &hold).await?;
             db::source::add_stored_spellings(&mut **connection, family.root(), &mut hold.selector)
@@ -225,14 +229,17 @@ impl Site {
             while log.acknowledged_holds().await? < placed.revision
                 && !run::table_is_free(&mut *driver, &table.name).await?
             {
-                if Instant::now() >= deadline {
-                    let message = format!("whoever holds {} has not acknowledged it", table.label);
-                    return Err(Error::new(Kind::Busy, message));
-                }
+                wait_for_runner(&table.label, deadline).await?;
                 met_a_runner = true;
-                tokio::time::sleep(POLL).await;
             }
             log.confirm_hold(placed).await?;
+        }
+        // A runner on a partition or its parent stops once it sees the hold.
+        for relative in db::catalog::relatives(&mut *driver, &self.family).await? {
+            while !run::table_is_free(&mut *driver, &relative).await? {
+                wait_for_runner(&relative.name, deadline).await?;
+                met_a_runner = true;
+            }
         }
         let live_rows = match met_a_runner {
             true => count(&mut *driver, self.family.root(), &self.hold).await?,
@@ -241,6 +248,15 @@ impl Site {
         driver.close().await;
         Ok(live_rows)
     }
+}
+
+async fn wait_for_runner(table: &str, deadline: Instant) -> Result<()> {
+    if Instant::now() >= deadline {
+        let message = format!("whoever holds {table} has not acknowledged it");
+        return Err(Error::new(Kind::Busy, message));
+    }
+    tokio::time::sleep(POLL).await;
+    Ok(())
 }
 
 async fn count(driver: &mut dyn Driver, table: &Table, hold: &Hold) -> Result<u64> {
@@ -267,15 +283,15 @@ fn with_all_children(config: &Config, policy: &Policy) -> Policy {
     widest
 }
 
-async fn archived_family(config: &Config, policy: &Policy) -> Option<Arc<Family>> {
+async fn last_segment(config: &Config, policy: &Policy) -> Option<SegmentInfo> {
     let table = run::locate(config, policy).await.ok()?;
     let log = run::open_log(config, &policy.database.name, &table).await.ok()?;
-    let mut family = None;
+    let mut last = None;
     let note = |entry: &crate::archive::Entry| {
         if let Event::Open { info, .. } = &entry.event {
-            family = Some(info.family.clone());
+            last = Some(SegmentInfo::clone(info));
         }
     };
     Inventory::read_with(&log, note).await.ok()?;
-    family
+    last
 }

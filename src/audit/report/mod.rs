@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::chart::Chart;
 use self::history::History;
-use super::expire::{is_aged_alike, is_approved};
+use super::expire::{is_aged_alike, is_approved, is_governed};
 use super::sweep::Sweep;
 use super::verify::Verdict;
 use crate::archive::{Author, Examined, Inventory, Log, Store, THIS_PROCESS};
@@ -141,6 +141,14 @@ impl PolicyReport {
         }
         let overdue = Selector { before: Some(period.cutoff(now - GRACE)?), ..Selector::default() };
         let mut count = Sweep::new(config, policy, &log, None);
+        // A renamed policy leaves its rows under the old name.
+        let inherited = inventory.segments().filter(|one| !is_governed(one, config));
+        let ours = ours.chain(inherited);
+        if let Some(into) = ours.clone().find_map(|segment| segment.info.into.as_ref()) {
+            let table = &into.table.name;
+            self.fail(format!("Ebbtide does not destroy the rows that it moved into {table}."));
+            return Ok(());
+        }
         let (ours, others): (Vec<_>, Vec<_>) = ours.partition(|one| is_aged_alike(one, policy));
         if let unknown @ 1.. = others.iter().map(|segment| segment.rows(0)).sum() {
             let rows = counted(unknown, "row");

@@ -25,6 +25,19 @@ pub fn with_tree(table: &TableName) -> String {
     )
 }
 
+pub async fn relatives(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<TableName>> {
+    let sql = format!(
+        "{}, line (member) AS (SELECT {own}
+           UNION ALL SELECT inhparent FROM line JOIN pg_inherits ON inhrelid = member)
+         SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+         WHERE c.oid IN (TABLE tree UNION TABLE line) AND c.oid <> {own}",
+        with_tree(table),
+        own = oid(table)
+    );
+    let name = |row: &Vec<_>| TableName { schema: cell(row, 0).into(), name: cell(row, 1).into() };
+    Ok(driver.query(&sql).await?.iter().map(name).collect())
+}
+
 pub async fn indexes(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<Index>> {
     // An index that leaves out only the NULLs of its one column still serves every lookup.
     let sql = format!(

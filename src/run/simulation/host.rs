@@ -115,7 +115,7 @@ impl Host {
                 archive: "simulated".to_owned(),
                 database: "main".to_owned(),
                 databases: vec!["main".to_owned()],
-                policies: Vec::new(),
+                naming: Default::default(),
             },
             progress: Arc::default(),
             stop: CancellationToken::new(),
@@ -142,19 +142,19 @@ impl Site for SimulatedSite {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
         let world = self.world.lock();
         let mut family = Family {
-            members: vec![Member {
-                table: table("parents", &["id", "version", "age"]),
-                parent: None,
-                join: Vec::new(),
-            }],
+            members: vec![Member::new(
+                table("parents", &["id", "version", "age"]),
+                None,
+                Vec::new(),
+            )],
         };
         if world.weather.has_children {
             let join = vec![("parent".to_owned(), "id".to_owned())];
-            family.members.push(Member {
-                table: table("children", &["version", "parent"]),
-                parent: Some(0),
+            family.members.push(Member::new(
+                table("children", &["version", "parent"]),
+                Some(0),
                 join,
-            });
+            ));
         }
         let selection = Selection {
             age: CONFIG.policies[0].age.clone(),

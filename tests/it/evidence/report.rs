@@ -86,3 +86,21 @@ fn rows_that_no_period_reaches_are_not_passed_over() {
     let part = s.ebbtide("report --json").exits(0).json()["policies"][0].take();
     assert!(part["met"] == false && part["basis"].to_string().contains("another age column"));
 }
+
+#[test]
+fn rows_of_a_former_policy_name_or_history_table_are_not_passed_over() {
+    let basis = |s: &Sandbox| {
+        s.policy("keep_archive = '1 year'");
+        s.write("ebbtide.toml", s.read("ebbtide.toml").replace("policies.old", "policies.new"));
+        s.ebbtide("run").exits(0);
+        s.ebbtide("expire --yes").exits(0);
+        let part = s.ebbtide("report --json").exits(0).json()["policies"][0].take();
+        assert_eq!(part["met"], false);
+        part["basis"].to_string()
+    };
+    assert!(basis(&archived_shop()).contains("20 rows older"));
+
+    let s = shop(Engine::Sqlite);
+    s.policy("into = { database = 'main', table = 'orders_old' }").run();
+    assert!(basis(s.unset("policies.old.into")).contains("moved into orders_old"));
+}

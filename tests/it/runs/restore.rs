@@ -114,3 +114,29 @@ fn a_child_that_is_left_out_takes_only_the_tables_below_it_along() {
         assert_eq!(["items", "notes", "payments"].map(restored), [1, 0, 1]);
     }
 }
+
+#[test]
+fn a_row_does_not_return_to_a_strangers_row_through_a_second_foreign_key() {
+    for has_history in [false, true] {
+        let sandbox = shop(Engine::Sqlite, "");
+        sandbox.sql(
+            "CREATE TABLE refunds (id INTEGER PRIMARY KEY,
+               order_id INTEGER NOT NULL REFERENCES orders (id), item_id INTEGER REFERENCES items (id));
+             CREATE INDEX refunds_order ON refunds (order_id);
+             CREATE INDEX refunds_item ON refunds (item_id); CREATE UNIQUE INDEX items_id ON items (id);
+             INSERT INTO refunds VALUES (1, 1, 1)",
+        );
+        sandbox.policy("children = ['items', 'notes', 'refunds']");
+        if has_history {
+            archive_into_history(&sandbox, "orders");
+        }
+        assert_eq!(sandbox.run()["outcome"], "complete");
+        sandbox.sql("INSERT INTO items VALUES (20, 9, 1)");
+        sandbox.ebbtide("restore old --in-place --match id=1").exits(5);
+        assert_eq!(sandbox.count("refunds"), 0);
+
+        sandbox.sql("DELETE FROM items WHERE line = 9");
+        sandbox.ebbtide("restore old --in-place --match id=1").exits(0);
+        assert_eq!(sandbox.count("refunds"), 1);
+    }
+}

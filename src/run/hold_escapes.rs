@@ -1,0 +1,102 @@
+//! Refusing to destroy held rows that are reached by a name which their hold does not bind.
+
+use super::hold_index::{HeldTable, HoldIndex, HoldPlace, Naming};
+use crate::db::{Driver, Server, catalog};
+use crate::error::{Error, Result};
+use crate::policy::{Action, Policy};
+use crate::schema::{Family, Table, TableName};
+
+/// The tables that a command works on, and where.
+pub(super) struct Reach<'a> {
+    pub(super) naming: &'a Naming,
+    pub(super) family: &'a Family,
+    pub(super) server: &'a str,
+}
+
+impl Reach<'_> {
+    /// Makes both checks for a run, and returns the relatives that it went by.
+    pub(super) async fn refuse_escapes(
+        &self,
+        index: &HoldIndex,
+        policy: &Policy,
+        driver: &mut dyn Driver,
+    ) -> Result<Option<Vec<TableName>>> {
+        if policy.action == Action::Copy {
+            return Ok(None);
+        }
+        let relatives = catalog::relatives(driver, self.family).await?;
+        self.refuse_shared(index, &relatives)?;
+        self.refuse_renamed(index, policy, driver).await?;
+        Ok(Some(relatives))
+    }
+
+    /// Finds a hold on a partition or its parent, or on a MySQL table by way of another database.
+    pub(super) fn refuse_shared(&self, index: &HoldIndex, relatives: &[TableName]) -> Result<()> {
+        for place in &index.places {
+            let is_here = place.may_be_on(self.naming, self.server);
+            let ids = place.server.as_deref().and_then(Server::mysql_ids);
+            let is_next_door = !is_here && ids.is_some() && ids == Server::mysql_ids(self.server);
+            let is_reached = |held: &&HeldTable| {
+                is_here && relatives.contains(&held.name)
+                    || is_next_door && self.family.tables().any(|table| table.name == held.name)
+            };
+            if let Some(held) = place.tables.iter().find(is_reached) {
+                let cause = "whose rows this policy reaches by another name";
+                return Err(refusal(place, held, cause).advise(
+                    "Nothing was changed. Name the database and the table as that policy does, or \
+                     add the hold through this policy and release the old one.",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds a table that may be a held one under a new name.
+    async fn refuse_renamed(
+        &self,
+        index: &HoldIndex,
+        policy: &Policy,
+        driver: &mut dyn Driver,
+    ) -> Result<()> {
+        for place in &index.places {
+            let is_here = place.may_be_on(self.naming, self.server);
+            for (member, held) in place.tables.iter().enumerate() {
+                let alike = self.family.tables().find(|table| {
+                    resembles(held, table) && place.tables.iter().all(|it| it.label != table.label)
+                });
+                let cause = match alike {
+                    _ if held.is_in(self.family) => continue,
+                    _ if member == 0 && place.policy == policy.name => {
+                        "which the policy no longer names".to_owned()
+                    }
+                    Some(alike) if is_here && is_gone(held, driver).await? => {
+                        format!("which is gone, and {} has its columns", alike.label)
+                    }
+                    _ => continue,
+                };
+                return Err(refusal(place, held, &cause).advise(
+                    "Nothing was changed. If the table was renamed, add the hold again. Then \
+                     release the old one.",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refusal(place: &HoldPlace, held: &HeldTable, cause: &str) -> Error {
+    let (HoldPlace { hold, policy, database, .. }, table) = (place, &held.label);
+    Error::refused(format!("hold {hold} of policy {policy} is on {database}/{table}, {cause}"))
+}
+
+/// A view often takes over the name of a renamed table.
+async fn is_gone(held: &HeldTable, driver: &mut dyn Driver) -> Result<bool> {
+    Ok(driver.describe(&held.name).await?.is_none()
+        || catalog::traits(driver, &held.name).await?.not_a_table.is_some())
+}
+
+/// The migration that renames a table may add columns, or change some.
+fn resembles(held: &HeldTable, table: &Table) -> bool {
+    let shared = held.columns.iter().filter(|name| table.find(name).is_some()).count();
+    shared == held.columns.len() || shared * 2 > held.columns.len().max(table.columns.len())
+}
