@@ -150,7 +150,7 @@ fn instants_in_a_repeated_hour_are_told_apart(engine: Engine) {
     for clause in ["id > 0", local_hour] {
         let kind = engine.pick("timestamptz", "TIMESTAMP NULL", "");
         let s = with_ages(Sandbox::on(&server), kind, &ages, true);
-        s.policy(&format!("where = '{clause}'")).throttle("max_batch = 1");
+        s.policy(&format!("where = '{clause}'")).batches_of(1);
         before(&s, "2021-10-31T00:30:00Z").run();
         assert_eq!(ids(&s), [1, 2, 4], "{clause}");
         s.policy("before = '2021-10-31T01:30:00Z'").run();
@@ -163,7 +163,7 @@ fn the_cutoff_stays_when_the_servers_zone_changes(engine: Engine) {
     let ages = ["'2019-12-31 22:00:00'", "'2019-12-31 23:00:00'", "'2020-01-01 01:00:00'"];
     let s = with_ages(Sandbox::on(&server), local_type(engine), &ages, false);
     let proxy = Proxy::to(server.port);
-    before(&s, "2020-01-01").policy("age_zone = 'UTC'").throttle("max_batch = 1");
+    before(&s, "2020-01-01").policy("age_zone = 'UTC'").batches_of(1);
     let mut run = s.connect_by(&proxy.url(&s.url)).command("run").hold_at("before-batch@2").spawn();
     run.wait_at("before-batch@2");
     let alter = format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", s.database);

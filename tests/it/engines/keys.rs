@@ -139,7 +139,7 @@ fn a_table_with_no_exact_key_is_refused(engine: Engine) {
 fn gaps_in_the_ids_cost_no_batches(engine: Engine) {
     let s = Sandbox::with_events(engine, 400);
     s.sql("UPDATE events SET id = id + 800000000000 WHERE id > 100");
-    let summary = s.throttle("min_batch = 50\nmax_batch = 50").run();
+    let summary = s.batches_of(50).run();
     assert_eq!((summary["deleted"].as_i64(), s.count("events")), (Some(200), 200));
     assert!((4..=10).contains(&summary["batches"].as_i64().unwrap()), "{summary}");
 }

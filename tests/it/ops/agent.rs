@@ -86,7 +86,7 @@ fn a_reload_is_taken_or_rejected_whole() {
 #[test]
 fn a_reload_that_lengthens_the_retention_stops_the_run_in_progress() {
     let sandbox = Sandbox::with_events(Engine::Sqlite, 200);
-    sandbox.policy(OFTEN).throttle("max_batch = 10");
+    sandbox.policy(OFTEN).batches_of(10);
     let mut agent = Agent::start_with(&sandbox, |agent| agent.hold_at("committed@2"));
     agent.process.wait_at("committed@2");
     sandbox.policy("retain = '10 years'");
@@ -103,7 +103,7 @@ fn a_reload_that_lengthens_the_retention_stops_the_run_in_progress() {
 #[test]
 fn termination_seals_and_the_next_agent_resumes_without_waiting() {
     let sandbox = Sandbox::with_events(Engine::Sqlite, 200);
-    sandbox.policy(OFTEN).throttle("max_batch = 10");
+    sandbox.policy(OFTEN).batches_of(10);
     let mut agent = Agent::start_with(&sandbox, |agent| agent.hold_at("committed@2"));
     agent.process.wait_at("committed@2");
     agent.process.signal("TERM");

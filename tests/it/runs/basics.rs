@@ -150,7 +150,7 @@ each_engine!(a_signal_finishes_the_batch_and_seals, limits_refuse_a_run_that_wou
 
 fn a_signal_finishes_the_batch_and_seals(engine: Engine) {
     let sandbox = Sandbox::with_events(engine, 200);
-    sandbox.throttle("max_batch = 10");
+    sandbox.batches_of(10);
     for (signal, left) in [("TERM", 180), ("INT", 160)] {
         let mut run = held_at(&sandbox, "before-commit@2");
         run.signal(signal);

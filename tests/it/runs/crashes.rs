@@ -84,7 +84,7 @@ fn twenty_random_kills_leave_each_row_in_one_place(engine: Engine) {
 
 fn a_killed_purge_is_finished_and_logged(engine: Engine) {
     let sandbox = Sandbox::with_events(engine, 200);
-    sandbox.policy("action = 'purge'").throttle("max_batch = 10");
+    sandbox.policy("action = 'purge'").batches_of(10);
     sandbox.command("run").crash_at("checkpointed@3").run().exits(137);
     assert_eq!(sandbox.run()["deleted"], 70);
     let entries = sandbox
@@ -114,7 +114,7 @@ fn random_kills_on_s3_leave_each_row_in_one_place() {
 #[test]
 fn the_checkpoint_store_keeps_the_counts_exact_across_a_crash() {
     let sandbox = Sandbox::with_events(Engine::Sqlite, 200);
-    sandbox.throttle("max_batch = 10");
+    sandbox.batches_of(10);
     sandbox.command("run").crash_at("checkpointed@2").run().exits(137);
     let summary = sandbox.run();
     assert_eq!([&summary["deleted"], &summary["unconfirmed"]], [80, 0]);

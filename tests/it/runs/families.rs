@@ -148,7 +148,7 @@ fn a_named_join_stands_in_for_a_missing_constraint(engine: Engine) {
 
 fn batches_count_children_and_a_huge_family_is_reported(engine: Engine) {
     let sandbox = shop(engine, "");
-    sandbox.throttle("min_batch = 14\nmax_batch = 14");
+    sandbox.batches_of(14);
     assert_eq!(sandbox.run()["batches"], 5);
 
     // 62 * 64 * 64 notes are just past the limit of 250,000 rows.

@@ -12,7 +12,7 @@ each_engine!(a_full_disk_deletes_nothing_uncopied, a_clone_drops_no_copy_of_an_o
 fn through_proxy(engine: Engine) -> (Sandbox, Proxy) {
     let sandbox = Sandbox::with_events(engine, 200);
     let proxy = Proxy::to(sandbox.server().port);
-    sandbox.connect_by(&proxy.url(&sandbox.url)).throttle("max_batch = 10");
+    sandbox.connect_by(&proxy.url(&sandbox.url)).batches_of(10);
     (sandbox, proxy)
 }
 
@@ -51,7 +51,7 @@ fn a_server_restart_is_ridden_out(engine: Engine) {
     let server = Server::private(engine, &[]);
     let sandbox = Sandbox::on(&server);
     sandbox.load_events(200);
-    sandbox.throttle("max_batch = 10");
+    sandbox.batches_of(10);
     let mut run = held_at(&sandbox, "before-commit@3");
     server.stop();
     run.release("before-commit@3");

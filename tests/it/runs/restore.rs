@@ -11,7 +11,7 @@ fn a_killed_restore_is_finished_without_duplicates(engine: Engine) {
     let sandbox = Sandbox::with_events(engine, 200);
     let expired = contents(&sandbox, "events WHERE id <= 100");
     sandbox.run();
-    sandbox.throttle("max_batch = 10");
+    sandbox.batches_of(10);
     sandbox.command("restore old").crash_at("restored@3").run().exits(137);
     let report = sandbox.ebbtide("restore old --json").exits(0).json();
     assert_eq!([&report["restored"], &report["present"]], [70, 30]);

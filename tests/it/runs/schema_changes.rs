@@ -11,7 +11,7 @@ each_engine!(
 
 fn change_after_two_batches(engine: Engine, change: &str) -> (Sandbox, Output) {
     let sandbox = Sandbox::with_events(engine, 100);
-    sandbox.throttle("max_batch = 10");
+    sandbox.batches_of(10);
     let run = held_at(&sandbox, "before-batch@3");
     sandbox.sql(change);
     run.release("before-batch@3");

@@ -153,6 +153,11 @@ impl Sandbox {
         self.configure(&format!("[throttle]\n{keys}"))
     }
 
+    /// Pins the size, which would otherwise fall after one slow batch.
+    pub fn batches_of(&self, rows: usize) -> &Self {
+        self.throttle(&format!("min_batch = {rows}\nmax_batch = {rows}"))
+    }
+
     /// Removes a key or table, such as `policies.old.retain`.
     pub fn unset(&self, path: &str) -> &Self {
         let mut names: Vec<_> = path.split('.').collect();
