@@ -27,7 +27,10 @@ impl Command {
 
     /// The same, started by another program that takes a command line, such as `prlimit`.
     pub fn under(wrapper: &[&str], folder: &Path, arguments: &str) -> Self {
-        let words = [wrapper, &[env!("CARGO_BIN_EXE_ebbtide")]].concat();
+        // Another build shows whether a new test fails without its mend.
+        let other = std::env::var("EBBTIDE_TEST_BINARY");
+        let words =
+            [wrapper, &[other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_ebbtide"))]].concat();
         let mut inner = std::process::Command::new(words[0]);
         inner.args(&words[1..]).args(shlex::split(arguments).unwrap()).current_dir(folder);
         inner.env_clear().env("HOME", folder).env("PATH", std::env::var_os("PATH").unwrap());
