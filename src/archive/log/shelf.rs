@@ -103,7 +103,10 @@ impl Store {
     /// Every database and table that has a log.
     pub async fn tables(&self) -> Result<Vec<(String, String)>> {
         let mut tables = Vec::new();
-        for database in self.children("").await?.0 {
+        let mut databases = self.children("").await?.0;
+        // Such as `.snapshot`, which we may not be allowed to read.
+        databases.retain(|name| !name.starts_with('.'));
+        for database in databases {
             for table in self.children(&database).await?.0 {
                 let shelf = Shelf::new(self, &database, &table);
                 if shelf.0.size(&file_name(1)).await?.is_none() && !shelf.0.has_files("").await? {
