@@ -3,6 +3,7 @@
 //! The command line is the interface. This library exports only its entry point.
 
 // Each module imports only from those before it.
+mod disk;
 mod error;
 mod failpoint;
 mod words;

@@ -17,6 +17,7 @@ mod seal;
 mod segment;
 mod select;
 mod signing;
+mod stamps;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,7 @@ pub use seal::{Counts, OpenSegment, Tally, Unsealed};
 pub use segment::SegmentWriter;
 pub use select::Filter;
 pub use signing::{PublicKey, Signer};
+pub use stamps::Stamps;
 pub use store::{Control, Store, escape};
 
 use sha2::{Digest, Sha256};

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::draft::Written;
 use super::log::event::Replacement;
 use super::rewrite::Rewritten;
-use super::{Event, Log, Segment, SegmentInfo, random_hex, sha256};
+use super::{Event, Log, Segment, SegmentInfo, Stamps, random_hex, sha256};
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::row::{Fate, Roster};
@@ -30,12 +30,22 @@ pub struct Counts {
 pub struct OpenSegment {
     unsealed: Unsealed,
     roster: Arc<Roster>,
+    stamps: Arc<Stamps>,
 }
 
 impl OpenSegment {
-    pub(super) fn new(log: Arc<Log>, info: Arc<SegmentInfo>, written: Written) -> Self {
+    pub(super) fn new(
+        log: Arc<Log>,
+        info: Arc<SegmentInfo>,
+        written: Written,
+        stamps: Stamps,
+    ) -> Self {
         let segment = Segment::new(&log.files, written.id, info, written.files);
-        Self { unsealed: Unsealed { log, segment }, roster: Arc::new(written.roster) }
+        Self {
+            unsealed: Unsealed { log, segment },
+            roster: Arc::new(written.roster),
+            stamps: Arc::new(stamps),
+        }
     }
 
     pub fn id(&self) -> &str {
@@ -44,6 +54,10 @@ impl OpenSegment {
 
     pub fn roster(&self) -> &Arc<Roster> {
         &self.roster
+    }
+
+    pub fn stamps(&self) -> &Arc<Stamps> {
+        &self.stamps
     }
 
     /// Takes one fate for each family of the roster.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::draft::{Draft, Style};
-use super::{Event, Log, OpenSegment, SegmentInfo};
+use super::{Event, Log, OpenSegment, SegmentInfo, Stamps};
 use crate::error::Result;
 use crate::failpoint;
 use crate::row::{Chunk, Roster};
@@ -36,11 +36,12 @@ impl SegmentWriter {
     pub async fn finish(self) -> Result<OpenSegment> {
         let Self { log, info, draft } = self;
         let written = draft.finish().await?;
+        let stamps = Stamps::take(&log, &written.files).await?;
         failpoint::reach("file-written").await;
         let (segment, files) = (written.id.clone(), written.files.clone());
         written.commit(Event::Open { segment, info: info.clone(), files }).await?;
         failpoint::reach("opened").await;
-        Ok(OpenSegment::new(log, info, written))
+        Ok(OpenSegment::new(log, info, written, stamps))
     }
 
     pub async fn abandon(self) -> Result<()> {

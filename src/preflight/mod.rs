@@ -10,6 +10,7 @@ mod likeness;
 mod overlap;
 mod references;
 mod server;
+mod storage;
 mod tables;
 mod triggers;
 mod waivers;
@@ -17,6 +18,7 @@ mod waivers;
 use std::sync::Arc;
 
 pub use finding::{Finding, Inspection, Level, Plan};
+pub use waivers::DURABILITY;
 
 use self::family::Resolved;
 use crate::db::{self, Driver, Role, Selection};
@@ -83,6 +85,7 @@ async fn run_checks(
     let mut checks = Checks { driver, policy, findings: Vec::new() };
     waivers::check(&mut checks);
     server::check(&mut checks, &server).await?;
+    storage::check(&mut checks, config, &server).await?;
     let mut inspection =
         Inspection { findings: Vec::new(), grants: Vec::new(), server, label: None, draft: None };
 

@@ -5,7 +5,8 @@ use super::{Checks, Finding, Level};
 pub const FOREIGN_KEYS: &str = "foreign_keys";
 pub const TRIGGERS: &str = "triggers";
 pub const REPLICATION: &str = "replication";
-const ALL: [&str; 3] = [FOREIGN_KEYS, TRIGGERS, REPLICATION];
+pub const DURABILITY: &str = "durability";
+const ALL: [&str; 4] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY];
 
 pub fn check(checks: &mut Checks<'_>) {
     for name in checks.policy.waive.iter().filter(|name| !ALL.contains(&name.as_str())) {

@@ -77,6 +77,8 @@ async fn work_through(
         attempt.check()?;
         return pass.advance(attempt, stretch.left).await;
     };
+    // If the archive is unmounted from here on, nothing may start a new log in its place.
+    attempt.runner.logs.remember(attempt.table(), &attempt.server.identity, &attempt.log).await;
     let size = segment.roster().len();
     let mut feed = SegmentFeed {
         attempt,

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::BatchEnd;
 use super::flaw::{self, Flaw};
-use super::segment::Segment;
+use super::segment::{Copies, Segment};
 use crate::db::source::{MAX_KEY_LIST, Order, Range, Source, Span, Taken};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
@@ -30,8 +30,8 @@ pub(super) struct Listed {
     roster: Arc<Roster>,
     /// Positions in the roster, ascending.
     pub(super) members: Vec<u32>,
-    /// Whether the rows must have the roster's digests.
-    is_archived: bool,
+    /// Where the rows were archived. They must then have the roster's digests.
+    copies: Option<Copies>,
     /// Whether one range statement may stand for the list.
     is_range: bool,
     tries: u8,
@@ -40,11 +40,12 @@ pub(super) struct Listed {
 impl Listed {
     /// Only a segment, which is durable, read back and logged, makes a batch of an archive run.
     pub(super) fn archived(segment: &Segment, members: Vec<u32>, is_range: bool) -> Self {
-        Self { roster: segment.roster().clone(), members, is_archived: true, is_range, tries: 0 }
+        let (roster, copies) = (segment.roster().clone(), Some(segment.copies()));
+        Self { roster, members, copies, is_range, tries: 0 }
     }
 
     pub(super) fn purged(roster: Arc<Roster>, members: Vec<u32>, is_range: bool) -> Self {
-        Self { roster, members, is_archived: false, is_range, tries: 0 }
+        Self { roster, members, copies: None, is_range, tries: 0 }
     }
 
     fn key(&self, member: u32) -> Row<'_> {
@@ -73,7 +74,7 @@ impl Listed {
             Batch::Listed(Self {
                 roster,
                 members: members.to_vec(),
-                is_archived: self.is_archived,
+                copies: self.copies.clone(),
                 is_range: false,
                 tries,
             })
@@ -143,6 +144,9 @@ impl From<Error> for Fault {
 
 /// While it holds row locks, this waits on nothing but the database.
 pub(super) async fn delete(source: &mut dyn Source, batch: &Batch) -> Result<Verdict, Fault> {
+    if let Batch::Listed(Listed { copies: Some(copies), members, .. }) = batch {
+        copies.confirm(members).await?;
+    }
     let started = Instant::now();
     let error = match provisional(source, batch).await {
         Ok(verdict) if verdict.end == BatchEnd::Conflict => {
@@ -211,7 +215,9 @@ async fn provisional(source: &mut dyn Source, batch: &Batch) -> Result<Verdict> 
     };
     source.begin().await?;
     let verdict = match batch {
-        Batch::Listed(listed) if listed.is_archived => compare(listed, source.take(span).await?),
+        Batch::Listed(listed) if listed.copies.is_some() => {
+            compare(listed, source.take(span).await?)
+        }
         _ => Verdict { counts: source.purge(span).await?, ..Verdict::new(BatchEnd::Committed) },
     };
     source.confirm_schema().await?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::attempt::Attempt;
 use super::into;
-use crate::archive::{OpenSegment, SegmentInfo, SegmentWriter};
+use crate::archive::{OpenSegment, SegmentInfo, SegmentWriter, Stamps};
 use crate::error::Result;
 use crate::row::{Chunk, Fate, Roster};
 
@@ -17,6 +17,22 @@ pub(super) enum Draft {
 pub(super) enum Segment {
     File(OpenSegment),
     Table(into::Stored),
+}
+
+/// A way to ask whether a segment's copies are still where it put them.
+#[derive(Clone)]
+pub(super) enum Copies {
+    Files(Arc<Stamps>),
+    Table(Arc<into::Copies>),
+}
+
+impl Copies {
+    pub(super) async fn confirm(&self, members: &[u32]) -> Result<()> {
+        match self {
+            Copies::Files(stamps) => stamps.confirm().await,
+            Copies::Table(copies) => copies.confirm(members).await,
+        }
+    }
 }
 
 impl Draft {
@@ -72,6 +88,13 @@ impl Segment {
         match self {
             Segment::File(segment) => segment.roster(),
             Segment::Table(stored) => stored.roster(),
+        }
+    }
+
+    pub(super) fn copies(&self) -> Copies {
+        match self {
+            Segment::File(segment) => Copies::Files(segment.stamps().clone()),
+            Segment::Table(stored) => Copies::Table(stored.copies().clone()),
         }
     }
 

@@ -24,6 +24,8 @@ impl Log {
     pub(in crate::archive) async fn remove_retired(&self) -> Result<()> {
         for path in self.with_state(|state| state.retired.clone()) {
             if !self.tail().removed.contains(&path) {
+                // The entry's writer may have died or failed before it was on disk.
+                self.shelf.0.flush().await?;
                 self.files.remove(&path).await?;
                 self.tail().removed.push(path);
             }

@@ -157,6 +157,16 @@ impl Log {
         Ok(self.shelf.bytes(head.sequence).await?.is_some_and(|bytes| sha256(&bytes) == head.hash))
     }
 
+    /// Fails if the newest entry that we know is gone, as when the archive was unmounted or swapped.
+    pub(super) async fn confirm_head(&self) -> Result<()> {
+        match self.head() {
+            Some(head) if !self.contains(&head).await? => {
+                Err(self.shelf.damage(head.sequence, "has gone or changed since it was read"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn is_in_folder(&self) -> bool {
         self.store.is_folder()
     }
@@ -177,6 +187,9 @@ impl Log {
 
     pub async fn refresh(&self) -> Result<()> {
         let _turn = self.turn.lock().await;
+        if self.tail().claimed {
+            self.confirm_head().await?;
+        }
         self.catch_up().await
     }
 
@@ -199,6 +212,7 @@ impl Log {
                 self.table
             );
         }
+        self.confirm_head().await?;
         for _ in 0..APPEND_TRIES {
             let entry = self.next_entry(event.clone())?;
             let (sequence, bytes) = (entry.sequence, entry.encode(self.signer.as_deref())?);
@@ -206,6 +220,8 @@ impl Log {
             let created = self.shelf.0.create(&file_name(sequence), bytes).await;
             let stored = match created {
                 Ok(true) => Some(Stored { entry, hash: head.hash.clone() }),
+                // In a folder, an entry whose flush failed would read back from the cache.
+                Err(error) if self.is_in_folder() => return Err(error),
                 // A request that was sent again, or whose reply was lost, meets its own entry.
                 _ => self.shelf.get(sequence).await?,
             };

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 /// An absolute path with no `..`, for a folder that may not exist yet.
@@ -25,6 +26,27 @@ pub fn size(path: &Path) -> io::Result<Option<u64>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// Changes when the file is replaced or written to.
+pub fn stamp(path: &Path) -> io::Result<Option<String>> {
+    match fs::metadata(path) {
+        Ok(found) => {
+            let parts = (found.dev(), found.ino(), found.len(), found.ctime(), found.ctime_nsec());
+            Ok(Some(format!("{parts:?}")))
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether the disk itself failed.
+pub fn is_disk_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    let number = Some(rustix::io::Errno::IO.raw_os_error());
+    causes.any(|cause| {
+        cause.downcast_ref::<io::Error>().is_some_and(|io| io.raw_os_error() == number)
+    })
 }
 
 /// Removes a file and its half-written copies, so that a power cut does not bring them back.

@@ -8,7 +8,7 @@ mod upload;
 
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -34,6 +34,8 @@ pub struct Store {
     prefix: Arc<str>,
     /// What stands before the prefix in a message: `/` for a folder.
     origin: Arc<str>,
+    /// After a failed flush the system may report the next one as good, so no log entry follows it.
+    disk_error: Arc<OnceLock<Error>>,
 }
 
 impl Store {
@@ -73,7 +75,7 @@ impl Store {
 
     fn at(objects: Arc<dyn ObjectStore>, origin: &str, root: &Path) -> Self {
         let prefix = if root.is_root() { String::new() } else { format!("{root}/") };
-        Self { objects, prefix: prefix.into(), origin: origin.into() }
+        Self { objects, prefix: prefix.into(), origin: origin.into(), disk_error: Arc::default() }
     }
 
     pub fn is_folder(&self) -> bool {
@@ -169,6 +171,27 @@ impl Store {
         }
     }
 
+    /// Changes when the file is replaced or written to. `None` if it is missing.
+    pub(super) async fn stamp(&self, path: &str) -> Result<Option<String>> {
+        if self.is_folder() {
+            return self.on_disk("read", path, folder::stamp).await;
+        }
+        match self.objects.head(&self.location(path)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(cause) => Err(self.failure("read", path, cause)),
+            Ok(found) => Ok(Some(format!("{:?}", (found.size, found.e_tag, found.last_modified)))),
+        }
+    }
+
+    /// Makes the names in this folder durable, whoever created them.
+    pub(super) async fn flush(&self) -> Result<()> {
+        self.check_disk()?;
+        if self.is_folder() {
+            self.on_disk("flush", "", |path| std::fs::File::open(path)?.sync_all()).await?;
+        }
+        Ok(())
+    }
+
     /// Whether the store gave the file a version id, and so may keep it after it is removed.
     pub(super) async fn is_versioned(&self, path: &str) -> Result<bool> {
         let found = self.objects.head(&self.location(path)?).await;
@@ -178,16 +201,17 @@ impl Store {
 
     pub(super) async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         let outcome = self.objects.put(&self.location(path)?, bytes.into()).await;
-        outcome.map(drop).map_err(|cause| self.failure("write", path, cause))
+        outcome.map(drop).map_err(|cause| self.write_failure(path, cause))
     }
 
     /// False if the file exists. After an error it may have been created, or may be yet.
     pub(super) async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
+        self.check_disk()?;
         let location = self.location(path)?;
         match self.objects.put_opts(&location, bytes.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            Err(cause) => Err(self.failure("write", path, cause)),
+            Err(cause) => Err(self.write_failure(path, cause)),
         }
     }
 
@@ -241,7 +265,9 @@ impl Store {
         let found = found.map_err(|cause| self.failure("list", folder, cause))?;
         let name = |path: &Path| path.filename().unwrap_or_default().to_owned();
         let files = found.objects.iter().map(|file| name(&file.location)).collect();
-        Ok((found.common_prefixes.iter().map(name).collect(), files))
+        // A volume's own folder, which only root may read. `escape` never gives this name.
+        let folders = found.common_prefixes.iter().map(name).filter(|name| name != "lost+found");
+        Ok((folders.collect(), files))
     }
 
     pub(super) async fn on_disk<T: Send + 'static>(
@@ -262,6 +288,19 @@ impl Store {
     /// Rejects `..`, so no name leads out of the archive.
     fn location(&self, path: &str) -> Result<Path> {
         Path::parse(format!("{}{path}", self.prefix)).or_kind(Kind::Damage, "not an archive path")
+    }
+
+    fn check_disk(&self) -> Result<()> {
+        self.disk_error.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn write_failure(&self, path: &str, cause: object_store::Error) -> Error {
+        let error = self.failure("write", path, &cause);
+        if !self.is_folder() || !folder::is_disk_error(&cause) {
+            return error;
+        }
+        let advice = "Deleting has stopped. Check the disk, and then run `ebbtide verify`.";
+        self.disk_error.get_or_init(|| error.advise(advice)).clone()
     }
 
     fn failure(&self, verb: &str, path: &str, cause: impl Display) -> Error {

@@ -24,7 +24,7 @@ impl Upload {
     }
 
     pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let failed = |cause| self.store.failure("write", &self.path, cause);
+        let failed = |cause| self.store.write_failure(&self.path, cause);
         self.start.push(bytes);
         if self.parts.is_none() && self.start.iter().map(Bytes::len).sum::<usize>() >= PART {
             let location = self.store.location(&self.path)?;
@@ -56,7 +56,7 @@ impl Upload {
                 self.store.objects.put(&location, PutPayload::from_iter(self.start)).await
             }
         };
-        outcome.map(drop).map_err(|cause| self.store.failure("write", &self.path, cause))
+        outcome.map(drop).map_err(|cause| self.store.write_failure(&self.path, cause))
     }
 
     pub async fn abort(self) {

@@ -10,13 +10,19 @@ use crate::db::source::target::{self, Tables, Target, Writer};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Result};
 use crate::policy::{IntoTable, Policy};
+use crate::preflight::DURABILITY;
 use crate::run::partition::session;
 use crate::schema::{Engine, Family, Member, Table, TableName};
 
 pub(in crate::run) struct Destination {
     record: IntoRecord,
     pub(super) targets: Vec<Target>,
+    /// How the tables were defined when they passed their checks.
+    pub(super) definition: String,
     tables: Mutex<Box<dyn Tables>>,
+    /// A second connection, so that a batch does not wait for the next segment's insert.
+    watcher: Option<Mutex<Box<dyn Tables>>>,
+    waives_durability: bool,
 }
 
 impl Destination {
@@ -35,17 +41,33 @@ impl Destination {
             writer.driver().create_like(&name, &target::model_of(&family.members[member])).await?;
         }
         let record = IntoRecord { database: into.database.name.clone(), table };
-        Self::over(Box::new(writer), record, family).await.map(Some)
+        let watcher = match writer.another().await {
+            Ok(watcher) => Some(Mutex::new(Box::new(watcher) as Box<dyn Tables>)),
+            Err(error) => {
+                tracing::warn!("going on with one connection to the destination: {error}");
+                None
+            }
+        };
+        let waives_durability = policy.waive.iter().any(|name| name == DURABILITY);
+        let plain = Self::new(Box::new(writer), record, family).await?;
+        Ok(Some(Arc::new(Self { watcher, waives_durability, ..plain })))
     }
 
-    /// `tables` holds the destination's lock.
+    #[cfg(test)]
     pub(in crate::run) async fn over(
-        mut tables: Box<dyn Tables>,
+        tables: Box<dyn Tables>,
         record: IntoRecord,
         family: &Family,
     ) -> Result<Arc<Self>> {
+        Self::new(tables, record, family).await.map(Arc::new)
+    }
+
+    /// `tables` holds the destination's lock.
+    async fn new(mut tables: Box<dyn Tables>, record: IntoRecord, family: &Family) -> Result<Self> {
         let targets = targets_by(Target::new, &mut *tables, family, &record.table).await?;
-        Ok(Arc::new(Self { record, targets, tables: Mutex::new(tables) }))
+        let definition = tables.definition(&targets).await?;
+        let tables = Mutex::new(tables);
+        Ok(Self { record, targets, definition, tables, watcher: None, waives_durability: false })
     }
 
     pub(in crate::run) fn record(&self) -> IntoRecord {
@@ -56,7 +78,25 @@ impl Destination {
         self.tables.lock().await
     }
 
+    pub(super) async fn watcher(&self) -> MutexGuard<'_, Box<dyn Tables>> {
+        self.watcher.as_ref().unwrap_or(&self.tables).lock().await
+    }
+
+    /// Returns once a crash of the destination could no longer undo the commits so far.
+    pub(super) async fn flush(&self) -> Result<()> {
+        match self.tables().await.flush().await? {
+            Some(doubt) if !self.waives_durability => {
+                let (cause, remedy) = doubt.explain(&self.record.database);
+                Err(Error::refused(cause).advise(format!("Deleting has stopped. Run: {remedy}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(in crate::run) async fn close(&self) {
+        if let Some(watcher) = &self.watcher {
+            watcher.lock().await.close().await;
+        }
         self.tables().await.close().await;
     }
 }
@@ -104,7 +144,8 @@ pub async fn inspect(
     family: &Family,
     source: &mut dyn Driver,
 ) -> Result<Vec<TableName>> {
-    let mut driver = db::connect(&into.database.url, Role::Read).await?;
+    // MySQL will not even plan an INSERT in a session that cannot write.
+    let mut driver = db::connect(&into.database.url, Role::Write).await?;
     let checked = check(into, family, source, &mut *driver).await;
     driver.close().await;
     Ok(checked?.1.into_iter().map(|(_, name)| name).collect())
@@ -136,6 +177,9 @@ async fn check(
             "Point `into` at a primary.",
         );
     }
+    if let Some((cause, remedy)) = target::read_only(driver).await? {
+        return refuse(format!("the destination {database} {cause}"), &remedy);
+    }
     let root = target::name_for(driver, &into.table).await?;
     let (mut missing, mut names) = (Vec::new(), Vec::new());
     for (index, member) in family.members.iter().enumerate() {
@@ -164,12 +208,24 @@ async fn check(
             return refuse(cause, "Give the destination table another name than the source's.");
         }
         let Some(table) = driver.describe(&name).await? else {
+            if let Some(grant) = target::lacks_to_create(driver, &name).await? {
+                let cause =
+                    format!("this account may not create and fill {} in {database}", name.name);
+                return refuse(cause, &format!("Run: {grant}"));
+            }
             missing.push((index, name));
             continue;
         };
         if let Some(flaw) = flaw_of(family, &table.name, source, driver).await? {
             let cause = format!("the destination {} in {database} {flaw}", table.label);
             return refuse(cause, "Point `into` at a plain table of its own.");
+        }
+        if let Some(grant) = target::lacks_to_write(driver, &table, true).await? {
+            let cause = format!(
+                "this account lacks a grant on the destination {} in {database}",
+                table.label
+            );
+            return refuse(cause, &format!("Run: {grant}"));
         }
         let target = Target::new(member, &table).map_err(|error| {
             error.advise("Nothing was changed. Add the column to the destination.")

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::copies::Copies;
 use super::destination::Destination;
 use super::ledger::{self, Line, Sheet};
 use super::stored::Stored;
@@ -96,16 +97,15 @@ impl Draft {
             .await?;
         failpoint::reach("announced").await;
         self.insert_all(&sheets, &before, &mut rejected).await?;
+        self.destination.flush().await?;
         failpoint::reach("opened").await;
         let Self { destination, control, info, roster, .. } = self;
         Ok(Stored {
-            destination,
+            copies: Arc::new(Copies::new(destination, sheets, rejected)),
             control,
             tally,
             family: info.family,
             roster: Arc::new(roster),
-            sheets,
-            rejected,
         })
     }
 

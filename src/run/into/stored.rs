@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::copies::Copies;
 use super::destination::{Destination, targets_of};
 use super::ledger::{self, Line, Sheet};
 use super::receipts;
@@ -16,13 +17,11 @@ use crate::schema::Family;
 
 /// A segment whose rows are committed in the destination, and were read back from it.
 pub(in crate::run) struct Stored {
-    pub(super) destination: Arc<Destination>,
+    pub(super) copies: Arc<Copies>,
     pub(super) control: Control,
     pub(super) tally: Tally,
     pub(super) family: Arc<Family>,
     pub(super) roster: Arc<Roster>,
-    pub(super) sheets: Vec<Sheet>,
-    pub(super) rejected: Vec<bool>,
 }
 
 impl Stored {
@@ -35,13 +34,18 @@ impl Stored {
     }
 
     pub(in crate::run) fn rejects(&self, family: usize) -> bool {
-        self.rejected[family]
+        self.copies.rejected[family]
+    }
+
+    pub(in crate::run) fn copies(&self) -> &Arc<Copies> {
+        &self.copies
     }
 
     pub(in crate::run) async fn seal(self, fates: &[Fate]) -> Result<()> {
-        let (targets, name) = (&self.destination.targets, ledger::file_name(self.id()));
+        let (Copies { destination, sheets, .. }, name) =
+            (&*self.copies, ledger::file_name(self.id()));
         let counts =
-            reconcile(&self.destination, targets, &self.family, &self.sheets, fates).await?;
+            reconcile(destination, &destination.targets, &self.family, sheets, fates).await?;
         self.tally.seal(counts).await?;
         failpoint::reach("seal-logged").await;
         self.control.remove(&name).await

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::task::JoinHandle;
 
 use super::world::Shared;
-use crate::db::source::target::{Holdings, Tables, Target};
+use crate::db::source::target::{Doubt, Holdings, Tables, Target};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Digest, Key, Row, Rows, Value};
 use crate::schema::{Family, Table, TableName};
@@ -114,6 +114,19 @@ impl Tables for HistoryConnection {
             holdings.keys.extend(target.is_unique.then(|| target.key_digest(row.row())));
         }
         Ok(holdings)
+    }
+
+    async fn count(&mut self, target: &Target, key_lists: &[Rows]) -> Result<u64> {
+        let copies = self.holdings(target, key_lists).await?.copies;
+        Ok(copies.into_values().map(u64::from).sum())
+    }
+
+    async fn definition(&mut self, _targets: &[Target]) -> Result<String> {
+        Ok(String::new())
+    }
+
+    async fn flush(&mut self) -> Result<Option<Doubt>> {
+        self.round_trip().await.map(|()| None)
     }
 
     async fn begin(&mut self) -> Result<()> {

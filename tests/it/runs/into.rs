@@ -18,6 +18,7 @@ fn rows_move_into_a_new_table_and_verify_and_restore(engine: Engine) {
     sandbox
         .configure(&format!("databases.history.url = '{}'", history.url))
         .policy("into = { database = 'history', table = 'events' }");
+    waive_durability(&sandbox);
     sandbox.ebbtide("plan").exits(0).says("creates the table events");
     run_around(&sandbox, "UPDATE events SET created_at = '2099-01-01 00:00:00' WHERE id = 9")
         .exits(0);
@@ -161,6 +162,7 @@ fn the_source_by_another_address_is_refused(engine: Engine) {
     sandbox
         .configure(&format!("databases.alias.url = '{alias}'"))
         .policy("into = { database = 'alias', table = 'events' }");
+    waive_durability(&sandbox);
     sandbox.ebbtide("run").exits(2).says("the source table itself");
     sandbox.sql("CREATE VIEW mirror AS SELECT * FROM events");
     sandbox
@@ -192,6 +194,7 @@ fn a_destination_that_holds_the_source_as_a_part_is_refused() {
          CREATE TABLE elder (id int PRIMARY KEY); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (elder);
          INSERT INTO part VALUES (1); INSERT INTO heir VALUES (1)",
     );
+    waive_durability(&sandbox);
     for (source, destination) in [("part", "whole"), ("heir", "elder")] {
         sandbox
             .policy_where(source, "id > 0")
@@ -218,6 +221,7 @@ fn a_writable_replica_of_the_source_is_refused(engine: Engine) {
     sandbox
         .configure(&format!("databases.mirror.url = '{url}'"))
         .policy("into = { database = 'mirror', table = 'events' }");
+    waive_durability(&sandbox);
     sandbox.ebbtide("run").exits(2).says("replicates from another");
     assert_eq!(sandbox.count("events"), 20);
 }
@@ -271,7 +275,7 @@ fn settling_keeps_a_copy_that_another_policy_has_relied_on() {
     run.release("before-batch");
     run.wait().exits(137);
     sandbox.configure(
-        "[policies.notes]\ndatabase = 'main'\ntable = 'notes'\naction = 'archive'\nwhere = 'id = 1'\n\
+        "[policies.notes]\nwaive = ['durability']\ndatabase = 'main'\ntable = 'notes'\naction = 'archive'\nwhere = 'id = 1'\n\
          into = { database = 'main', table = 'notes_history' }",
     );
     sandbox.ebbtide("run notes").exits(0);

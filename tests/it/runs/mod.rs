@@ -5,13 +5,16 @@ mod concurrency;
 mod copies;
 mod crashes;
 mod cutoffs;
+mod durability;
 mod families;
 mod faults;
 mod into;
+mod lost_copies;
 mod partitions;
 mod restore;
 mod schema_changes;
 mod workers;
+mod write_access;
 
 use crate::support::*;
 
@@ -70,4 +73,10 @@ fn shop(engine: Engine, on_delete: &str) -> Sandbox {
 /// Sends the policy's rows to `history` in the same database.
 fn archive_into_history(sandbox: &Sandbox, table: &str) {
     sandbox.policy(&format!("into = {{ database = 'main', table = '{table}_history' }}"));
+    waive_durability(sandbox);
+}
+
+/// The tests' servers never flush, which makes them fast.
+fn waive_durability(sandbox: &Sandbox) {
+    sandbox.policy("waive = ['durability']");
 }

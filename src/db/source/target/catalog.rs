@@ -102,6 +102,22 @@ pub async fn unfit_as_destination(
     Ok(first_column(driver, &sql).await?.pop())
 }
 
+/// Changes when the tables' definitions do, or the way in which they are stored.
+pub(super) async fn definition(driver: &mut dyn Driver, names: &[&TableName]) -> Result<String> {
+    let mut definition = driver.fingerprint(names).await?;
+    // MySQL's fingerprint has the storage engine.
+    let is_postgres = driver.dialect().engine() == Engine::Postgres;
+    for name in names.iter().filter(|_| is_postgres) {
+        let sql = format!(
+            "{} SELECT oid FROM pg_class WHERE oid = ANY (ARRAY(TABLE tree))
+               AND (relpersistence <> 'p' OR relkind NOT IN ('r', 'p')) ORDER BY oid",
+            crate::db::postgres::catalog::with_tree(name)
+        );
+        definition += &first_column(driver, &sql).await?.join(",");
+    }
+    Ok(definition)
+}
+
 async fn first_column(driver: &mut dyn Driver, sql: &str) -> Result<Vec<String>> {
     Ok(driver.query(sql).await?.into_iter().filter_map(|row| row.into_iter().next()?).collect())
 }

@@ -3,6 +3,9 @@
 mod catalog;
 mod digest;
 mod fit;
+mod flush;
+mod grants;
+mod read_only;
 mod walk;
 mod withdraw;
 mod writer;
@@ -13,7 +16,8 @@ use std::ops::Bound;
 use super::keys::{Keys, all_columns, descriptors};
 use super::{MAX_KEY_LIST, Order, Range};
 use crate::db::Driver;
-use crate::error::{Error, Kind, Result};
+use crate::db::catalog::{cell, first_row};
+use crate::error::{Context, Error, Kind, Result};
 use crate::row::{Digest, Row, Rows, Value};
 use crate::schema::{Column, Engine, KeyPart, Member, Table, Type};
 
@@ -21,6 +25,9 @@ pub use catalog::{
     current_schema, is_same_table, may_mirror, name_for, unfit_as_destination, with_descendants,
 };
 pub use fit::would_lose;
+pub use flush::{Doubt, doubt_about_flushing};
+pub use grants::{lacks_to_create, lacks_to_write};
+pub use read_only::read_only;
 pub use walk::Walk;
 pub use writer::{Tables, Writer};
 
@@ -140,16 +147,30 @@ impl Target {
         sink: crate::db::Sink<'_>,
     ) -> Result<()> {
         let dialect = driver.dialect();
-        let has_ids = self.table.key_columns().all(|key| self.table.columns[key].kind.is_integer());
         for keys in key_lists {
-            // A range of consecutive ids costs the server far less than their list.
-            let test = match consecutive(keys).filter(|_| has_ids) {
-                Some(run) => self.keys(&*dialect).within(&run),
-                None => self.keys(&*dialect).among(keys),
-            };
-            self.fetch(driver, self.width, &test, sink).await?;
+            self.fetch(driver, self.width, &self.under(&*dialect, keys), sink).await?;
         }
         Ok(())
+    }
+
+    async fn count(&self, driver: &mut dyn Driver, key_lists: &[Rows]) -> Result<u64> {
+        let (dialect, mut rows) = (driver.dialect(), 0);
+        for keys in key_lists {
+            let (table, test) = (dialect.table(&self.table.name), self.under(&*dialect, keys));
+            let count = driver.query(&format!("SELECT count(*) FROM {table} WHERE {test}")).await?;
+            rows +=
+                cell(first_row(&count), 0).parse::<u64>().or_kind(Kind::Failed, "counting rows")?;
+        }
+        Ok(rows)
+    }
+
+    /// A range of consecutive ids costs the server far less than their list.
+    fn under(&self, dialect: &dyn crate::db::Dialect, keys: &Rows) -> String {
+        let has_ids = self.table.key_columns().all(|key| self.table.columns[key].kind.is_integer());
+        match consecutive(keys).filter(|_| has_ids) {
+            Some(run) => self.keys(dialect).within(&run),
+            None => self.keys(dialect).among(keys),
+        }
     }
 
     /// Inserts rows in the caller's transaction, and reads them back.

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Holdings, Target};
+use super::{Doubt, Holdings, Target, catalog, flush};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
 use crate::row::{Digest, Rows};
-use crate::schema::{Table, TableName};
+use crate::schema::{Engine, Table, TableName};
 
 /// None of the runners' slots.
 const WRITER_SLOT: u8 = 254;
@@ -26,7 +26,23 @@ impl Writer {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
         let mut driver = db::connect(endpoint, Role::Write).await?;
         let identity = driver.server().await?.identity;
+        if driver.dialect().engine() == Engine::Sqlite {
+            // Below this level, a power cut can bring the journal back and undo a commit.
+            driver.execute("PRAGMA synchronous = EXTRA").await?;
+        }
         Ok(Self { endpoint: endpoint.clone(), identity, driver, locked: Vec::new() })
+    }
+
+    /// A new connection to the same server, with no locks.
+    pub async fn another(&mut self) -> Result<Self> {
+        let other = Self::connect(&self.endpoint).await?;
+        if other.identity != self.identity {
+            return Err(Error::new(
+                Kind::Disconnected,
+                "the destination's address now leads to another server",
+            ));
+        }
+        Ok(other)
     }
 
     pub fn driver(&mut self) -> &mut (dyn Driver + 'static) {
@@ -52,6 +68,15 @@ pub trait Tables: Send {
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
 
     async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings>;
+
+    /// How many rows lie under the keys.
+    async fn count(&mut self, target: &Target, key_lists: &[Rows]) -> Result<u64>;
+
+    /// Changes when the tables' columns do, or the way in which they are stored.
+    async fn definition(&mut self, targets: &[Target]) -> Result<String>;
+
+    /// Waits until all commits so far are on disk, or says why that cannot be known.
+    async fn flush(&mut self) -> Result<Option<Doubt>>;
 
     async fn begin(&mut self) -> Result<()>;
 
@@ -80,6 +105,26 @@ impl Tables for Writer {
 
     async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings> {
         target.holdings(self.driver(), key_lists).await
+    }
+
+    async fn count(&mut self, target: &Target, key_lists: &[Rows]) -> Result<u64> {
+        target.count(self.driver(), key_lists).await
+    }
+
+    async fn definition(&mut self, targets: &[Target]) -> Result<String> {
+        // A connection goes on reading a SQLite file that has lost its name.
+        if self.driver.dialect().engine() == Engine::Sqlite
+            && !self.driver.server().await.is_ok_and(|server| server.identity == self.identity)
+        {
+            return Err(Error::damage("the destination's file was removed or replaced")
+                .advise("Deleting has stopped. Put the file back, and run again."));
+        }
+        let names: Vec<_> = targets.iter().map(|target| &target.table.name).collect();
+        catalog::definition(self.driver(), &names).await
+    }
+
+    async fn flush(&mut self) -> Result<Option<Doubt>> {
+        flush::wait(self.driver()).await
     }
 
     async fn begin(&mut self) -> Result<()> {
@@ -112,13 +157,7 @@ impl Tables for Writer {
             return Ok(false);
         }
         self.driver.close().await;
-        let mut fresh = Self::connect(&self.endpoint).await?;
-        if fresh.identity != self.identity {
-            return Err(Error::new(
-                Kind::Disconnected,
-                "the destination's address now leads to another server",
-            ));
-        }
+        let mut fresh = self.another().await?;
         for table in &self.locked {
             fresh.lock(table).await?;
         }

@@ -1,0 +1,148 @@
+//! Whether a server's commits are on disk, and waiting until they are.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::db::Driver;
+use crate::db::access::Account;
+use crate::db::catalog::{cell, first_row};
+use crate::error::{Error, Kind, Result};
+use crate::schema::Engine;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(20);
+
+const MYSQL_SETTINGS: &str = "SHOW GLOBAL VARIABLES WHERE variable_name IN
+    ('innodb_flush_log_at_trx_commit', 'innodb_flush_method', 'log_bin', 'sync_binlog')";
+const MYSQL_REDO: &str = "SHOW GLOBAL STATUS LIKE 'Innodb_redo_log_enabled'";
+const MARIADB_LOG: &str = "SHOW GLOBAL STATUS LIKE 'Innodb_lsn%'";
+
+/// A setting under which nothing says when a commit has reached the disk.
+pub struct Doubt {
+    setting: String,
+    remedy: String,
+}
+
+impl Doubt {
+    /// The cause, and the statement that mends it.
+    pub fn explain(&self, database: &str) -> (String, String) {
+        let cause = format!(
+            "the destination {database} has {}, so a crash there can lose rows that have left the source",
+            self.setting
+        );
+        (cause, self.remedy.clone())
+    }
+}
+
+enum Flushing {
+    AtCommit,
+    /// InnoDB's log must be flushed up to this position.
+    Later(u64),
+    Unknown(Doubt),
+}
+
+pub async fn doubt_about_flushing(driver: &mut dyn Driver) -> Result<Option<Doubt>> {
+    Ok(if let Flushing::Unknown(doubt) = flushing(driver).await? { Some(doubt) } else { None })
+}
+
+pub(super) async fn wait(driver: &mut dyn Driver) -> Result<Option<Doubt>> {
+    let position = match flushing(driver).await? {
+        Flushing::AtCommit => return Ok(None),
+        Flushing::Unknown(doubt) => return Ok(Some(doubt)),
+        Flushing::Later(position) => position,
+    };
+    // Without RELOAD this fails, and the server flushes by itself about once a second.
+    match driver.execute("FLUSH LOCAL ENGINE LOGS").await {
+        Err(error) if error.kind == Kind::Disconnected => return Err(error),
+        _ => {}
+    }
+    let give_up = Instant::now() + PATIENCE;
+    while positions(driver).await?.is_none_or(|(_, flushed)| flushed < position) {
+        if Instant::now() >= give_up {
+            let seconds = PATIENCE.as_secs();
+            let message = format!("the destination has not flushed its log in {seconds} seconds");
+            return Err(Error::failed(message).advise(
+                "Deleting has stopped. Grant this account RELOAD there, or lower innodb_flush_log_at_timeout.",
+            ));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(None)
+}
+
+async fn flushing(driver: &mut dyn Driver) -> Result<Flushing> {
+    let unknown =
+        |setting, remedy: &str| Ok(Flushing::Unknown(Doubt { setting, remedy: remedy.to_owned() }));
+    match driver.dialect().engine() {
+        // Our own connection sets `synchronous`.
+        Engine::Sqlite => Ok(Flushing::AtCommit),
+        Engine::Postgres => {
+            let sql = "SELECT current_setting('fsync'), current_setting('synchronous_commit')";
+            let rows = driver.query(sql).await?;
+            match (cell(first_row(&rows), 0), cell(first_row(&rows), 1)) {
+                ("off", _) => unknown(
+                    "fsync = off".to_owned(),
+                    "ALTER SYSTEM SET fsync = on; SELECT pg_reload_conf();",
+                ),
+                // A new session overrides it, so it was turned off since we connected.
+                (_, "off") => Err(Error::new(
+                    Kind::Disconnected,
+                    "the destination's synchronous_commit was turned off",
+                )),
+                _ => Ok(Flushing::AtCommit),
+            }
+        }
+        Engine::Mysql | Engine::Mariadb => {
+            let mut values = named(driver, MYSQL_SETTINGS).await?;
+            values.extend(named(driver, MYSQL_REDO).await?);
+            let value = |name: &str| values.get(name).map_or("", String::as_str);
+            let setting = |name: &str| format!("{name} = {}", value(name));
+            if matches!(value("innodb_flush_method"), "nosync" | "littlesync") {
+                let remedy = "the server without that option.";
+                return unknown(setting("innodb_flush_method"), remedy);
+            }
+            if value("innodb_redo_log_enabled") == "OFF" {
+                return unknown("no redo log".to_owned(), "ALTER INSTANCE ENABLE INNODB REDO_LOG;");
+            }
+            // Recovery rolls back a prepared transaction that the binary log has lost.
+            let lazy = match value("innodb_flush_log_at_trx_commit") {
+                "0" | "2" => "innodb_flush_log_at_trx_commit",
+                _ if value("log_bin") == "ON" && value("sync_binlog") != "1" => "sync_binlog",
+                _ => return Ok(Flushing::AtCommit),
+            };
+            match positions(driver).await? {
+                Some((written, _)) => Ok(Flushing::Later(written)),
+                None => {
+                    let grant = Account::of(driver).await?.map(|account| account.grant_process());
+                    let cause = setting(lazy) + " and hides its flushes from this account";
+                    unknown(cause, &grant.unwrap_or_default())
+                }
+            }
+        }
+    }
+}
+
+/// How far InnoDB's log is written, and how far it is flushed, if the account may know.
+async fn positions(driver: &mut dyn Driver) -> Result<Option<(u64, u64)>> {
+    if driver.dialect().engine() == Engine::Mariadb {
+        let values = named(driver, MARIADB_LOG).await?;
+        let number = |name| values.get(name)?.parse().ok();
+        return Ok(number("innodb_lsn_current").zip(number("innodb_lsn_flushed")));
+    }
+    // MySQL's status variables lag behind the log, and may not yet count the last commit.
+    let rows = match driver.query("SHOW ENGINE INNODB STATUS").await {
+        Err(error) if error.kind == Kind::Denied => return Ok(None),
+        rows => rows?,
+    };
+    // Earlier sections quote other sessions' statements.
+    let status = cell(first_row(&rows), 2);
+    let number = |label| status.rsplit_once(label)?.1.split_whitespace().next()?.parse().ok();
+    Ok(number("\nLog sequence number").zip(number("\nLog flushed up to")))
+}
+
+async fn named(driver: &mut dyn Driver, sql: &str) -> Result<HashMap<String, String>> {
+    let rows = driver.query(sql).await?;
+    Ok(rows.iter().map(|row| (cell(row, 0).to_lowercase(), cell(row, 1).to_owned())).collect())
+}

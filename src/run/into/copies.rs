@@ -1,0 +1,94 @@
+//! Confirming, before each batch, that the destination still holds the batch's rows.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::destination::Destination;
+use super::ledger::Sheet;
+use crate::db::source::target::{Tables, Target, key_lists};
+use crate::error::{Error, Kind, Result};
+
+/// What a segment wrote to its destination.
+pub(in crate::run) struct Copies {
+    pub(super) destination: Arc<Destination>,
+    pub(super) sheets: Vec<Sheet>,
+    pub(super) rejected: Vec<bool>,
+    /// For each sheet, the lines that the destination took, in the order of their families.
+    by_family: Vec<Vec<usize>>,
+}
+
+impl Copies {
+    pub(super) fn new(
+        destination: Arc<Destination>,
+        sheets: Vec<Sheet>,
+        rejected: Vec<bool>,
+    ) -> Self {
+        let order = |sheet: &Sheet| {
+            let family = |line: &usize| sheet.lines[*line].family;
+            let mut lines: Vec<_> =
+                (0..sheet.lines.len()).filter(|line| !rejected[family(line)]).collect();
+            lines.sort_by_key(family);
+            lines
+        };
+        let by_family = sheets.iter().map(order).collect();
+        Self { destination, sheets, rejected, by_family }
+    }
+
+    /// Fails unless the tables are defined as they were, and still hold these families.
+    pub(in crate::run) async fn confirm(&self, families: &[u32]) -> Result<()> {
+        let tables = &mut **self.destination.watcher().await;
+        let outcome = self.look(tables, families).await;
+        if outcome.as_ref().is_err_and(|error| error.kind == Kind::SchemaChanged) {
+            for target in &self.destination.targets {
+                if tables.describe(&target.table.name).await?.is_none() {
+                    return Err(self.lost(target, "is gone"));
+                }
+            }
+        }
+        outcome
+    }
+
+    async fn look(&self, tables: &mut dyn Tables, families: &[u32]) -> Result<()> {
+        let (Some(first), Some(last)) = (families.first(), families.last()) else { return Ok(()) };
+        let Destination { targets, definition, .. } = &*self.destination;
+        for ((target, sheet), order) in targets.iter().zip(&self.sheets).zip(&self.by_family) {
+            let start = |family| order.partition_point(|line| sheet.lines[*line].family < family);
+            let lines = &order[start(*first as usize)..start(*last as usize + 1)];
+            if !holds(tables, target, sheet, lines).await? {
+                return Err(self.lost(target, "no longer holds the rows that were copied to it"));
+            }
+        }
+        if tables.definition(targets).await? != *definition {
+            let message = format!("the destination {} was altered", targets[0].table.label);
+            return Err(Error::new(Kind::SchemaChanged, message));
+        }
+        Ok(())
+    }
+
+    fn lost(&self, target: &Target, problem: &str) -> Error {
+        let (table, database) = (&target.table.label, self.destination.record().database);
+        Error::damage(format!("the destination {table} in {database} {problem}")).advise(
+            "Deleting has stopped. Put the table back as it was, and run again. \
+             `ebbtide verify` counts the rows that it lacks.",
+        )
+    }
+}
+
+/// Counts the rows and compares the first and the last, which costs far less than reading them all.
+async fn holds(
+    tables: &mut dyn Tables,
+    target: &Target,
+    sheet: &Sheet,
+    lines: &[usize],
+) -> Result<bool> {
+    let (Some(first), Some(last)) = (lines.first(), lines.last()) else { return Ok(true) };
+    let keys = |lines: &[usize]| key_lists(lines.iter().map(|line| sheet.keys.row(*line)));
+    // A unique index keeps one copy of rows that are identical.
+    let distinct = lines.iter().map(|line| sheet.lines[*line].digest).collect::<HashSet<_>>().len();
+    if tables.count(target, &keys(lines)).await? < distinct as u64 {
+        return Ok(false);
+    }
+    let ends = [*first, *last];
+    let found = tables.holdings(target, &keys(&ends)).await?.copies;
+    Ok(ends.iter().all(|line| found.contains_key(&sheet.lines[*line].digest)))
+}
