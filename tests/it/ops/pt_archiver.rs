@@ -97,3 +97,46 @@ fn a_line_that_cannot_be_read_is_refused_without_quoting_its_values() {
         assert!(!refusal.mentions("SECRET"), "{refusal}");
     }
 }
+
+#[test]
+fn every_job_of_a_crontab_becomes_a_policy() {
+    let (file, output) = translated(&format!(
+        "\u{feff}MAILTO=dba\r\n# Don't touch: {JOB} --where retired --purge\r\n\
+         0 1 * * * {JOB} --where 'state = 1' --purge >/dev/null 2>&1\r\n\r\n\
+         5 1 * * * /usr/local/bin/backup --all\n\
+         CRON_TZ=Europe/Berlin\n\
+         @daily flock -n /run/job {JOB} --where \"note = 'a; b'\" \\\n --purge && \
+         pt-archiver --source h=127.0.0.2,p=SECRET,D=shop,t=carts --where 1=1 --purge\n"
+    ));
+    let policies = file["policies"].as_object().unwrap().iter();
+    let described = |(name, policy): (&String, &Value)| {
+        json!([
+            name,
+            policy["database"],
+            policy["where"],
+            policy["schedule"],
+            policy["schedule_zone"]
+        ])
+    };
+    let mut found: Vec<_> = policies.map(described).collect();
+    found.sort_by_key(|policy| policy[0].as_str().map(str::to_owned));
+    let expected = json!([
+        ["carts", "shop-2", "1=1", "0 0 * * *", "Europe/Berlin"],
+        ["orders", "shop", "state = 1", "0 1 * * *", null],
+        ["orders-2", "shop", "note = 'a; b'", "0 0 * * *", "Europe/Berlin"],
+    ]);
+    assert_eq!(json!(found), expected);
+    assert!(!output.mentions("SECRET"), "{output}");
+}
+
+#[test]
+fn a_job_that_cannot_be_read_refuses_the_whole_crontab() {
+    let sandbox = Sandbox::new(Engine::Sqlite);
+    for (second, cause) in [
+        (format!("{JOB} --purge"), "job 2 of 2"),
+        ("$ARCHIVER --source D=shop,t=carts --where 1=1 --purge".to_owned(), "cannot be read"),
+    ] {
+        let crontab = format!("0 1 * * * {JOB} --where 1=1 --purge >/dev/null\n0 2 * * * {second}");
+        translate(&sandbox, &crontab).exits(2).says(cause);
+    }
+}

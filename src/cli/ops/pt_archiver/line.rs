@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::options::{self, Known};
+use super::script::Command;
 use crate::error::{Error, Result};
 
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -13,21 +14,14 @@ const DSN_KEYS: &str = "aAbDFhiLmpPsStu";
 pub struct Line {
     /// The five fields in front of a crontab's command.
     pub cron: Option<String>,
+    pub zone: Option<String>,
     pub options: Vec<(Known, String)>,
 }
 
 impl Line {
-    pub fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\\\n", "");
-        let words = shlex::split(&text)
-            .ok_or_else(|| Error::refused("the command line has a quote that is not closed"))?;
-        let program = words.iter().position(|word| word.rsplit('/').next() == Some("pt-archiver"));
-        let (before, after) = words.split_at(program.map_or(0, |at| at + 1));
-        let is_field = |word: &&String| word.starts_with(|c: char| c == '*' || c.is_ascii_digit());
-        let is_cron = before.len() > 5 && before.iter().take_while(is_field).count() >= 3;
-
+    pub fn parse(Command { cron, zone, arguments }: Command) -> Result<Self> {
         let mut options = Vec::new();
-        let mut words = after.iter();
+        let mut words = arguments.iter();
         while let Some(word) = words.next() {
             if word.trim_start_matches(['1', '2']).starts_with(['>', '<', '|', '&', ';']) {
                 break;
@@ -45,7 +39,7 @@ impl Line {
                 value.ok_or_else(|| Error::refused(format!("--{} needs a value", known.name)))?;
             options.push((known, value.to_owned()));
         }
-        Ok(Self { cron: is_cron.then(|| before[..5].join(" ")), options })
+        Ok(Self { cron, zone, options })
     }
 
     pub fn all<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a str> {

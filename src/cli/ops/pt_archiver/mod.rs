@@ -1,7 +1,10 @@
-//! `init --from-pt-archiver`: the same job as a policy, with all that was dropped and why.
+//! `init --from-pt-archiver`: each job as a policy, with all that was dropped and why.
 
 mod line;
 mod options;
+mod script;
+
+use std::collections::HashSet;
 
 use self::line::{Dsn, Line};
 use self::options::Fate;
@@ -27,51 +30,119 @@ struct Job {
     action: &'static str,
 }
 
+/// The policy file so far.
+#[derive(Default)]
+struct Translation {
+    draft: Draft,
+    archive: String,
+    /// The name of each database, by all that its section says.
+    databases: Vec<(Connection, String)>,
+    policies: HashSet<String>,
+}
+
+/// A URL, whether it needs a password, and the same of each replica.
+type Connection = Vec<(String, bool)>;
+
 pub fn translate(text: &str) -> Result<String> {
-    let job = Job::read(Line::parse(text)?)?;
-    let (schema, table) = job.source.get('D').zip(job.source.get('t')).ok_or_else(|| {
-        Error::refused("--source must name the database and the table, as D=shop,t=orders")
-    })?;
-    let database = plain_name(schema, "main");
-    let name = plain_name(table, "rows");
-
-    let mut draft = Draft::default();
-    draft
+    let commands = script::commands(text)?;
+    let count = commands.len();
+    let blame = |at: usize, error: Error| match count {
+        1 => error,
+        _ => error.during(format!("job {} of {count}", at + 1)),
+    };
+    let mut jobs = Vec::new();
+    for (at, command) in commands.into_iter().enumerate() {
+        jobs.push(Line::parse(command).and_then(Job::read).map_err(|error| blame(at, error))?);
+    }
+    let archive = jobs.iter().find_map(Job::archive).unwrap_or_else(|| "archive".to_owned());
+    let mut file = Translation { archive, ..Translation::default() };
+    file.draft
         .comment("Translated from pt-archiver. Try it with `ebbtide plan`, which changes nothing.");
-    draft.blank();
-    draft.archive(&job.archive());
-    draft.database(&database, &job.source.url(), job.needs_password(&job.source));
-    job.write_replicas(&mut draft, &database)?;
-    let mut into = None;
-    if let Some(destination) = job.destination.as_ref().filter(|_| job.action == "archive") {
-        let mut place = database.clone();
-        if destination.url() != job.source.url() {
-            place += "-history";
-            draft.database(&place, &destination.url(), job.needs_password(destination));
+    file.draft.blank();
+    file.draft.archive(&file.archive);
+    for (at, job) in jobs.iter().enumerate() {
+        file.add(job).map_err(|error| blame(at, error))?;
+    }
+    Ok(file.draft.text)
+}
+
+/// The name, or the first of `name-2`, `name-3`… that is free.
+fn unique(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let numbered = (2..).map(|number| format!("{name}-{number}"));
+    [name.to_owned()].into_iter().chain(numbered).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
+impl Translation {
+    fn add(&mut self, job: &Job) -> Result<()> {
+        let (schema, table) = job.source.get('D').zip(job.source.get('t')).ok_or_else(|| {
+            Error::refused("--source must name the database and the table, as D=shop,t=orders")
+        })?;
+        let database = self.database(&plain_name(schema, "main"), job.connection()?);
+        let mut into = None;
+        if let Some(destination) = job.destination.as_ref().filter(|_| job.action == "archive") {
+            let place = match destination.url() == job.source.url() {
+                true => database.clone(),
+                false => self.database(
+                    &format!("{database}-history"),
+                    vec![(destination.url(), job.needs_password(destination))],
+                ),
+            };
+            let table = quoted(destination.get('t').unwrap_or(table));
+            into = Some(format!("{{ database = {}, table = {table} }}", quoted(&place)));
         }
-        let table = quoted(destination.get('t').unwrap_or(table));
-        into = Some(format!("{{ database = {}, table = {table} }}", quoted(&place)));
-    }
-
-    draft.blank();
-    draft.heading(format!("policies.{name}"));
-    draft.set_text("database", &database);
-    draft.set_text("table", table);
-    job.write_rule(&mut draft)?;
-    if let Some(into) = into {
-        draft.set("into", into);
-    }
-    draft.blank();
-    draft.heading(format!("policies.{name}.throttle"));
-    job.write_throttle(&mut draft)?;
-
-    let dropped = job.dropped();
-    if !dropped.is_empty() {
+        let name = unique(&plain_name(table, "rows"), |name| self.policies.contains(name));
+        self.policies.insert(name.clone());
+        let draft = &mut self.draft;
         draft.blank();
-        draft.comment("Dropped:");
-        dropped.iter().for_each(|(what, why)| draft.comment(format!("  {what}: {why}.")));
+        draft.heading(format!("policies.{name}"));
+        draft.set_text("database", &database);
+        draft.set_text("table", table);
+        job.write_rule(draft)?;
+        if let Some(into) = into {
+            draft.set("into", into);
+        }
+        draft.blank();
+        draft.heading(format!("policies.{name}.throttle"));
+        job.write_throttle(draft)?;
+        let mut dropped = job.dropped();
+        if job.archive().is_some_and(|own| own != self.archive) {
+            dropped.push(("the folder of --file".to_owned(), "a policy file has one archive"));
+        }
+        if !dropped.is_empty() {
+            draft.blank();
+            draft.comment("Dropped:");
+            dropped.iter().for_each(|(what, why)| draft.comment(format!("  {what}: {why}.")));
+        }
+        Ok(())
     }
-    Ok(draft.text)
+
+    /// Returns the database's name, and writes its section unless an earlier job has.
+    fn database(&mut self, name: &str, connection: Connection) -> String {
+        if let Some((_, name)) = self.databases.iter().find(|(known, _)| *known == connection) {
+            return name.clone();
+        }
+        // Names that differ only in `-` and `_` would share a variable.
+        let name = unique(name, |name| {
+            self.databases.iter().any(|(_, taken)| variable(taken) == variable(name))
+        });
+        let mut replicas = Vec::new();
+        for (at, (url, needs_password)) in connection.iter().enumerate() {
+            if at == 0 {
+                self.draft.database(&name, url, *needs_password);
+            } else if *needs_password {
+                let variable = variable(&format!("{name}-replica{at}"));
+                self.draft.comment(format!("Set {variable} to {url}, with the password added."));
+                replicas.push(format!("{{ url_env = {} }}", quoted(&variable)));
+            } else {
+                replicas.push(quoted(url));
+            }
+        }
+        if !replicas.is_empty() {
+            self.draft.set("replicas", format!("[{}]", replicas.join(", ")));
+        }
+        self.databases.push((connection, name.clone()));
+        name
+    }
 }
 
 impl Job {
@@ -99,34 +170,20 @@ impl Job {
     }
 
     /// Beside the old files, as far as their path is the same from day to day.
-    fn archive(&self) -> String {
-        let fixed = self.line.get("file").and_then(|file| file.split(['%', '$', '`', '~']).next());
-        match fixed.and_then(|start| start.rsplit_once('/')) {
-            Some((folder, _)) if !folder.is_empty() && folder != "/dev" => {
-                format!("{folder}/ebbtide")
-            }
-            _ => "archive".to_owned(),
-        }
+    fn archive(&self) -> Option<String> {
+        let fixed = self.line.get("file")?.split(['%', '$', '`', '~']).next()?;
+        let (folder, _) = fixed.rsplit_once('/')?;
+        (!folder.is_empty() && folder != "/dev").then(|| format!("{folder}/ebbtide"))
     }
 
-    fn write_replicas(&self, draft: &mut Draft, database: &str) -> Result<()> {
+    fn connection(&self) -> Result<Connection> {
         let account = self.line.defaults(&[('u', "slave-user"), ('p', "slave-password")]);
         let defaults = self.source.only("upDF", account);
-        let mut replicas = Vec::new();
+        let mut servers = vec![self.source.clone()];
         for text in self.line.all("check-slave-lag") {
-            let replica = Dsn::parse("check-slave-lag", text, &defaults)?;
-            replicas.push(if self.needs_password(&replica) {
-                let name = variable(&format!("{database}-replica{}", replicas.len() + 1));
-                draft.comment(format!("Set {name} to {}, with the password added.", replica.url()));
-                format!("{{ url_env = {} }}", quoted(&name))
-            } else {
-                quoted(&replica.url())
-            });
+            servers.push(Dsn::parse("check-slave-lag", text, &defaults)?);
         }
-        if !replicas.is_empty() {
-            draft.set("replicas", format!("[{}]", replicas.join(", ")));
-        }
-        Ok(())
+        Ok(servers.iter().map(|dsn| (dsn.url(), self.needs_password(dsn))).collect())
     }
 
     /// Why the policy might remove rows that the job did not.
@@ -171,7 +228,10 @@ impl Job {
             draft.set("keep_highest_id", true);
         }
         if let Some(cron) = &self.line.cron {
-            draft.comment("In UTC, unless you add schedule_zone.");
+            match &self.line.zone {
+                Some(zone) => draft.set_text("schedule_zone", zone),
+                None => draft.comment("In UTC, unless you add schedule_zone."),
+            }
             draft.set_text("schedule", cron);
         }
         Ok(())
