@@ -44,18 +44,45 @@ pub async fn waiters(driver: &mut dyn Driver, deleting: &[u64]) -> Result<Vec<Wa
         _ if first_cell(driver, "SELECT @@performance_schema").await? != "1" => {
             return Err(Error::new(Kind::Failed, "performance_schema is off"));
         }
-        _ => format!(
-            "SELECT b.processlist_id, CONCAT(w.requesting_engine_lock_id, '/', w.blocking_engine_transaction_id)
-             FROM performance_schema.data_lock_waits w
-               JOIN performance_schema.threads b ON b.thread_id = w.blocking_thread_id
-               JOIN performance_schema.threads r ON r.thread_id = w.requesting_thread_id
-             WHERE b.processlist_id IN ({ours}) AND r.processlist_id NOT IN ({ours})"
-        ),
+        _ => mysql_waiters(&ours, true),
     };
-    let rows = driver.query(&sql).await?;
+    let rows = match driver.query(&sql).await {
+        Err(error) if error.kind == Kind::Denied && engine == Engine::Mysql => {
+            driver.query(&mysql_waiters(&ours, false)).await?
+        }
+        rows => rows?,
+    };
     let waiter =
         |row: &Vec<_>| Ok(Waiter { blocker: number(cell(row, 0))?, wait: cell(row, 1).to_owned() });
     rows.iter().map(waiter).collect()
+}
+
+/// A DELETE locks the entries of secondary indexes implicitly. MySQL records such a lock under the
+/// thread that first waits for it, so only the transaction's id names its holder. The thread stands
+/// in where InnoDB's cached list of transactions is out of date, or may not be read.
+fn mysql_waiters(ours: &str, by_transaction: bool) -> String {
+    let (holder, transactions) = match by_transaction {
+        true => (
+            "COALESCE(t.trx_mysql_thread_id, b.processlist_id)",
+            "LEFT JOIN information_schema.innodb_trx t ON t.trx_id = w.blocking_engine_transaction_id",
+        ),
+        false => ("b.processlist_id", ""),
+    };
+    format!(
+        "SELECT {holder}, CONCAT(w.requesting_engine_lock_id, '/', w.blocking_engine_transaction_id)
+         FROM performance_schema.data_lock_waits w
+         JOIN performance_schema.threads r ON r.thread_id = w.requesting_thread_id
+         LEFT JOIN performance_schema.threads b ON b.thread_id = w.blocking_thread_id {transactions}
+         WHERE {holder} IN ({ours}) AND r.processlist_id NOT IN ({ours})"
+    )
+}
+
+/// Fails where [`waiters`] misses those that wait through a secondary index.
+pub async fn sees_every_waiter(driver: &mut dyn Driver) -> Result<()> {
+    if driver.dialect().engine() == Engine::Mysql {
+        driver.query("SELECT 1 FROM information_schema.innodb_trx LIMIT 1").await?;
+    }
+    Ok(())
 }
 
 /// Interrupts a session's statement, which makes its batch roll back.

@@ -6,7 +6,7 @@ mod mysql;
 mod postgres;
 
 pub use load::{active_sessions, checkpoint, history_length, probe, slot_backlog};
-pub use locks::{Waiter, anyone_waits, cancel, waiters};
+pub use locks::{Waiter, anyone_waits, cancel, sees_every_waiter, waiters};
 
 use super::Driver;
 use super::catalog::{cell, first_row};
@@ -86,6 +86,12 @@ pub async fn grant(driver: &mut dyn Driver, signal: Signal) -> Option<String> {
         Some((user, host)) => format!("{}@{}", dialect.name(user), dialect.name(host)),
         None => dialect.name(&account),
     };
+    if dialect.engine() == Engine::Postgres && matches!(signal, Signal::Lag | Signal::SlotBacklog) {
+        let withheld = postgres::withheld_functions(driver, signal).await.ok()?;
+        if !withheld.is_empty() {
+            return Some(format!("GRANT EXECUTE ON FUNCTION {withheld} TO {account};"));
+        }
+    }
     let privileges: &[&str] = match (dialect.engine(), signal) {
         (_, Signal::Probe) | (Engine::Sqlite, _) => return None,
         (Engine::Postgres, _) => &["pg_read_all_stats"],
@@ -94,6 +100,7 @@ pub async fn grant(driver: &mut dyn Driver, signal: Signal) -> Option<String> {
         (Engine::Mysql, Signal::ApplicationWait) => &[
             "SELECT ON performance_schema.data_lock_waits",
             "SELECT ON performance_schema.threads",
+            "PROCESS ON *.*",
         ],
         _ => &["PROCESS ON *.*"],
     };

@@ -4,7 +4,7 @@ use super::{FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, Standby, first_ce
 use crate::db::Driver;
 use crate::db::catalog::{cell, first_row};
 use crate::error::{Kind, Result};
-use crate::health::Position;
+use crate::health::{Position, Signal};
 
 const PAGE: u64 = 8192;
 const LONG_RECORD: u64 = 8 * PAGE;
@@ -19,6 +19,22 @@ pub async fn system_id(driver: &mut dyn Driver) -> Result<String> {
         Err(error) if error.kind == Kind::Denied => Ok(String::new()),
         id => id,
     }
+}
+
+/// The functions behind a signal that this account may not call, as GRANT lists them.
+pub async fn withheld_functions(driver: &mut dyn Driver, signal: Signal) -> Result<String> {
+    let of_lag = match signal {
+        Signal::Lag => {
+            "pg_stat_get_wal_senders pg_stat_get_wal_receiver pg_last_wal_replay_lsn pg_is_wal_replay_paused"
+        }
+        _ => "",
+    };
+    let sql = format!(
+        "SELECT string_agg(name || '()', ', ')
+         FROM unnest(string_to_array(trim('pg_current_wal_flush_lsn pg_get_replication_slots {of_lag}'), ' ')) name
+         WHERE NOT has_function_privilege(name || '()', 'EXECUTE')"
+    );
+    first_cell(driver, &sql).await
 }
 
 pub async fn log_head(driver: &mut dyn Driver) -> Result<LogHead> {

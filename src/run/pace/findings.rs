@@ -26,9 +26,12 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
                 continue;
             }
             Signal::WalSize => continue,
-            Signal::ApplicationWait => watch::can_see_waiters(&primary)
-                .await
-                .map_err(|error| error.during("cannot see the application wait on our locks")),
+            Signal::ApplicationWait => match watch::can_see_waiters(&primary).await {
+                Ok(()) => watch::can_see_every_waiter(&primary).await.map_err(|error| {
+                    error.during("cannot see the application wait through a secondary index")
+                }),
+                Err(error) => Err(error.during("cannot see the application wait on our locks")),
+            },
             Signal::Probe => {
                 let line = watch::probe_line(policy);
                 let reading = watch::measure(&line, signal, policy, Vec::new()).await;

@@ -74,7 +74,12 @@ impl Replicas {
         let reading = self.compare(primary).await.unwrap_or_else(|error| {
             let error = error.during("cannot read the primary's log position");
             match error.kind {
-                _ if self.listed.is_empty() && self.seen.is_empty() => Reading::Alone(Some(error)),
+                _ if !self.is_required && self.listed.is_empty() && self.seen.is_empty() => {
+                    Reading::Alone(Some(error))
+                }
+                Kind::Failed if self.listed.is_empty() => Reading::Blind(error.advise(
+                    "If this server cannot give it, remove max_lag and watch lag with a `probe`.",
+                )),
                 Kind::Refused => Reading::Foreign(error),
                 _ => {
                     Reading::Blind(error.during(format!("the lag of {} is unknown", self.names())))
@@ -143,7 +148,14 @@ impl Replicas {
                         Error::refused(format!("{name} {how}")).advise(advice),
                     ));
                 }
-                Err(error) => fault = Some(error.during(format!("cannot read {name}"))),
+                Err(mut error) => {
+                    // A GRANT on a replica would be a transaction that its primary lacks.
+                    if error.kind == Kind::Denied {
+                        error.advice =
+                            error.advice.map(|grant| format!("On the primary, run: {grant}"));
+                    }
+                    fault = Some(error.during(format!("cannot read {name}")));
+                }
             }
         }
         if positions.is_empty() && fault.is_none() {

@@ -79,6 +79,11 @@ pub async fn waiters(throttle: Arc<Throttle>, primary: Arc<Line>) {
         if matches!(error.kind, Kind::Denied | Kind::Failed) {
             return;
         }
+    } else if let Err(error) = can_see_every_waiter(&primary).await {
+        warning.give(
+            "the run cannot see a wait through a secondary index, so it will not give way to one",
+            &error,
+        );
     }
     let mut first_seen: HashMap<Waiter, Instant> = HashMap::new();
     loop {
@@ -123,6 +128,12 @@ pub async fn can_see_waiters(primary: &Line) -> Result<()> {
         .ask(Signal::ApplicationWait, |driver| Box::pin(signals::waiters(driver, &[])))
         .await
         .map(drop)
+}
+
+pub async fn can_see_every_waiter(primary: &Line) -> Result<()> {
+    primary
+        .ask(Signal::ApplicationWait, |driver| Box::pin(signals::sees_every_waiter(driver)))
+        .await
 }
 
 /// The user's SQL may be slow and must not write, so it has a connection of its own.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::Value;
 
 use super::{batches, finish, purging, start, wait_for_signal};
-use crate::support::{Engine, Sandbox, Server, Session, each_server};
+use crate::support::{Engine, Sandbox, Server, Session, each_server, on_engines};
 
 each_server!(a_lock_wait_shrinks_the_batch, a_batch_gives_way_to_a_waiting_application);
 
@@ -64,6 +64,30 @@ fn a_batch_gives_way_to_a_waiting_application(engine: Engine) {
     let (before, after) = sizes_around(&batches(&output.stderr), "Interrupted");
     assert!(after <= before / 4, "{before}, then {after}");
     assert_eq!(sandbox.ints("SELECT id FROM events WHERE id <= 200"), [1]);
+}
+
+on_engines!([mysql, mariadb]: a_batch_gives_way_to_a_wait_through_a_secondary_index);
+fn a_batch_gives_way_to_a_wait_through_a_secondary_index(engine: Engine) {
+    let server = Server::private(engine, &[]);
+    let sandbox = Sandbox::on(&server);
+    sandbox.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY, code INT UNIQUE, state CHAR(3));
+         INSERT INTO t VALUES (1, 11, 'old'), (2, 12, 'old'), (3, 13, 'old')",
+    );
+    sandbox.sql(
+        "CREATE TRIGGER slow BEFORE DELETE ON t FOR EACH ROW
+         IF OLD.id = 3 AND @tried IS NULL THEN SET @tried = 1; SET @slept = SLEEP(25); END IF",
+    );
+    sandbox.policy_where("t", "state = 'old'");
+    let mut run = start(sandbox.policy("action = 'purge'\nallow_triggers = ['slow']"));
+    run.wait_until("the batch stalls", || {
+        sandbox.count("information_schema.processlist WHERE state = 'User sleep'") == 1
+    });
+
+    // Only a rollback leaves the row there to be updated.
+    assert_eq!(sandbox.sql("UPDATE t SET state = 'new' WHERE code = 11"), 1);
+    run.wait().exits(0).says("giving way");
+    assert_eq!(sandbox.ints("SELECT id FROM t"), [1]);
 }
 
 #[test]

@@ -108,3 +108,20 @@ fn a_slot_that_falls_behind_pauses_the_run() {
     sandbox.sql("SELECT pg_drop_replication_slot('forgotten')");
     assert_eq!(finish(&sandbox, run)["deleted"], 2_000);
 }
+
+#[test]
+fn a_lag_limit_pauses_the_run_while_the_log_position_cannot_be_read() {
+    let sandbox = super::purging(Engine::Postgres, 20);
+    let user = sandbox.create_user();
+    sandbox.sql(&format!(
+        "GRANT ALL ON events TO {}; REVOKE EXECUTE ON FUNCTION pg_current_wal_flush_lsn() FROM PUBLIC",
+        user.name
+    ));
+    sandbox.connect_by(&user.url).throttle("max_lag = '2s'\nmax_pause = '500ms'");
+    sandbox.ebbtide("run").exits(5).says("pg_current_wal_flush_lsn");
+    assert_eq!(sandbox.count("events"), 20);
+
+    let plan = sandbox.ebbtide("plan --json").exits(0).says("a run would pause").json();
+    sandbox.sql(plan["grants"].as_array().unwrap().last().unwrap().as_str().unwrap());
+    assert_eq!(sandbox.unset("throttle.max_pause").run()["deleted"], 10);
+}
