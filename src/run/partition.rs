@@ -12,26 +12,31 @@ use super::recount::Recount;
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
 use super::{Reason, backoff, settle};
-use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally};
+use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally, Unsealed};
 use crate::db::Server;
 use crate::db::source::partition::{self, Partition, View};
 use crate::db::source::{Order, Range, Session, Source};
 use crate::error::{Context, Error, Kind, Result};
 use crate::failpoint;
 use crate::policy::Action;
-use crate::row::Fate;
+use crate::row::{Fate, Rows};
 use crate::schema::Table;
 use crate::words::counted;
 
 /// Each try keeps the application waiting for as long as the lock timeout, so there are few.
 const DETACH_TRIES: usize = 3;
 const RETURN_TRIES: usize = 8;
+/// How many archived rows are looked up, to tell a partition that came back from one that went.
+const WITNESSES: usize = 2_000;
 
 /// The details of a partition's log entries.
 #[derive(Serialize, Deserialize)]
 struct Intent {
     server: String,
     partition: Partition,
+    /// How many rows it had just before it was detached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rows: Option<u64>,
 }
 
 /// Returns whether it changed the table's fingerprint, as it does on PostgreSQL.
@@ -75,12 +80,22 @@ async fn remove(
         return Ok(false);
     }
     // Looking first spares the application a partition that vanishes and comes back.
-    if removable_rows(attempt, View::Attached(partition)).await?.is_none()
-        || session(&mut **attempt.reader.lock().await)?.holds_highest_id().await?
-    {
+    let Some(rows) = removable_rows(attempt, View::Attached(partition)).await? else {
+        return Ok(false);
+    };
+    if session(&mut **attempt.reader.lock().await)?.holds_highest_id().await? {
         return Ok(false);
     }
-    let intent = Intent { server: attempt.server.identity.clone(), partition: partition.clone() };
+    let prepared = session(&mut **attempt.reader.lock().await)?.prepare_return(partition).await?;
+    let Some(partition) = &prepared else {
+        tracing::warn!(
+            "the partition {} goes by batches: putting it back would fire an insert trigger",
+            partition.name.name
+        );
+        return Ok(false);
+    };
+    let server = attempt.server.identity.clone();
+    let intent = Intent { server, partition: partition.clone(), rows: Some(rows) };
     note(&attempt.log, &intent, PartitionStep::Detaching).await?;
     failpoint::reach("partition-logged").await;
     let mut segments = Vec::new();
@@ -92,7 +107,9 @@ async fn remove(
         kept => {
             // After a DROP with no answer, only settling can tell what became of the rows.
             if session(&mut **leader)?.is_detached(partition).await? || segments.is_empty() {
+                let closed = close_tallies(&attempt.log, &partition.name.name).await;
                 put_back(&mut **leader, partition).await?;
+                closed?;
                 seal(&attempt.log, &segments, Fate::Spared).await?;
                 note(&attempt.log, &intent, PartitionStep::Returned).await?;
             }
@@ -105,8 +122,9 @@ async fn remove(
         totals.partitions_dropped += 1;
         totals.rows_in_partitions += rows;
     });
-    seal(&attempt.log, &segments, Fate::Deleted).await?;
+    // Noted first: once its segments are sealed, nothing would show that it was dropped.
     note(&attempt.log, &intent, PartitionStep::Dropped).await?;
+    seal(&attempt.log, &segments, Fate::Deleted).await?;
     tracing::info!("dropped the partition {}, with {}", partition.name.name, counted(rows, "row"));
     match session(&mut **leader)?.drop_if_empty(partition).await {
         Err(error) if error.kind == Kind::Disconnected => return Err(error.into()),
@@ -235,21 +253,17 @@ pub(super) async fn settle(log: &Arc<Log>, server: &Server, source: &mut dyn Sou
         let intent: Intent = serde_json::from_value(details)
             .or_kind(Kind::Damage, format!("cannot read the entry of partition {name}"))?;
         let was_out = session(source)?.is_detached(&intent.partition).await?;
-        put_back(source, &intent.partition).await?;
         // Another server, such as a clone, cannot say what became of it on the first.
-        if intent.server == server.identity {
-            let has_segments = log
-                .unsealed()
-                .iter()
-                .any(|segment| segment.info().partition.as_ref() == Some(&name));
+        let is_here = intent.server == server.identity;
+        let closed = if is_here && was_out { close_tallies(log, &name).await } else { Ok(()) };
+        put_back(source, &intent.partition).await?;
+        closed?;
+        if is_here {
+            let is_gone = !was_out && was_dropped(log, &intent, source).await?;
             note(
                 log,
                 &intent,
-                if has_segments && !was_out {
-                    PartitionStep::Dropped
-                } else {
-                    PartitionStep::Returned
-                },
+                if is_gone { PartitionStep::Dropped } else { PartitionStep::Returned },
             )
             .await?;
         }
@@ -257,15 +271,62 @@ pub(super) async fn settle(log: &Arc<Log>, server: &Server, source: &mut dyn Sou
     Ok(())
 }
 
+fn open_segments(log: &Arc<Log>, partition: &str) -> Vec<Unsealed> {
+    let mut segments = log.unsealed();
+    segments.retain(|segment| segment.info().partition.as_deref() == Some(partition));
+    segments
+}
+
+/// A purge keeps no keys to look up, so its segment is closed before the partition comes back.
+async fn close_tallies(log: &Arc<Log>, partition: &str) -> Result<()> {
+    for segment in open_segments(log, partition) {
+        if segment.info().action == Action::Purge {
+            let counts = settle::counts(&segment.info().family, &[0]);
+            segment.seal_counts(counts).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The private table is gone after a drop and after a return. Only its rows tell the two apart.
+async fn was_dropped(log: &Arc<Log>, intent: &Intent, source: &mut dyn Source) -> Result<bool> {
+    let name = &intent.partition.name;
+    let Some(segment) = open_segments(log, &name.name).into_iter().next() else {
+        let driver = session(source)?.driver();
+        let is_table = !driver.dialect().engine().speaks_mysql();
+        // Only an empty partition is dropped with no segment.
+        return Ok(intent.rows == Some(0) && is_table && driver.describe(name).await?.is_none());
+    };
+    if segment.info().action != Action::Purge {
+        let keys: Rows = segment.roster().await?.keys.iter().take(WITNESSES).collect();
+        match source.present(&segment.info().family, &keys).await {
+            // The columns have changed since.
+            Err(error) if matches!(error.kind, Kind::SchemaChanged | Kind::Failed) => {}
+            present => return Ok(present?.is_empty()),
+        }
+    }
+    // A row or two may have arrived in the partition that MySQL's exchange left empty.
+    let rows = intent.rows.unwrap_or(1).min(WITNESSES as u64);
+    Ok(!session(source)?.has_at_least(&intent.partition, rows).await?)
+}
+
 async fn put_back(source: &mut dyn Source, partition: &Partition) -> Result<()> {
     let mut failures = 0;
     loop {
         match session(source)?.put_back(partition).await {
             Ok(()) => return Ok(()),
-            Err(error) if error.kind == Kind::LockTimeout && failures < RETURN_TRIES => {
+            Err(error)
+                if matches!(error.kind, Kind::LockTimeout | Kind::Deadlock)
+                    && failures < RETURN_TRIES =>
+            {
                 tokio::time::sleep(backoff::delay(failures)).await
             }
             Err(error) => {
+                if let Err(error) = session(source)?.unfence(partition).await {
+                    tracing::warn!(
+                        "the default partition may reject rows of that range until the next run: {error}"
+                    );
+                }
                 let advice = format!(
                     "Its rows are safe in the table {}. If the columns have changed since, change them there too, and run again.",
                     partition.private.name

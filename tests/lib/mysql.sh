@@ -72,6 +72,10 @@ mysql_settings() {
 mariadb_settings() {
     shared_settings
     if [[ $durable ]]; then echo innodb_log_file_size=1G; else echo innodb_log_file_size=32M; fi
+    # A cluster of one node, which listens for others on a loopback port of the kernel's choosing.
+    [[ ! $galera ]] || printf '%s\n' wsrep_on=ON wsrep_provider=/usr/lib/galera/libgalera_smm.so \
+        wsrep_cluster_address=gcomm:// wsrep_node_address=127.0.0.1 innodb_autoinc_lock_mode=2 \
+        'wsrep_provider_options="gmcast.listen_addr=tcp://127.0.0.1:0;gcache.size=8M"'
 }
 
 mysql_launch() { launch "$mysql_prefix/bin/mysqld" --defaults-file="$dir/settings" --port="$port"; }

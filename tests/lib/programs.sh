@@ -20,11 +20,11 @@ postgres_bin() {
     fi
 }
 
-# Takes pairs of the form PROGRAM:PACKAGE.
+# Takes pairs of the form PROGRAM:PACKAGE or /FILE:PACKAGE.
 install_from_debian() {
     local pair missing=() sudo=()
     for pair; do
-        command -v "${pair%:*}" >/dev/null || missing+=("${pair##*:}")
+        [[ $pair == /* && -e ${pair%:*} ]] || command -v "${pair%:*}" >/dev/null || missing+=("${pair##*:}")
     done
     ((${#missing[@]})) || return 0
     ((EUID == 0)) || sudo=(sudo)
@@ -52,7 +52,8 @@ install_programs() {
     fi
     install_from_debian "$(postgres_bin)/initdb:postgresql" pgbouncer:pgbouncer \
         mariadbd:mariadb-server mariadb:mariadb-client sqlite3:sqlite3 promtool:prometheus \
-        systemd-analyze:systemd jq:jq openssl:openssl curl:curl shellcheck:shellcheck
+        systemd-analyze:systemd jq:jq openssl:openssl curl:curl shellcheck:shellcheck \
+        /usr/lib/galera/libgalera_smm.so:galera-4
     install_from_conda "$mysql_prefix" mysqld "mysql-server=$mysql_version"
     install_from_conda "$minio_prefix" minio minio-server
     install_from_conda "$duckdb_prefix" duckdb duckdb-cli

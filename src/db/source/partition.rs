@@ -1,13 +1,15 @@
 //! Finding range partitions that are past the cutoff, and moving one out of its table and back.
 
+mod put_back;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Order;
 use super::predicate::column_of;
 use super::session::Session;
+use crate::db::session::is_multi_primary;
 use crate::db::{Driver, Selection, catalog};
-use crate::error::{Error, Kind, Result};
+use crate::error::{Kind, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, Table, TableName, Type};
 use crate::selector::Age;
@@ -22,6 +24,9 @@ pub struct Partition {
     pub private: TableName,
     /// PostgreSQL's `FOR VALUES` clause.
     pub bound: String,
+    /// On MySQL: which rows the partition took when it was exchanged, as a digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<String>,
 }
 
 /// Partitions of a table that is split by its age column, whose whole range is before the cutoff.
@@ -36,6 +41,10 @@ pub async fn expired(
     };
     let column = column_of(table, &age.column)?;
     let Some(at_cutoff) = value_at(age, column, cutoff) else { return Ok(Vec::new()) };
+    // A cluster runs DDL at once on every node, and aborts each open transaction on the table.
+    if is_multi_primary(driver).await? {
+        return Ok(Vec::new());
+    }
     let found = match dialect.engine() {
         Engine::Postgres => expired_on_postgres(driver, table, column, at_cutoff).await?,
         Engine::Mysql | Engine::Mariadb => {
@@ -51,6 +60,7 @@ pub async fn expired(
         table: table.name.clone(),
         name,
         bound,
+        layout: None,
     };
     Ok(found.into_iter().map(partition).collect())
 }
@@ -161,11 +171,6 @@ fn only_grows(expression: &str, column: &str) -> bool {
     )
 }
 
-/// Whether the table was altered while its partition was out.
-fn no_longer_fits(error: &Error) -> bool {
-    matches!(error.kind, Kind::Failed | Kind::SchemaChanged)
-}
-
 /// Which rows a session's statements see.
 pub enum View<'a> {
     Table,
@@ -194,6 +199,19 @@ impl Session {
         self.has_rows(&self.text.from.clone()).await
     }
 
+    /// Whether the partition exists, and has at least this many rows.
+    pub async fn has_at_least(&mut self, partition: &Partition, rows: u64) -> Result<bool> {
+        self.look_at(View::Attached(partition));
+        let skipped = rows.saturating_sub(1);
+        let sql = format!("SELECT 1 FROM {} LIMIT 1 OFFSET {skipped}", self.text.from);
+        self.look_at(View::Table);
+        let found = self.driver.query(&sql).await.map(|rows| !rows.is_empty());
+        match found {
+            Err(error) if matches!(error.kind, Kind::SchemaChanged | Kind::Failed) => Ok(false),
+            found => found,
+        }
+    }
+
     /// Whether the rows in view hold the table's highest automatic id. Exchanging them on MySQL
     /// would wind the counter back, and give the application ids that it has had before.
     pub async fn holds_highest_id(&mut self) -> Result<bool> {
@@ -220,7 +238,7 @@ impl Session {
         if dialect.engine().speaks_mysql() {
             self.driver.execute(&format!("CREATE TABLE {private} LIKE {table}")).await?;
             self.driver.execute(&format!("ALTER TABLE {private} REMOVE PARTITIONING")).await?;
-            return self.exchange(partition).await;
+            return self.exchange(partition, "").await;
         }
         let name = dialect.table(&partition.name);
         self.atomically(&[
@@ -232,69 +250,6 @@ impl Session {
 
     pub async fn is_detached(&mut self, partition: &Partition) -> Result<bool> {
         Ok(self.driver.describe(&partition.private).await?.is_some())
-    }
-
-    /// Returns the private table's rows to the table. It can be repeated from any point.
-    pub async fn put_back(&mut self, partition: &Partition) -> Result<()> {
-        let Some(detached) = self.driver.describe(&partition.private).await? else { return Ok(()) };
-        let dialect = self.text.dialect.clone();
-        let (table, private) = (dialect.table(&partition.table), dialect.table(&partition.private));
-        let stored = detached.columns.iter().filter(|column| !column.generated);
-        let columns =
-            stored.map(|column| dialect.name(&column.name)).collect::<Vec<_>>().join(", ");
-        if !dialect.engine().speaks_mysql() {
-            let attach = [
-                format!("ALTER TABLE {private} RENAME TO {}", dialect.name(&partition.name.name)),
-                format!(
-                    "ALTER TABLE {table} ATTACH PARTITION {} {}",
-                    dialect.table(&partition.name),
-                    partition.bound
-                ),
-            ];
-            let mut moving = vec![
-                format!(
-                    "INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {private}"
-                ),
-                format!("DROP TABLE {private}"),
-            ];
-            match self.atomically(&attach).await {
-                // The default partition has taken rows of this range since, and now takes these.
-                Err(error) if error.kind == Kind::Constraint => {}
-                Err(error) if no_longer_fits(&error) => {
-                    let name = dialect.table(&partition.name);
-                    moving.insert(
-                        0,
-                        format!("CREATE TABLE {name} PARTITION OF {table} {}", partition.bound),
-                    );
-                }
-                attached => return attached,
-            }
-            return self.atomically(&moving).await;
-        }
-        let in_place = format!("{table} PARTITION ({})", dialect.name(&partition.name.name));
-        if self.has_rows(&private).await? && !self.has_rows(&in_place).await? {
-            self.exchange(partition)
-                .await
-                .or_else(|error| if no_longer_fits(&error) { Ok(()) } else { Err(error) })?;
-        }
-        // What is left arrived while the partition was out, or found it no longer empty.
-        let order = self
-            .text
-            .keys(Order::Key)
-            .named
-            .iter()
-            .map(|(_, column)| dialect.name(&column.name))
-            .collect::<Vec<_>>()
-            .join(", ");
-        while self.has_rows(&private).await? {
-            let some = format!("FROM {private} ORDER BY {order} LIMIT 2000");
-            self.atomically(&[
-                format!("INSERT INTO {table} ({columns}) SELECT {columns} {some}"),
-                format!("DELETE {some}"),
-            ])
-            .await?;
-        }
-        self.drop_private(partition).await
     }
 
     pub async fn drop_private(&mut self, partition: &Partition) -> Result<()> {
@@ -324,12 +279,14 @@ impl Session {
         dropped
     }
 
-    async fn exchange(&mut self, partition: &Partition) -> Result<()> {
+    async fn exchange(&mut self, partition: &Partition, option: &str) -> Result<()> {
         let dialect = &self.text.dialect;
         let (table, private) = (dialect.table(&partition.table), dialect.table(&partition.private));
         let name = dialect.name(&partition.name.name);
         self.driver
-            .execute(&format!("ALTER TABLE {table} EXCHANGE PARTITION {name} WITH TABLE {private}"))
+            .execute(&format!(
+                "ALTER TABLE {table} EXCHANGE PARTITION {name} WITH TABLE {private}{option}"
+            ))
             .await
             .map(drop)
     }

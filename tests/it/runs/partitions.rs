@@ -1,5 +1,7 @@
 //! Dropping a partition as a unit.
 
+mod returning;
+
 use super::*;
 
 each_server!(
@@ -13,7 +15,12 @@ each_server!(
 /// Ten rows in each of 2001, 2002, January 2003 and June 2003. The cutoff is March 2003.
 fn partitioned(engine: Engine) -> Sandbox {
     let sandbox = Sandbox::new(engine);
-    sandbox.sql(engine.pick(
+    fill_partitions(&sandbox);
+    sandbox
+}
+
+fn fill_partitions(sandbox: &Sandbox) {
+    sandbox.sql(sandbox.engine.pick(
         "CREATE TABLE events (id int, created_at timestamptz, note text, PRIMARY KEY (id, created_at)) PARTITION BY RANGE (created_at);
          CREATE TABLE p1 PARTITION OF events FOR VALUES FROM (MINVALUE) TO ('2002-01-01');
          CREATE TABLE p2 PARTITION OF events FOR VALUES FROM ('2002-01-01') TO ('2003-01-01');
@@ -28,7 +35,6 @@ fn partitioned(engine: Engine) -> Sandbox {
         (0..40).map(|n| format!("({}, '{}', 'old')", n + 1, dates[n / 10])).collect();
     sandbox.sql(&format!("INSERT INTO events VALUES {}", rows.join(",")));
     sandbox.unset("policies.old.retain").policy("before = '2003-03-01'\ndrop_partitions = true");
-    sandbox
 }
 
 /// The table's partitions, and any private table left beside it.
@@ -193,4 +199,21 @@ fn a_partition_that_outlasts_the_run_goes_by_batches_next_time(engine: Engine) {
     assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [30, 1]);
     sandbox.run();
     assert_eq!(parts(&sandbox), ["p3"]);
+}
+
+#[test]
+fn a_galera_node_takes_batches_and_spares_open_transactions() {
+    let server = Server::private(Engine::Mariadb, &["--galera"]);
+    let sandbox = Sandbox::on(&server);
+    fill_partitions(&sandbox);
+    let application = sandbox.session();
+    application.sql("BEGIN; INSERT INTO events VALUES (41, '2020-01-01', 'young')");
+    let summary = sandbox.run();
+    application.sql("COMMIT");
+    assert_eq!([&summary["deleted"], &summary["partitions_dropped"]], [30, 0]);
+    sandbox.assert_each_event_once(41);
+
+    sandbox.ebbtide("plan").exits(0).says("partitions go by batches");
+    let plan = sandbox.policy("drop_partitions = false").ebbtide("plan").exits(0);
+    assert!(!plan.mentions("drop_partitions"), "{plan}");
 }

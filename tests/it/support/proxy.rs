@@ -28,6 +28,7 @@ struct Rule {
 #[derive(Default)]
 struct State {
     rules: Vec<Rule>,
+    counts: Vec<(String, usize)>,
     cuts: usize,
     stalled: bool,
     withholding: bool,
@@ -79,6 +80,14 @@ impl Proxy {
         self.shared.lock().rules.push(Rule { cut, text: text.to_owned(), matches_left: nth });
     }
 
+    /// Starts to count the messages that hold the text, and returns the count so far.
+    pub fn count(&self, text: &str) -> usize {
+        let counts = &mut self.shared.lock().counts;
+        let known = counts.iter().find(|(known, _)| known == text).map(|(_, count)| *count);
+        counts.extend(known.is_none().then(|| (text.to_owned(), 0)));
+        known.unwrap_or(0)
+    }
+
     /// How many of the cuts have happened.
     pub fn cuts(&self) -> usize {
         self.shared.lock().cuts
@@ -123,6 +132,9 @@ impl Shared {
 
 impl State {
     fn cut_for(&mut self, message: &[u8]) -> Option<Cut> {
+        for (text, count) in &mut self.counts {
+            *count += usize::from(holds(message, text.as_bytes()));
+        }
         let due = self.rules.iter_mut().position(|rule| {
             rule.matches_left -= usize::from(holds(message, rule.text.as_bytes()));
             rule.matches_left == 0
