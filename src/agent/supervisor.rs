@@ -1,8 +1,8 @@
 //! The agent's loop: starts the turns that are due, reloads on SIGHUP, and drains at the end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::signal::unix::{SignalKind, signal};
@@ -28,7 +28,6 @@ type Finished = (Key, Knowledge, Option<Summary>);
 struct Duty {
     policy: Arc<Policy>,
     known: Knowledge,
-    next_turn: Timestamp,
 }
 
 struct Supervisor {
@@ -38,6 +37,8 @@ struct Supervisor {
     meters: Arc<Meters>,
     listener: Option<Listener>,
     duties: BTreeMap<Key, Duty>,
+    /// The duties that wait for a turn, by when it is due.
+    queue: BTreeSet<(Timestamp, Key)>,
     /// Apart from the duties, since a turn can outlive a reload that removes its policy.
     running: BTreeMap<Key, CancellationToken>,
     turns: JoinSet<Finished>,
@@ -59,6 +60,7 @@ pub async fn supervise(
         meters: Arc::default(),
         listener: None,
         duties: BTreeMap::new(),
+        queue: BTreeSet::new(),
         running: BTreeMap::new(),
         turns: JoinSet::new(),
     };
@@ -66,8 +68,13 @@ pub async fn supervise(
 
     let mut draining = false;
     let mut result = Ok(());
+    let mut last_beat: Option<Instant> = None;
     while !(draining && agent.turns.is_empty()) {
-        agent.meters.beat(!draining);
+        // A beat visits every policy, so it does not follow each turn.
+        if last_beat.is_none_or(|at| at.elapsed() >= LONGEST_SLEEP / 2) {
+            agent.meters.beat(!draining);
+            last_beat = Some(Instant::now());
+        }
         let mut sleep = systemd.feed_watchdog().min(LONGEST_SLEEP);
         if !draining {
             sleep = sleep.min(agent.start_turns(&stop));
@@ -75,7 +82,7 @@ pub async fn supervise(
         tokio::select! {
             biased;
             () = stop.cancelled(), if !draining => {
-                draining = true;
+                (draining, last_beat) = (true, None);
                 systemd.stopping();
             }
             _ = hangups.recv(), if !draining => {
@@ -129,6 +136,7 @@ impl Supervisor {
 
         let now = Timestamp::now();
         let mut former = std::mem::take(&mut self.duties);
+        self.queue.clear();
         for policy in &config.policies {
             let Some(schedule) = policy.schedule.clone() else {
                 tracing::warn!(policy = policy.name, "it has no schedule, so the agent leaves it");
@@ -143,7 +151,10 @@ impl Supervisor {
             };
             self.meters.plan(policy, timetable.due());
             let known = Knowledge { timetable, table: None, has_history: false, next_expiry: None };
-            self.duties.insert(key(policy), Duty { policy: policy.clone(), known, next_turn: now });
+            self.duties.insert(key(policy), Duty { policy: policy.clone(), known });
+            if !self.running.contains_key(&key(policy)) {
+                self.queue.insert((now, key(policy)));
+            }
         }
         self.meters.retain(|key| self.duties.contains_key(key));
         (self.config, self.store) = (config, store);
@@ -155,17 +166,20 @@ impl Supervisor {
     /// Starts those that have waited longest, and returns the time until the next one.
     fn start_turns(&mut self, stop: &CancellationToken) -> Duration {
         let now = Timestamp::now();
-        let idle = self.duties.iter().filter(|(key, _)| !self.running.contains_key(*key));
-        let mut idle: Vec<_> = idle.collect();
-        idle.sort_by_key(|(_, duty)| duty.next_turn);
-        for (key, duty) in idle {
-            if duty.next_turn > now {
-                return duty.next_turn.duration_since(now).unsigned_abs();
+        let (mut started, mut wait) = (Vec::new(), Duration::MAX);
+        for (due, key) in &self.queue {
+            if *due > now {
+                wait = due.duration_since(now).unsigned_abs();
+            }
+            if *due > now || self.running.len() >= self.max_runs {
+                break;
             }
             let beside = self.running.keys().filter(|(_, database)| *database == key.1).count();
-            if beside >= self.config.agent.max_concurrent || self.running.len() >= self.max_runs {
+            if beside >= self.config.agent.max_concurrent {
                 continue;
             }
+            let Some(duty) = self.duties.get(key) else { continue };
+            started.push((*due, key.clone()));
             let turn = Turn {
                 config: self.config.clone(),
                 policy: duty.policy.clone(),
@@ -181,7 +195,10 @@ impl Supervisor {
                 (key, known, summary)
             });
         }
-        Duration::MAX
+        for entry in &started {
+            self.queue.remove(entry);
+        }
+        wait
     }
 
     /// A turn that panicked ends the agent, so that its supervisor starts a sound one.
@@ -205,14 +222,15 @@ impl Supervisor {
         if let Some(schedule) = duty.policy.schedule.clone().filter(|_| was_cancelled) {
             known.timetable.reload(schedule, now);
             duty.known.timetable = known.timetable;
+            self.queue.insert((now, key));
         } else {
             let due = known.timetable.due().max(now);
-            duty.next_turn =
-                if known.has_history { due } else { due.min(now + READ_HISTORY_AGAIN) };
+            let next_turn = if known.has_history { due } else { due.min(now + READ_HISTORY_AGAIN) };
             if known.has_history && !duty.known.has_history {
                 tracing::info!(policy = key.0, database = key.1, "the next run is at {due:.0}");
             }
             duty.known = known;
+            self.queue.insert((next_turn, key));
         }
         self.meters.plan(&duty.policy, duty.known.timetable.due());
         Ok(())

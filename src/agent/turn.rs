@@ -66,7 +66,7 @@ impl Turn {
     async fn read_history(&mut self) -> Result<()> {
         let table = match &self.known.table {
             Some(table) => table.clone(),
-            None => run::locate(&self.config, &self.policy).await?,
+            None => run::locate_in(&self.store, &self.policy).await?,
         };
         let log = Log::open(&self.store, &self.policy.database.name, &table, None).await?;
         self.known.table = Some(table);
@@ -137,5 +137,7 @@ impl Turn {
 fn ending(summary: &Summary) -> Ending {
     let elapsed = Duration::from_millis(summary.elapsed_ms);
     let ended = summary.started.checked_add(elapsed).unwrap_or(summary.started);
-    Ending { started: summary.started, ended, reason: summary.reason }
+    // A password may be in mid-rotation, so a refused login does not wait for the schedule.
+    let reason = if summary.was_shut_out { Some(Reason::Connection) } else { summary.reason };
+    Ending { started: summary.started, ended, reason }
 }

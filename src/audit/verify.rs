@@ -39,9 +39,9 @@ pub struct Verdict {
 }
 
 pub async fn tables_of(config: &Config, policies: &[Arc<Policy>]) -> Result<Vec<(String, String)>> {
-    let mut tables = Vec::new();
+    let (store, mut tables) = (Store::open(&config.archive)?, Vec::new());
     for policy in policies {
-        tables.push((policy.database.name.clone(), run::locate(config, policy).await?));
+        tables.push((policy.database.name.clone(), run::locate_in(&store, policy).await?));
     }
     Ok(tables)
 }
@@ -133,14 +133,19 @@ async fn check_known_logs(
     if !config.state.exists() || config.signing_key.iter().any(|key| Signer::load(key).is_err()) {
         return Ok(());
     }
+    let seen: HashSet<_> =
+        verdict.tables.iter().map(|it| (it.database.clone(), it.table.clone())).collect();
+    let logs = match run::LogReader::new(config).await {
+        Ok(logs) => logs,
+        // An auditor need not be able to open the state folder.
+        Err(_) => return Ok(()),
+    };
     let spelt = config.policies.iter().map(|one| (one.database.name.clone(), one.table.clone()));
     for (database, table) in only.map_or_else(|| spelt.collect(), <[_]>::to_vec) {
-        let found =
-            verdict.tables.iter().any(|seen| seen.database == database && seen.table == table);
-        if found {
+        if seen.contains(&(database.clone(), table.clone())) {
             continue;
         }
-        if let Err(error) = run::open_log(config, &database, &table).await
+        if let Err(error) = logs.open(&database, &table).await
             && error.kind == Kind::Refused
         {
             verdict

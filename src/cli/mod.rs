@@ -104,7 +104,16 @@ fn complain(error: &Error) -> u8 {
 /// Runs the command line of this process.
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    let cli = Cli::parse();
-    logging::start(cli.globals.log_format);
-    ExitCode::from(execute(cli).await.unwrap_or_else(|error| complain(&error)))
+    let code = match Cli::try_parse() {
+        Ok(cli) => {
+            logging::start(cli.globals.log_format);
+            execute(cli).await.unwrap_or_else(|error| complain(&error))
+        }
+        Err(usage) if usage.use_stderr() => usage.exit(),
+        Err(help) => {
+            output::written(help.print());
+            0
+        }
+    };
+    ExitCode::from(if output::has_failed() { 1 } else { code })
 }

@@ -71,6 +71,10 @@ pub async fn run_all(
         } else if summary.outcome != Outcome::Refused {
             output::line(summary::describe(&summary));
         }
+        if let Some(head) = summary.head.as_ref().filter(|_| output::has_failed()) {
+            let (policy, database) = (&summary.policy, &summary.database);
+            logging::alert(&format!("the head of {policy} on {database} is {head}"));
+        }
         summary::complaint(&summary).inspect(|complaint| logging::alert(complaint));
         summaries.push(summary);
     }

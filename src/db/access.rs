@@ -1,7 +1,7 @@
 //! What an account needs to be granted, how to tell whether it has that, and how to grant it.
 
 use super::catalog::{cell, first_row};
-use super::{Dialect, Driver};
+use super::{Dialect, Driver, advice};
 use crate::error::{Kind, Result};
 use crate::schema::{Engine, TableName};
 
@@ -13,6 +13,13 @@ pub enum Privilege {
     Lock(String),
     /// MySQL shows a table's triggers only to an account that may change them.
     Trigger,
+}
+
+/// A right that an account needs.
+pub struct Need {
+    /// What gives it, if that can be done safely.
+    pub statements: Option<String>,
+    pub is_met: bool,
 }
 
 /// The session's account, as GRANT spells it.
@@ -52,22 +59,19 @@ impl Account {
         format!("GRANT USAGE ON SCHEMA {} TO {};", self.dialect.name(schema), self.quoted)
     }
 
-    /// The grants with which partitions can be detached and dropped, each with whether it is held.
+    /// The grants with which partitions can be detached and dropped.
     pub async fn for_partitions(
         &self,
         driver: &mut dyn Driver,
         table: &TableName,
-    ) -> Result<Vec<(String, bool)>> {
+    ) -> Result<Vec<Need>> {
         let (schema, account) = (self.dialect.name(&table.schema), &self.quoted);
         if self.dialect.engine().speaks_mysql() {
             // The table that a partition is exchanged with gets its name only then.
             let needed = ["SELECT", "ALTER", "CREATE", "DROP", "INSERT", "LOCK TABLES"];
             let held = super::mysql::catalog::holds_on_database(driver, &needed, table).await?;
-            let pattern = self.dialect.name(&table.schema.replace('_', "\\_").replace('%', "\\%"));
-            return Ok(vec![(
-                format!("GRANT {} ON {pattern}.* TO {account};", needed.join(", ")),
-                held,
-            )]);
+            let grant = advice::grant_on_database(driver, &needed, &table.schema, account).await?;
+            return Ok(vec![Need { statements: Some(grant), is_met: held }]);
         }
         let sql = format!(
             "SELECT pg_get_userbyid(relowner), pg_has_role(relowner, 'USAGE'),
@@ -78,12 +82,16 @@ impl Account {
         let rows = driver.query(&sql).await?;
         let row = first_row(&rows);
         let create = format!("GRANT CREATE ON SCHEMA {schema} TO {account};");
-        let mut grants = vec![(create, cell(row, 2) == "t")];
-        let owner = self.dialect.name(cell(row, 0));
-        if owner != *account {
-            grants.push((format!("GRANT {owner} TO {account};"), cell(row, 1) == "t"));
+        let mut needs = vec![Need { statements: Some(create), is_met: cell(row, 2) == "t" }];
+        if self.dialect.name(cell(row, 0)) != *account {
+            let is_met = cell(row, 1) == "t";
+            // An account that has the owner's rights needs no change of owner.
+            let statements = advice::share_ownership(driver, table, account)
+                .await?
+                .filter(|it| !is_met || it.starts_with("GRANT"));
+            needs.push(Need { statements, is_met });
         }
-        Ok(grants)
+        Ok(needs)
     }
 
     pub fn grant_process(&self) -> String {

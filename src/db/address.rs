@@ -113,9 +113,12 @@ fn parse(text: &str, known: &[&str]) -> Result<Url> {
     }
     // The driver ignores what it does not know, so a misspelt `sslmode` would mean plain text.
     if let Some((key, _)) = url.query_pairs().find(|(key, _)| !known.contains(&key.as_ref())) {
-        let nearest = known.iter().min_by_key(|name| strsim::levenshtein(name, &key));
+        let advice = match crate::words::nearest(&key, known.iter().copied()) {
+            Some(nearest) => format!("Did you mean `{nearest}`?"),
+            None => format!("The options are: {}", known.join(", ")),
+        };
         return Err(Error::refused(format!("the database URL has an unknown option, `{key}`"))
-            .advise(format!("Did you mean `{}`?", nearest.unwrap_or(&""))));
+            .advise(advice));
     }
     Ok(url)
 }

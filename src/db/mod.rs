@@ -2,6 +2,7 @@
 
 pub mod access;
 mod address;
+pub mod advice;
 mod age;
 pub mod catalog;
 mod driver;

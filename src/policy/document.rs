@@ -8,8 +8,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::error::{Error, Result};
+use crate::words::nearest;
 
 const SHOWN_CHARACTERS: usize = 100;
+const LISTED_NAMES: usize = 40;
 /// What web pages and word processors put in place of spaces and quotes.
 const PASTED: [char; 5] = ['\u{a0}', '“', '”', '‘', '’'];
 /// Text with one of these may be a URL or a connection string, even a malformed one.
@@ -83,18 +85,25 @@ pub fn shown(text: &str) -> String {
     if has_any(text, &SECRET_MARKS) { "`…`".to_owned() } else { format!("`{}`", clipped(text)) }
 }
 
+/// Quotes a key or a name. One plain word is no URL or connection string, whatever it spells.
+fn named(name: &str) -> String {
+    let is_word = name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    if is_word { format!("`{}`", clipped(name)) } else { shown(name) }
+}
+
 pub fn unknown<'k>(what: &str, name: &str, known: impl Iterator<Item = &'k str>) -> Error {
-    let error = Error::refused(format!("unknown {what} {}", shown(name)));
-    let typed = clipped(name).to_lowercase();
-    let likeness = |known: &str| {
-        let known = clipped(known).to_lowercase();
-        strsim::jaro_winkler(&typed, &known)
-            + strsim::normalized_damerau_levenshtein(&typed, &known)
+    let mut known: Vec<&str> = known.collect();
+    known.dedup();
+    let advice = match (nearest(name, known.iter().copied()), known.len()) {
+        (Some(nearest), _) => format!("The nearest known {what} is {}.", named(nearest)),
+        (None, 0) => format!("The policy file defines no {what}."),
+        (None, count) => {
+            let names: Vec<_> = known.iter().take(LISTED_NAMES).map(|name| named(name)).collect();
+            let more = if count > LISTED_NAMES { ", …" } else { "" };
+            format!("The choices are: {}{more}", names.join(", "))
+        }
     };
-    match known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) => error.advise(format!("The nearest known {what} is {}.", shown(nearest))),
-        None => error.advise(format!("The policy file defines no {what}.")),
-    }
+    Error::refused(format!("unknown {what} {}", named(name))).advise(advice)
 }
 
 /// One value, and where it stands in the file.
@@ -116,7 +125,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn must_be(self, expected: impl Display) -> Error {
-        self.refuse(format!("{} must be {expected}", shown(self.key)))
+        self.refuse(format!("{} must be {expected}", named(self.key)))
     }
 
     pub fn is_table(self) -> bool {
@@ -133,7 +142,7 @@ impl<'a> Field<'a> {
 
     pub fn text(self) -> Result<String> {
         match self.value.as_str().map(str::trim) {
-            Some("") => Err(self.refuse(format!("{} is empty", shown(self.key)))),
+            Some("") => Err(self.refuse(format!("{} is empty", named(self.key)))),
             Some(text) if text.contains('\0') => Err(self.must_be("free of NUL characters")),
             Some(text) => Ok(text.to_owned()),
             None => Err(self.must_be("text in quotes")),
@@ -149,7 +158,7 @@ impl<'a> Field<'a> {
             DeValue::Datetime(date) => date.to_string(),
             _ => self.text()?,
         };
-        parse(&text).map_err(|error| self.blame(error.during(shown(self.key))))
+        parse(&text).map_err(|error| self.blame(error.during(named(self.key))))
     }
 
     pub fn whole(self, least: u64, most: u64) -> Result<u64> {
@@ -214,6 +223,10 @@ impl<'a> Field<'a> {
                 Err(entry.blame(
                     error.advise("It belongs at the top of the file, before any [section]."),
                 ))
+            }
+            Some(entry) if entry.key == "password" && known.contains(&"url") => {
+                let advice = "Put the password in the URL, and keep that out of this file with url_env or url_file.";
+                Err(entry.blame(Error::refused("unknown key `password`").advise(advice)))
             }
             Some(entry) => Err(entry.blame(unknown("key", entry.key, known.iter().copied()))),
             None => Ok(Section { header: self, entries }),

@@ -58,12 +58,22 @@ impl Config {
                 let limit = format!("{MAX_POLICIES} policies, counting each database of each");
                 return Err(entry.refuse(format!("the file has more than {limit}")));
             }
+            // Shards with no section of their own share one throttle for each kind of server.
+            let mut shared: Vec<(&[Engine], Arc<Throttle>)> = Vec::new();
             for database in shards {
                 let database_layer =
                     database_layers.get(database.name.as_str()).and_then(Option::as_ref);
                 let layers = [common_layer.as_ref(), database_layer, own_layer.as_ref()];
                 let layers: Vec<&Section<'_>> = layers.into_iter().flatten().collect();
-                let throttle = Arc::new(Throttle::merge(&layers, &database, &databases)?);
+                let (engines, is_plain) = (database.url.engines(), database_layer.is_none());
+                let throttle = match shared.iter().find(|(kind, _)| is_plain && *kind == engines) {
+                    Some((_, throttle)) => throttle.clone(),
+                    None => {
+                        let throttle = Arc::new(Throttle::merge(&layers, &database, &databases)?);
+                        shared.extend(is_plain.then(|| (engines, throttle.clone())));
+                        throttle
+                    }
+                };
                 policies.push(Arc::new(Policy { database, throttle, ..policy.clone() }));
             }
         }

@@ -1,10 +1,14 @@
 //! The policy's `where`: one expression, by our reading and by the server's.
 
+use sqlparser::dialect::GenericDialect;
+use sqlparser::tokenizer::{Token, Tokenizer};
+
 use super::{Checks, Finding};
+use crate::db::access::{self, Account, Privilege};
 use crate::db::session;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::policy;
-use crate::schema::Table;
+use crate::schema::{Engine, Table, TableName};
 
 /// Gives whether the clause is safe to put in a statement.
 pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
@@ -27,10 +31,104 @@ pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
         {
             let message =
                 format!("{} rejects the policy's `where`: {}", root.engine, error.message);
-            let remedy = "Write one condition, with its strings in single quotes.";
+            let remedy = remedy(checks, root, clause, &error).await?;
             checks.add(Finding::refusal("where", message).remedy(remedy));
             Ok(false)
         }
         Err(error) => Err(error),
     }
+}
+
+async fn remedy(
+    checks: &mut Checks<'_>,
+    root: &Table,
+    clause: &str,
+    error: &Error,
+) -> Result<String> {
+    if error.kind == Kind::Denied {
+        return Ok(match missing_grants(checks, clause).await?.as_slice() {
+            [] => "Let this account read each table, and call each function, that `where` names."
+                .to_owned(),
+            grants => format!("Run: {}", grants.join(" ")),
+        });
+    }
+    let label = &root.label;
+    if root.engine.speaks_mysql()
+        && session::rehearse_clause(checks.driver, &root.name, clause, false).await.is_ok()
+    {
+        return Ok(format!(
+            "A DELETE from {label} cannot read {label} in a subquery. Keep the keys in another table and \
+             read that, or nest the subquery in a derived table, which each batch then computes anew: \
+             id IN (SELECT id FROM (SELECT DISTINCT id FROM {label} WHERE …) AS own)"
+        ));
+    }
+    // Only MySQL reads double quotes as a string.
+    let quotes = match clause.contains('"') && !root.engine.speaks_mysql() {
+        true => " Strings go in single quotes.",
+        false => "",
+    };
+    if error.kind == Kind::SchemaChanged {
+        let columns: Vec<_> = root.columns.iter().map(|column| column.name.as_str()).collect();
+        return Ok(format!(
+            "Check its names. The columns of {label} are: {}.{quotes}",
+            columns.join(", ")
+        ));
+    }
+    Ok(format!(
+        "Write one condition that the server accepts after `SELECT * FROM {label} WHERE`.{quotes}"
+    ))
+}
+
+/// The grants that the account lacks on the tables that the clause reads.
+async fn missing_grants(checks: &mut Checks<'_>, clause: &str) -> Result<Vec<String>> {
+    let Some(account) = Account::of(checks.driver).await? else { return Ok(Vec::new()) };
+    let is_postgres = checks.driver.dialect().engine() == Engine::Postgres;
+    let mut grants = Vec::new();
+    for (schema, name) in tables_in(clause) {
+        let table = match (schema, is_postgres) {
+            (schema, true) => {
+                let spelling = schema.map_or(name.clone(), |schema| format!("{schema}.{name}"));
+                let Ok(Some(table)) = checks.driver.find_table(&spelling).await else { continue };
+                table.name
+            }
+            // MySQL hides a table from an account that has no grant on it.
+            (Some(schema), false) => TableName { schema, name },
+            (None, false) => {
+                TableName { schema: access::current_database(checks.driver).await?, name }
+            }
+        };
+        if matches!(access::holds(checks.driver, &Privilege::Select, &table).await, Ok(false)) {
+            grants.extend(is_postgres.then(|| account.grant_schema(&table.schema)));
+            grants.push(account.grant(&[Privilege::Select], &table));
+        }
+    }
+    Ok(grants)
+}
+
+/// Each name that follows a subquery's FROM or JOIN, with its schema if it has one.
+fn tables_in(clause: &str) -> Vec<(Option<String>, String)> {
+    let mut tokens = Tokenizer::new(&GenericDialect, clause).tokenize().unwrap_or_default();
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    // For each open bracket, whether it holds a SELECT: EXTRACT and its like have a FROM too.
+    let (mut selects, mut tables) = (Vec::new(), Vec::new());
+    for (at, token) in tokens.iter().enumerate() {
+        let is = |keyword: &str| token.to_string().eq_ignore_ascii_case(keyword);
+        match (selects.last_mut(), &tokens[at + 1..]) {
+            _ if is("(") => selects.push(false),
+            _ if is(")") => _ = selects.pop(),
+            (Some(has_select), _) if is("select") => *has_select = true,
+            (Some(true), [Token::Word(first), rest @ ..]) if is("from") || is("join") => {
+                tables.push(match rest {
+                    [Token::Period, Token::Word(name), ..] => {
+                        (Some(first.value.clone()), name.value.clone())
+                    }
+                    _ => (None, first.value.clone()),
+                });
+            }
+            _ => {}
+        }
+    }
+    tables.sort();
+    tables.dedup();
+    tables
 }

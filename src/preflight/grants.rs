@@ -3,7 +3,7 @@
 use super::references::label;
 use super::{Checks, Finding, waivers};
 use crate::db::access::{self, Account, Privilege};
-use crate::db::{Reference, Server};
+use crate::db::{Reference, Server, session};
 use crate::error::Result;
 use crate::schema::{Engine, Family, TableName};
 
@@ -53,14 +53,22 @@ pub async fn check(
             checks.add(Finding::refusal("grants", message).remedy(remedy));
         }
     }
-    if checks.policy.drop_partitions && checks.deletes() {
+    let drops_partitions = checks.policy.drop_partitions && checks.deletes();
+    if drops_partitions && session::is_multi_primary(checks.driver).await? {
+        let message = "partitions go by batches, since on a cluster DDL aborts the application's open transactions";
+        checks.add(Finding::note("partitions", message));
+    } else if drops_partitions {
         let root = family.root();
-        for (statement, held) in account.for_partitions(checks.driver, &root.name).await? {
-            if !held {
+        for need in account.for_partitions(checks.driver, &root.name).await? {
+            if !need.is_met {
                 let message = format!("this account may not drop partitions of {}", root.label);
-                checks.add(Finding::refusal("grants", message).remedy(format!("Run: {statement}")));
+                let remedy = match &need.statements {
+                    Some(statements) => format!("Run: {statements}"),
+                    None => "Connect as the table's owner, or remove drop_partitions.".to_owned(),
+                };
+                checks.add(Finding::refusal("grants", message).remedy(remedy));
             }
-            statements.push(statement);
+            statements.extend(need.statements);
         }
     }
     Ok((statements, readable))

@@ -3,7 +3,7 @@
 use super::references::label;
 use super::{Checks, Finding};
 use crate::db::catalog::{self, Index};
-use crate::db::{Reference, session};
+use crate::db::{Reference, advice, session};
 use crate::error::{Kind, Result};
 use crate::schema::{Family, Join, Table, TableName, Type};
 
@@ -33,7 +33,7 @@ pub async fn check(
         if !is_indexed(own, &member.join) {
             let message =
                 format!("{child} has no index on its join to {above}, so each batch would scan it");
-            let remedy = create_index(checks, &member.table.name, &member.join);
+            let remedy = create_index(checks, &member.table.name, &member.join).await?;
             checks.add(Finding::refusal("child_index", message).remedy(remedy));
         }
     }
@@ -44,7 +44,7 @@ pub async fn check(
                 let message = format!(
                     "{table} has no index on its foreign key, so it is scanned again and again"
                 );
-                let remedy = create_index(checks, from, join);
+                let remedy = create_index(checks, from, join).await?;
                 checks.add(Finding::warning("reference_index", message).remedy(remedy));
             }
             Err(error) if error.kind != Kind::Denied => return Err(error),
@@ -105,9 +105,9 @@ fn is_indexed(indexes: &[Index], join: &Join) -> bool {
     })
 }
 
-fn create_index(checks: &Checks<'_>, table: &TableName, join: &Join) -> String {
+async fn create_index(checks: &mut Checks<'_>, table: &TableName, join: &Join) -> Result<String> {
     let columns: Vec<_> = join.iter().map(|(column, _)| column.as_str()).collect();
-    format!("Run: {}", catalog::create_index(&*checks.driver.dialect(), table, &columns))
+    advice::create_index(checks.driver, table, &columns).await
 }
 
 /// The column whose highest value stays, under `keep_highest_id`.

@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Checks, Finding, waivers};
 use crate::db::{Server, session};
 use crate::error::Result;
+use crate::schema::Engine;
 
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(10);
 
@@ -21,8 +22,12 @@ pub async fn check(checks: &mut Checks<'_>, server: &Server) -> Result<()> {
     } else if session::follows_another(checks.driver).await? {
         let message =
             format!("database {database} takes writes, but is a replica of another server");
-        let statement = "RESET REPLICA ALL; if it was promoted, or else point url at the primary.";
-        waivers::refuse(checks, waivers::REPLICATION, message, statement.to_owned());
+        let show = if server.engine == Engine::Mariadb { "ALL SLAVES" } else { "REPLICA" };
+        let statement = format!(
+            "SHOW {show} STATUS; and point url at the server that it follows. \
+             Only if this one was promoted for good, remove its replication settings."
+        );
+        waivers::refuse(checks, waivers::REPLICATION, message, statement);
     }
     if session::is_multi_primary(checks.driver).await? {
         let message =

@@ -2,9 +2,8 @@
 
 use super::references::label;
 use super::{Checks, Finding};
-use crate::db::Reference;
-use crate::db::access::Account;
 use crate::db::catalog::{self, Traits};
+use crate::db::{Reference, advice};
 use crate::error::Result;
 use crate::schema::{Engine, Family, Table};
 
@@ -49,9 +48,9 @@ pub async fn check(
         }
     }
     for table in hiding {
-        let account = Account::of(checks.driver).await?.map(|it| it.quoted).unwrap_or_default();
         let message = format!("row-level security can hide rows of {table} from this account");
-        let remedy = format!("Connect as its owner, or run: ALTER ROLE {account} BYPASSRLS;");
+        let remedy = "Connect as its owner, or as an account with BYPASSRLS that nothing else uses: \
+                      that attribute lifts the rules of every table.";
         checks.add(Finding::refusal("row_security", message).remedy(remedy));
         standing.shows_all_rows = false;
     }
@@ -70,15 +69,17 @@ fn inheritance(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
 }
 
 fn deleting(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
-    let (label, quoted) = (&table.label, checks.driver.dialect().table(&table.name));
+    let label = &table.label;
     if let Some(engine) = &traits.untransactional {
         let message = format!("{label} is stored in {engine}, which has no InnoDB transactions");
-        let remedy = format!("Convert it: ALTER TABLE {quoted} ENGINE = InnoDB;");
+        let remedy = "Convert it to ENGINE = InnoDB in a maintenance window: that copies the table, \
+                      and blocks writes until it ends.";
         checks.add(Finding::refusal("transactions", message).remedy(remedy));
     }
     if traits.versioned {
         let message = format!("{label} is system-versioned, so a deleted row stays in its history");
-        let remedy = format!("End that first: ALTER TABLE {quoted} DROP SYSTEM VERSIONING;");
+        let remedy = "Ebbtide can work on it only without versioning. Ending that destroys all of its \
+                      history and rebuilds the table, so save the history first.";
         checks.add(Finding::refusal("versioning", message).remedy(remedy));
     }
     for rule in &traits.delete_rules {
@@ -94,7 +95,8 @@ fn deleting(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
             }
             _ => "FULL".to_owned(),
         };
-        let remedy = format!("Run: ALTER TABLE {part} REPLICA IDENTITY {identity};");
+        let alter = format!("ALTER TABLE {part} REPLICA IDENTITY {identity};");
+        let remedy = format!("Run: {}", advice::without_queueing(&alter));
         checks.add(Finding::refusal("replica_identity", message).remedy(remedy));
     }
     if traits.subscribed {

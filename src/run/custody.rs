@@ -10,7 +10,7 @@ use super::into::Destination;
 use super::lock;
 use super::logs::Logs;
 use super::settle::Settling;
-use crate::archive::{Log, Store};
+use crate::archive::Log;
 use crate::db::source::{Session, Source};
 use crate::db::{self, Driver, Role, Selection, catalog};
 use crate::error::{Error, Result};
@@ -90,36 +90,4 @@ impl Custody {
         self.logs.remember(&self.family.root().label, &self.server, &self.log).await;
         self.session.close().await;
     }
-}
-
-/// The label under which a policy's table is archived.
-///
-/// The archive is asked first, so that reading it needs no database. The catalog decides where the
-/// archive has no table of exactly that spelling.
-pub async fn locate(config: &Config, policy: &Policy) -> Result<String> {
-    let tables = Store::open(&config.archive)?.tables().await?;
-    let labels: Vec<&String> = tables
-        .iter()
-        .filter(|(database, _)| *database == policy.database.name)
-        .map(|(_, label)| label)
-        .collect();
-    if labels.contains(&&policy.table) {
-        return Ok(policy.table.clone());
-    }
-    let found = async {
-        let mut driver = db::connect(&policy.database.url, Role::Read).await?;
-        let table = driver.find_table(&policy.table).await;
-        driver.close().await;
-        table?.ok_or_else(|| {
-            Error::refused(format!("{} has no table {}", policy.database.name, policy.table))
-        })
-    };
-    let error = match found.await {
-        Ok(table) => return Ok(table.label),
-        Err(error) => error,
-    };
-    let spelling = policy.table.replace(['"', '`'], "").to_lowercase();
-    let unqualified = spelling.split_once('.').map(|(_, name)| name);
-    let named = |wanted: &str| labels.iter().find(|label| label.to_lowercase() == wanted);
-    named(&spelling).or_else(|| named(unqualified?)).map(|label| label.to_string()).ok_or(error)
 }

@@ -12,9 +12,9 @@ use tracing::Instrument;
 use super::logs::Logs;
 use super::runner::{Halt, Runner, Sizes, Totals};
 use super::site::{GateWrapper, LiveSite};
-use super::{Outcome, Progress, Reason, Summary, attempt, backoff};
-use crate::archive::Event;
-use crate::error::Result;
+use super::{Outcome, Progress, Reason, Summary, attempt, backoff, unlogged};
+use crate::archive::{Event, Store};
+use crate::error::{Error, Kind, Result};
 use crate::policy::{Action, Config, Policy};
 use crate::schema::Engine;
 
@@ -32,7 +32,37 @@ pub struct Job {
     pub wrap_gate: Option<GateWrapper>,
 }
 
-type Ending = Option<(Reason, String)>;
+/// Why a run is not complete.
+struct Ending {
+    reason: Reason,
+    message: String,
+    /// The message as it may be stored in the archive.
+    cause: String,
+}
+
+impl Ending {
+    fn stopped(reason: Reason, message: String) -> Self {
+        Self { reason, cause: message.clone(), message }
+    }
+
+    /// A server's error may quote a row, and the archive's records hold no values.
+    fn failed(reason: Reason, error: &Error) -> Self {
+        let may_start_value = |c: char| c.is_ascii_digit() || "'\"(«»“„".contains(c);
+        let cause = match error.kind {
+            Kind::Constraint => "a constraint or a trigger rejected a statement".to_owned(),
+            // A trigger can raise this kind too, with any text.
+            Kind::Denied if reason != Reason::Preflight && !error.message.contains("denied") => {
+                "the server denied a statement".to_owned()
+            }
+            Kind::Failed => match error.message.split_once(may_start_value) {
+                Some((start, _)) => format!("{start}…"),
+                None => error.message.clone(),
+            },
+            _ => error.to_string(),
+        };
+        Self { reason, message: error.to_string(), cause }
+    }
+}
 
 pub async fn run(job: Job) -> Summary {
     let span =
@@ -46,8 +76,18 @@ async fn run_live(job: Job) -> Summary {
     let logs = match Logs::new(&config, &policy.database.name).await {
         Ok(logs) => logs,
         Err(error) => {
-            let ending = Some((backoff::rule(error.kind, false).1, error.to_string()));
-            return summarize(&policy, &Totals::default(), &progress, Timestamp::now(), ending);
+            let ending = Some(Ending::failed(backoff::rule(error.kind, false).1, &error));
+            let summary = summarize(
+                &policy,
+                &Totals::default(),
+                &progress,
+                Timestamp::now(),
+                ending.as_ref(),
+            );
+            if let Ok(store) = Store::open(&config.archive) {
+                unlogged::save(&store, &policy, &storable(&summary, ending.as_ref())).await;
+            }
+            return summary;
         }
     };
     let site = Arc::new(LiveSite {
@@ -57,6 +97,7 @@ async fn run_live(job: Job) -> Summary {
         progress: progress.clone(),
         wrap_gate: wrap_gate.into(),
         pacer: Default::default(),
+        shut_out: Default::default(),
     });
     let sizes = Sizes::default();
     let runner = Runner {
@@ -79,27 +120,40 @@ async fn run_live(job: Job) -> Summary {
 pub(super) async fn drive(runner: Arc<Runner>) -> Summary {
     let started = Timestamp::now();
     let ending = attempts(&runner).await;
-    let mut summary = runner
-        .totals(|totals| summarize(&runner.policy, totals, &runner.progress, started, ending));
-    if let Err(error) = record(&runner, &mut summary).await {
+    let mut summary = runner.totals(|totals| {
+        summarize(&runner.policy, totals, &runner.progress, started, ending.as_ref())
+    });
+    summary.was_shut_out = summary.outcome == Outcome::Refused && runner.site.is_shut_out();
+    let mut stored = storable(&summary, ending.as_ref());
+    let is_logged = record(&runner, &stored, &mut summary.head).await.unwrap_or_else(|error| {
         tracing::warn!("the run's summary is not in the log: {error}");
         if summary.outcome == Outcome::Complete {
-            let reason = backoff::rule(error.kind, true).1;
-            (summary.outcome, summary.reason, summary.message) =
-                (reason.outcome(), Some(reason), Some(error.to_string()));
+            let ending = Ending::failed(backoff::rule(error.kind, true).1, &error);
+            (summary.outcome, summary.reason) = (ending.reason.outcome(), Some(ending.reason));
+            summary.message = Some(ending.message.clone());
+            stored = storable(&summary, Some(&ending));
         }
+        false
+    });
+    // A run that found the table taken, or was stopped before it began, says nothing of the table.
+    if !is_logged && summary.outcome > Outcome::Stopped {
+        unlogged::save(&runner.logs.store, &runner.policy, &stored).await;
     }
     summary
 }
 
-async fn attempts(runner: &Arc<Runner>) -> Ending {
+fn storable(summary: &Summary, ending: Option<&Ending>) -> Summary {
+    Summary { message: ending.map(|it| it.cause.clone()), head: None, ..summary.clone() }
+}
+
+async fn attempts(runner: &Arc<Runner>) -> Option<Ending> {
     let mut failures = 0;
     loop {
         let (began, done_before) =
             (Instant::now(), runner.totals(|totals| totals.deleted + totals.copied));
         let error = match attempt::run(runner).await {
             Ok(()) => return None,
-            Err(Halt::Stop(reason, message)) => return Some((reason, message)),
+            Err(Halt::Stop(reason, message)) => return Some(Ending::stopped(reason, message)),
             Err(Halt::Restart(cause)) => {
                 tracing::info!("{cause}; checking the table again");
                 continue;
@@ -114,10 +168,12 @@ async fn attempts(runner: &Arc<Runner>) -> Ending {
         if failures >= tries {
             // "Refused" promises that nothing was touched.
             let was_touched = reason == Reason::Preflight && done > 0;
-            return Some((
-                if was_touched { Reason::SchemaChanged } else { reason },
-                error.to_string(),
-            ));
+            let reason = match was_touched {
+                true if runner.site.is_shut_out() => Reason::Connection,
+                true => Reason::SchemaChanged,
+                false => reason,
+            };
+            return Some(Ending::failed(reason, &error));
         }
         let delay = backoff::delay(failures - 1);
         tracing::warn!("{}; trying again in {:.1} s", error.message, delay.as_secs_f64());
@@ -125,40 +181,35 @@ async fn attempts(runner: &Arc<Runner>) -> Ending {
         if let Err(Halt::Stop(reason, message)) =
             runner.unless_stopped(tokio::time::sleep(delay)).await
         {
-            return Some((reason, message));
+            return Some(Ending::stopped(reason, message));
         }
     }
 }
 
-/// Writes the run's own entry, and takes the log's head.
-async fn record(runner: &Runner, summary: &mut Summary) -> Result<()> {
+/// Writes the run's own entry, and takes the log's head. Returns whether the entry has the summary.
+async fn record(runner: &Runner, summary: &Summary, head: &mut Option<String>) -> Result<bool> {
     let (held_log, server, waived) =
         runner.totals(|totals| (totals.log.clone(), totals.server.clone(), totals.waived.clone()));
-    let Some(table) = summary.table.clone() else { return Ok(()) };
+    let Some(table) = summary.table.clone() else { return Ok(false) };
     // The lock is gone, so the next runner may be writing already: this is an unclaimed log.
     let log = match runner.logs.open(&table, server.as_deref()).await {
-        Err(_) if summary.outcome == Outcome::Refused => return Ok(()),
+        Err(_) if summary.outcome == Outcome::Refused => return Ok(false),
         log => log?,
     };
-    summary.head = log.head().map(|head| head.hash);
+    *head = log.head().map(|head| head.hash);
     let (policy, rule) = (runner.policy.name.clone(), runner.policy.record());
     let event = match summary.outcome {
         Outcome::Refused => {
             Event::Refusal { policy, rule, message: summary.message.clone().unwrap_or_default() }
         }
-        _ if held_log.is_none() => return Ok(()),
-        _ => {
-            // A server's error may quote a row, and the log holds no values.
-            let message = summary.message.clone().filter(|_| summary.outcome != Outcome::Failed);
-            let summary = serde_json::json!(Summary { message, head: None, ..summary.clone() });
-            Event::Run { policy, rule, summary, waived }
-        }
+        _ if held_log.is_none() => return Ok(false),
+        _ => Event::Run { policy, rule, summary: serde_json::json!(summary), waived },
     };
-    summary.head = Some(log.append(event).await?.hash);
+    *head = Some(log.append(event).await?.hash);
     if let Some(server) = server {
         runner.logs.remember(&table, &server, &log).await;
     }
-    Ok(())
+    Ok(summary.outcome != Outcome::Refused)
 }
 
 fn summarize(
@@ -166,10 +217,10 @@ fn summarize(
     totals: &Totals,
     progress: &Progress,
     started: Timestamp,
-    ending: Ending,
+    ending: Option<&Ending>,
 ) -> Summary {
     let now = progress.snapshot();
-    let (reason, message) = ending.unzip();
+    let (reason, message) = ending.map(|it| (it.reason, it.message.clone())).unzip();
     let millis = |duration: &Duration| duration.as_millis() as u64;
     Summary {
         policy: policy.name.clone(),
@@ -203,6 +254,7 @@ fn summarize(
             .collect(),
         head: None,
         note: disk_space_note(totals),
+        was_shut_out: false,
     }
 }
 

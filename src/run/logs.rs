@@ -47,20 +47,8 @@ impl Logs {
             let same_place = same_name && known.archive == self.archive;
             let moved = server == Some(&known_server)
                 && (same_name || !self.databases.contains(&known.database));
-            let head = Head { sequence: known.sequence, hash: known.hash };
-            if (same_place || moved) && !log.contains(&head).await? {
-                let message = format!(
-                    "the log of {} in {} lacks entry {}, which this host saw under {}/{}/{table}",
-                    self.place(table),
-                    self.archive,
-                    head.sequence,
-                    known.archive,
-                    known.database
-                );
-                return Err(Error::refused(message).advise(format!(
-                    "Nothing was changed. The missing entries may hold legal holds. Mount or move the archive back, \
-                     or, to start anew on purpose, delete {FILE_NAME} from the state folder."
-                )));
+            if same_place || moved {
+                require_known(&log, &self.archive, &known).await?;
             }
         }
         Ok(log)
@@ -77,6 +65,21 @@ impl Logs {
             self.checkpoints.save_log(table, server, &known).await;
         }
     }
+}
+
+pub(super) async fn require_known(log: &Log, archive: &str, known: &KnownLog) -> Result<()> {
+    if log.contains(&Head { sequence: known.sequence, hash: known.hash.clone() }).await? {
+        return Ok(());
+    }
+    let (database, table) = (log.database(), log.table());
+    let message = format!(
+        "the log of {database}/{table} in {archive} lacks entry {}, which this host saw under {}/{}/{table}",
+        known.sequence, known.archive, known.database
+    );
+    Err(Error::refused(message).advise(format!(
+        "Nothing was changed. The missing entries may hold legal holds. Mount or move the archive back, \
+         or, to start anew on purpose, delete {FILE_NAME} from the state folder."
+    )))
 }
 
 /// Opens a table's log for appending, outside a run.

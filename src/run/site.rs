@@ -1,6 +1,7 @@
 //! How the loop reaches a database and its throttle. The simulation has a site of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
@@ -34,6 +35,11 @@ pub(super) trait Site: Send + Sync {
     async fn gate(&self, table: &str) -> Result<Arc<dyn Gate>>;
 
     fn owns_table(&self, _owned: bool) {}
+
+    /// Whether the last try to reach the database failed.
+    fn is_shut_out(&self) -> bool {
+        false
+    }
 }
 
 pub type GateWrapper = Box<dyn FnOnce(Arc<dyn Gate>) -> Arc<dyn Gate> + Send>;
@@ -45,19 +51,24 @@ pub(super) struct LiveSite {
     pub(super) progress: Arc<Progress>,
     pub(super) wrap_gate: tokio::sync::Mutex<Option<GateWrapper>>,
     pub(super) pacer: OnceCell<(Pacer, Arc<dyn Gate>)>,
+    pub(super) shut_out: AtomicBool,
 }
 
 #[async_trait]
 impl Site for LiveSite {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
-        match preflight::inspect(&self.config, &self.policy).await {
+        let inspection = preflight::inspect(&self.config, &self.policy).await;
+        self.shut_out.store(inspection.is_err(), Ordering::Relaxed);
+        match inspection {
             Ok(inspection) => (inspection.label.clone(), inspection.approve()),
             Err(error) => (None, Err(error)),
         }
     }
 
     async fn connect(&self, role: Role, selection: &Arc<Selection>) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Session::open(&self.policy.database.url, role, selection).await?))
+        let session = Session::open(&self.policy.database.url, role, selection).await;
+        self.shut_out.store(session.is_err(), Ordering::Relaxed);
+        Ok(Box::new(session?))
     }
 
     async fn destination(
@@ -80,6 +91,10 @@ impl Site for LiveSite {
             Result::Ok((pacer, gate))
         };
         Ok(self.pacer.get_or_try_init(start).await?.1.clone())
+    }
+
+    fn is_shut_out(&self) -> bool {
+        self.shut_out.load(Ordering::Relaxed)
     }
 
     fn owns_table(&self, owned: bool) {

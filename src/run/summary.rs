@@ -117,4 +117,7 @@ pub struct Summary {
     /// Advice that follows from the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// It was refused because it could not log in.
+    #[serde(skip)]
+    pub was_shut_out: bool,
 }

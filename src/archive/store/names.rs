@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
+use super::Store;
+use crate::archive::log::shelf::{Shelf, file_name};
 use crate::archive::sha256;
+use crate::error::Result;
 
 /// File systems stop at 255 bytes.
 const LONGEST: usize = 200;
@@ -32,6 +35,24 @@ pub fn escape(name: &str) -> String {
 pub fn unescape(segment: &str) -> Option<String> {
     let name = percent_encoding::percent_decode_str(segment).decode_utf8().ok()?;
     (escape(&name) == segment).then(|| name.into_owned())
+}
+
+impl Store {
+    pub async fn has_log(&self, database: &str, table: &str) -> Result<bool> {
+        let Shelf(log) = Shelf::new(self, &escape(database), &escape(table));
+        Ok(log.size(&file_name(1)).await?.is_some() || log.has_files("").await?)
+    }
+
+    /// The tables that have a folder under a database, with or without a log.
+    pub async fn table_folders(&self, database: &str) -> Result<Vec<String>> {
+        Ok(self
+            .children(&escape(database))
+            .await?
+            .0
+            .iter()
+            .filter_map(|name| unescape(name))
+            .collect())
+    }
 }
 
 #[cfg(test)]

@@ -88,7 +88,7 @@ impl Targets {
     ) -> Result<(Vec<T>, u8)> {
         let store = Store::open(&config.archive)?;
         let visit = async |policy: Arc<Policy>| {
-            let table = run::locate(config, &policy).await?;
+            let table = run::locate_in(&store, &policy).await?;
             act(Target { desk: Desk::of(&store, &policy, &table), policy, table }).await
         };
         let policies = self.select(config)?;

@@ -12,9 +12,9 @@ use super::{Target, Targets};
 use crate::cli::Globals;
 use crate::cli::output::{self, count};
 use crate::error::Result;
-use crate::policy::{Action, Config};
-use crate::run;
+use crate::policy::Action;
 use crate::run::pace::orders::{Live, Override, Overrides, Pause};
+use crate::run::{LogReader, unlogged};
 use crate::throttle::spelt;
 use crate::words::counted;
 
@@ -64,8 +64,9 @@ fn overrides_as_json<S: serde::Serializer>(
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
+    let logs = LogReader::new(&config).await?;
     let (reports, code) =
-        args.targets.visit(&config, async |target| gather(&config, target).await).await?;
+        args.targets.visit(&config, async |target| gather(&logs, target).await).await?;
     for report in &reports {
         match globals.json {
             true => output::json_line(report),
@@ -75,14 +76,14 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     Ok(code)
 }
 
-async fn gather(config: &Config, Target { policy, table, desk }: Target) -> Result<Report> {
+async fn gather(logs: &LogReader, Target { policy, table, desk }: Target) -> Result<Report> {
     let now = Timestamp::now();
-    let log = run::open_log(config, &policy.database.name, &table).await?;
-    let mut runs = log.recent_runs();
-    runs.retain(|run| run.policy == policy.name);
-    runs.sort_by_key(|run| Reverse(run.at));
-    let last_runs: Vec<Value> = runs.into_iter().map(|run| run.summary).collect();
-
+    let log = logs.open(&policy.database.name, &table).await?;
+    let logged = log.recent_runs().into_iter().rev().filter(|run| run.policy == policy.name);
+    let mut last_runs: Vec<Value> = logged.map(|run| run.summary).collect();
+    let control = log.store().control(&policy.database.name, &table);
+    last_runs.extend(unlogged::read(&control, &policy.name).await?);
+    last_runs.sort_by_key(|run| Reverse(started(run)));
     let orders = desk.orders().await?;
     let pause = orders.pause_at(now).cloned();
     let status = desk.status().await?.filter(|status| status.is_fresh());
@@ -115,9 +116,16 @@ async fn gather(config: &Config, Target { policy, table, desk }: Target) -> Resu
         next_run: policy.schedule.as_ref().and_then(|schedule| schedule.next_after(now)),
         backlog,
         backlog_trend: backlog.and_then(|backlog| trend(backlog, before)),
-        overdue_seconds: last_runs.first().and_then(|run| run["overdue_seconds"].as_u64()),
+        overdue_seconds: last_runs
+            .iter()
+            .find(|run| run["outcome"] != "refused")
+            .and_then(|run| run["overdue_seconds"].as_u64()),
         last_runs,
     })
+}
+
+fn started(run: &Value) -> Option<Timestamp> {
+    run["started"].as_str()?.parse().ok()
 }
 
 fn trend(backlog: u64, before: Option<u64>) -> Option<&'static str> {
@@ -165,6 +173,9 @@ fn describe(report: &Report) -> String {
     }
     for (index, run) in report.last_runs.iter().take(RUNS_SHOWN).enumerate() {
         row(if index == 0 { "last runs" } else { "" }, &describe_run(run));
+        for line in run["message"].as_str().unwrap_or_default().lines() {
+            row("", &format!("  {}", line.replace(char::is_control, " ")));
+        }
     }
     match (report.next_run, &report.schedule) {
         (Some(next), Some(schedule)) => {
@@ -202,8 +213,7 @@ fn describe_backlog(report: &Report) -> Option<String> {
 
 fn describe_run(run: &Value) -> String {
     let number = |key: &str| run[key].as_u64().unwrap_or(0);
-    let started = run["started"].as_str().and_then(|at| at.parse::<Timestamp>().ok());
-    let started = started.map(|at| format!("{at:.0}  ")).unwrap_or_default();
+    let started = started(run).map(|at| format!("{at:.0}  ")).unwrap_or_default();
     let reason = run["reason"].as_str().map(|reason| format!(" ({reason})")).unwrap_or_default();
     let (rows, took) =
         (number("deleted").max(number("copied")), Duration::from_millis(number("elapsed_ms")));

@@ -1,12 +1,16 @@
 //! The agent, its metrics and units, `init`, and the harness itself.
 
+mod advice;
 mod agent;
 mod fleet;
+mod growth;
 mod harness;
 mod init;
 mod metrics;
+mod output;
 mod packaging;
 mod pt_archiver;
+mod status;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -1,0 +1,134 @@
+//! What `plan` advises fits the cause, and is safe to paste into production.
+
+use crate::support::*;
+
+each_server!(a_clause_that_reads_a_forbidden_table_gets_its_grant);
+on_engines!([mysql, mariadb]:
+    a_grant_on_a_database_takes_no_right_away,
+    a_clause_that_reads_its_own_table_gets_a_form_that_works,
+);
+
+fn remedies(sandbox: &Sandbox, check: &str) -> Vec<String> {
+    let plan = sandbox.ebbtide("plan --json").json();
+    let findings = plan["findings"].as_array().unwrap().iter();
+    let remedies = findings.filter(|finding| finding["check"] == check);
+    let remedies: Vec<_> = remedies.map(|it| it["remedy"].as_str().unwrap().to_owned()).collect();
+    assert!(!remedies.is_empty(), "no finding named {check} in {plan}");
+    remedies
+}
+
+/// Runs the statements one by one, as a client does with pasted text.
+fn paste(session: &Session, remedies: &[String]) {
+    for remedy in remedies {
+        let statements = remedy.strip_prefix("Run: ").unwrap_or_else(|| panic!("{remedy}"));
+        statements.split_terminator(';').for_each(|statement| _ = session.sql(statement));
+    }
+}
+
+fn partitioned_table(engine: Engine) -> String {
+    format!(
+        "CREATE TABLE events (id INT, created_at DATE, PRIMARY KEY (id, created_at)) PARTITION BY {};
+         INSERT INTO events VALUES (1, '2001-01-01'), (2, '2999-01-01')",
+        engine.pick(
+            "RANGE (created_at);
+             CREATE TABLE early PARTITION OF events FOR VALUES FROM (MINVALUE) TO ('2002-01-01');
+             CREATE TABLE late PARTITION OF events FOR VALUES FROM ('2002-01-01') TO (MAXVALUE)",
+            "RANGE COLUMNS (created_at) (PARTITION early VALUES LESS THAN ('2002-01-01'),
+               PARTITION late VALUES LESS THAN (MAXVALUE))",
+            ""
+        )
+    )
+}
+
+fn a_grant_on_a_database_takes_no_right_away(engine: Engine) {
+    for pattern in ["_shop", r"\_shop", "%"] {
+        let sandbox = Sandbox::new(engine);
+        let (user, stem) = (sandbox.create_user(), &sandbox.database);
+        let (name, database) = (&user.name, format!("{stem}_shop"));
+        sandbox.sql(&format!(
+            "CREATE DATABASE {database}; USE {database}; {}; GRANT PROCESS ON *.* TO {name};
+             GRANT SELECT, UPDATE, DELETE, TRIGGER ON `{stem}{pattern}`.* TO {name}",
+            partitioned_table(engine)
+        ));
+        let url = sandbox.server().url_as(name, &user.password, &database);
+        sandbox.connect_by(&url).policy("drop_partitions = true");
+        paste(&sandbox, &remedies(&sandbox, "grants"));
+        Session::new(&url).sql("UPDATE events SET id = 3 WHERE id = 2");
+        assert_eq!(sandbox.run()["partitions_dropped"], 1, "{pattern}");
+        sandbox.sql(&format!("DROP DATABASE {database}"));
+    }
+}
+
+#[test]
+fn a_postgres_account_gets_the_owners_rights_over_one_table_only() {
+    for is_superuser in [true, false] {
+        let sandbox = Sandbox::new(Engine::Postgres);
+        let (owner, user) = (sandbox.create_user(), sandbox.create_user());
+        let attribute = if is_superuser { "SUPERUSER" } else { "NOSUPERUSER" };
+        sandbox.sql(&format!(
+            "ALTER ROLE {0} {attribute}; GRANT CREATE ON SCHEMA public TO {0}",
+            owner.name
+        ));
+        let application = Session::new(&owner.url);
+        application.sql(&format!(
+            "{}; CREATE TABLE salaries (id int); GRANT SELECT, DELETE ON events TO {}",
+            partitioned_table(Engine::Postgres),
+            user.name
+        ));
+        sandbox.connect_by(&user.url).policy("drop_partitions = true");
+        paste(&sandbox, &remedies(&sandbox, "grants"));
+
+        let ours = Session::new(&user.url);
+        ours.try_sql(&format!("SET ROLE {}", owner.name)).unwrap_err();
+        ours.try_sql("TABLE salaries").unwrap_err();
+        application.sql("UPDATE events SET id = 3 WHERE id = 2; ALTER TABLE events ADD note text");
+        assert_eq!(sandbox.run()["partitions_dropped"], 1);
+    }
+}
+
+fn a_clause_that_reads_a_forbidden_table_gets_its_grant(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 20);
+    let user = sandbox.create_user();
+    sandbox.sql(&format!(
+        "CREATE TABLE closed (id INT); INSERT INTO closed VALUES (1); GRANT ALL ON events TO {}",
+        user.name
+    ));
+    if engine.speaks_mysql() {
+        sandbox.sql(&format!("GRANT PROCESS ON *.* TO {}", user.name));
+    }
+    sandbox.connect_by(&user.url).policy_where("events", "id IN (SELECT id FROM closed)");
+    paste(&sandbox, &remedies(&sandbox, "where"));
+    assert_eq!(sandbox.run()["deleted"], 1);
+}
+
+fn a_clause_that_reads_its_own_table_gets_a_form_that_works(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 20);
+    sandbox.policy_where("events", "id IN (SELECT id FROM events WHERE id < 3)");
+    // MariaDB takes the clause as it is.
+    if engine == Engine::Mysql {
+        let remedy = remedies(&sandbox, "where").remove(0);
+        let (_, form) = remedy.split_once("anew: ").unwrap_or_else(|| panic!("{remedy}"));
+        sandbox.policy_where("events", &form.replace('…', "id < 3"));
+    }
+    assert_eq!(sandbox.run()["deleted"], 2);
+}
+
+#[test]
+fn an_unknown_key_is_named_and_only_a_near_one_is_suggested() {
+    let sandbox = Sandbox::new(Engine::Sqlite);
+    let file = sandbox.read("ebbtide.toml");
+    for (key, suggestion) in [
+        ("policies.old.retian", Some("`retain`")),
+        ("policies.old.MAX-ROWS", Some("`max_rows`")),
+        ("policies.old.colour", None),
+        ("databases.main.password_file", None),
+        ("databases.main.password", None),
+    ] {
+        sandbox.write("ebbtide.toml", &file);
+        let name = key.rsplit('.').next().unwrap();
+        let refusal = sandbox.configure(&format!("{key} = 'hunter2'")).ebbtide("check").exits(2);
+        let refusal = refusal.says(&format!("unknown key `{name}`")).says(suggestion.unwrap_or(""));
+        assert_eq!(refusal.mentions("nearest"), suggestion.is_some(), "{refusal}");
+        assert!(!name.starts_with("password") || !refusal.mentions("hunter2"), "{refusal}");
+    }
+}
