@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::columnar::Layout;
-use super::log::event::Replacement;
+use super::log::event::{Piece, Replacement};
 use super::log::state::State;
 use super::reader::FileReader;
 use super::seal::receipt_name;
@@ -123,11 +123,13 @@ impl Segment {
     }
 }
 
+/// The number of the entry that opened a segment. A piece adds that of its split, and its own.
+type Position = (u64, u64, usize);
+
 pub struct Inventory {
     store: Store,
-    /// By the number of the entry that opened them.
-    segments: BTreeMap<u64, Segment>,
-    positions: HashMap<String, u64>,
+    segments: BTreeMap<Position, Segment>,
+    positions: HashMap<String, Position>,
     /// The newest few, since consecutive segments nearly always have the same.
     infos: Vec<Arc<SegmentInfo>>,
     pub(super) state: State,
@@ -215,13 +217,13 @@ impl Inventory {
         self.state.apply(entry);
         let outcome = match &entry.event {
             Event::Open { segment, info, files } => {
-                self.insert(entry.sequence, self.segment(segment, info, files))
+                self.insert((entry.sequence, 0, 0), self.segment(segment, info, files))
             }
             Event::Copy { segment, run, format, info, files, .. } => {
                 let export = Some((run.clone(), *format));
                 let segment =
                     Segment { export, sealed: true, ..self.segment(segment, info, files) };
-                self.insert(entry.sequence, segment)
+                self.insert((entry.sequence, 0, 0), segment)
             }
             Event::Seal { segment, deleted, unconfirmed, receipt, change, .. } => {
                 self.replace(std::slice::from_ref(segment), change, |segment| {
@@ -232,6 +234,9 @@ impl Inventory {
             Event::Rewrite { sources, segment: id, change, .. } => {
                 self.replace(sources, change, |segment| segment.id = id.clone())
             }
+            Event::Split { source, pieces, files, retired, .. } => {
+                self.split(entry.sequence, source, pieces, files, retired)
+            }
             _ => Ok(()),
         };
         admitted.and(outcome)
@@ -241,7 +246,7 @@ impl Inventory {
         Segment::new(&self.store, id.to_owned(), info.clone(), files.to_vec())
     }
 
-    fn insert(&mut self, position: u64, mut segment: Segment) -> Result<(), String> {
+    fn insert(&mut self, position: Position, mut segment: Segment) -> Result<(), String> {
         if segment.info.family.members.is_empty() || self.positions.contains_key(&segment.id) {
             return Err(format!("opens segment {} again, or with no table", segment.id));
         }
@@ -257,6 +262,29 @@ impl Inventory {
         self.positions.insert(segment.id.clone(), position);
         self.segments.insert(position, segment);
         Ok(())
+    }
+
+    /// The pieces take the source's place and description.
+    fn split(
+        &mut self,
+        sequence: u64,
+        source: &str,
+        pieces: &[Piece],
+        files: &[FileRecord],
+        retired: &[String],
+    ) -> Result<(), String> {
+        let unknown = || "replaces files that the log does not have".to_owned();
+        let old = self.positions.remove(source).and_then(|at| self.segments.remove_entry(&at));
+        let ((opened, ..), old) = old.ok_or_else(unknown)?;
+        for (number, piece) in pieces.iter().enumerate() {
+            let (id, files) = (piece.segment.clone(), piece.among(files));
+
+            self.insert(
+                (opened, sequence, number),
+                Segment { id, files, taken: 0, ..old.clone() },
+            )?;
+        }
+        old.files.iter().map(|file| &file.path).eq(retired).then_some(()).ok_or_else(unknown)
     }
 
     /// The first source's place and description pass to the segment that follows them all.

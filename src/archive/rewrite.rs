@@ -1,5 +1,7 @@
 //! Writing a segment's files again without some families. Sealing, erasing and expiring share it.
 
+mod split;
+
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
@@ -34,28 +36,42 @@ impl Rewritten {
 
 impl Segment {
     /// Destroys the families whose roots are marked, and returns how many rows each table lost.
-    /// The caller holds the table's lock.
+    /// With `ages`, one for each root, the rest may be split by age. The caller holds the table's
+    /// lock.
     pub async fn destroy(
         &self,
         log: &Arc<Log>,
         marked: &[bool],
+        ages: &[Option<i64>],
         cause: Cause,
     ) -> Result<BTreeMap<String, u64>> {
         let step = if matches!(cause, Cause::Erase { .. }) { "erase" } else { "expire" };
-        let rewritten = self.write_without(log, marked).await?;
-        failpoint::reach(&format!("{step}-rewritten")).await;
-        let mut lost = self.rows_by_table(&self.files, 0);
-        for (table, left) in self.rows_by_table(rewritten.files(), 0) {
-            lost.entry(table).and_modify(|rows| *rows -= left);
-        }
-        let (segment, sources, destroyed) = (self.id.clone(), vec![self.id.clone()], lost.clone());
-        rewritten
-            .commit(log, |change| Event::Rewrite { cause, sources, segment, destroyed, change })
-            .await?;
+        let pieces = split::pieces(marked, ages);
+        let lost = if pieces.len() > 1 {
+            self.split(log, &pieces, marked.len(), cause).await?
+        } else {
+            let rewritten = self.write_without(log, marked).await?;
+            failpoint::reach(&format!("{step}-rewritten")).await;
+            let lost = self.rows_missing_from(rewritten.files());
+            let (segment, sources, destroyed) =
+                (self.id.clone(), vec![self.id.clone()], lost.clone());
+            rewritten
+                .commit(log, |change| Event::Rewrite { cause, sources, segment, destroyed, change })
+                .await?;
+            lost
+        };
         failpoint::reach(&format!("{step}-logged")).await;
         log.remove_retired().await?;
         failpoint::reach(&format!("{step}-removed")).await;
         Ok(lost)
+    }
+
+    fn rows_missing_from(&self, files: &[FileRecord]) -> BTreeMap<String, u64> {
+        let mut lost = self.rows_by_table(&self.files, 0);
+        for (table, left) in self.rows_by_table(files, 0) {
+            lost.entry(table).and_modify(|rows| *rows -= left);
+        }
+        lost
     }
 
     pub(super) async fn write_without(&self, log: &Arc<Log>, marked: &[bool]) -> Result<Rewritten> {

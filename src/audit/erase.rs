@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde::Serialize;
 
 use super::find::{foreign_rows, gaps};
 use super::sweep::{Sweep, Swept};
 use super::{checked_reason, hold};
 use crate::archive::{Cause, Event, Inventory, Log, Store, random_hex};
-use crate::db::{self, Driver, Role};
+use crate::db::{self, Driver, Role, Server};
 use crate::error::{Error, Result};
 use crate::policy::{Config, Policy};
 use crate::run::{self, Custody};
@@ -59,23 +58,26 @@ pub async fn erase(
     if reason != given {
         erased.warnings.push(format!("the log may not hold the value, so its reason is: {reason}"));
     }
+    let mut server = None;
+    if let Ok(mut driver) = db::connect(&policy.database.url, Role::Read).await {
+        erased.live_rows = live_rows(&mut *driver, policy, selector).await;
+        server = driver.server().await.ok();
+        driver.close().await;
+    }
     if confirmed {
         let columns = selector.matches.iter().map(|(column, _)| column.clone()).collect();
         let cause =
             Cause::Erase { id: random_hex::<6>()?, policy: policy.name.clone(), reason, columns };
         super::check_store(config, policy).await?;
-        let custody = Custody::take_to_destroy(config, policy).await?;
-        let outcome = destroy(config, policy, &custody, selector, cause, &mut erased).await;
+        let mut custody = Custody::take_to_destroy(config, policy).await?;
+        let outcome = destroy(config, policy, &mut custody, selector, cause, &mut erased).await;
         custody.release().await;
         outcome?;
     } else {
         let log =
             run::open_log(config, &erased.database, &run::locate(config, policy).await?).await?;
-        erased.swept = sweep(config, policy, &log, selector, None).await?;
-    }
-    if let Ok(mut driver) = db::connect(&policy.database.url, Role::Read).await {
-        erased.live_rows = live_rows(&mut *driver, policy, selector).await;
-        driver.close().await;
+
+        erased.swept = sweep(config, policy, &log, selector, server.as_ref(), None).await?;
     }
     Ok(erased)
 }
@@ -83,14 +85,14 @@ pub async fn erase(
 async fn destroy(
     config: &Config,
     policy: &Policy,
-    custody: &Custody,
+    custody: &mut Custody,
     selector: &Selector,
     cause: Cause,
     erased: &mut Erased,
 ) -> Result<()> {
+    let server = custody.driver().server().await?;
     let log = &custody.log;
-    erased.swept =
-        sweep(config, policy, log, selector, Some((cause.clone(), &custody.server))).await?;
+    erased.swept = sweep(config, policy, log, selector, Some(&server), Some(cause.clone())).await?;
     custody.forget_positions().await?;
     failpoint::reach("erase-swept").await;
     let (held, not_covered) = (erased.swept.held, erased.swept.not_covered.clone());
@@ -120,11 +122,12 @@ async fn sweep(
     policy: &Policy,
     log: &Arc<Log>,
     selector: &Selector,
-    destruction: Option<(Cause, &str)>,
+    server: Option<&Server>,
+    cause: Option<Cause>,
 ) -> Result<Swept> {
     let inventory = Inventory::read(log).await?;
     inventory.check(selector)?;
-    let (cause, server) = destruction.unzip();
+
     let destroys = cause.is_some();
     let segments: Vec<_> = inventory.all().collect();
     let mut sweep = Sweep::new(config, policy, log, cause).on_server(server);
@@ -145,7 +148,7 @@ async fn sweep(
     }
     if destroys {
         for table in tables {
-            sweep.log_of(table).await?.forget_ended_holds(Timestamp::now()).await?;
+            sweep.log_of(table).await?.forget_ended_holds(sweep.now).await?;
         }
     }
     Ok(sweep.swept)

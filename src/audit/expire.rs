@@ -10,6 +10,7 @@ use super::erase::old_copies_warning;
 use super::find::gaps;
 use super::sweep::{Sweep, Swept};
 use crate::archive::{Cause, Event, Inventory, Log, Segment, random_hex};
+use crate::db::Server;
 use crate::error::Result;
 use crate::failpoint;
 use crate::policy::{Config, Policy, Retention};
@@ -44,7 +45,7 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
                 apply(
                     config,
                     policy,
-                    (&custody.log, &custody.server),
+                    (&custody.log, &server),
                     (period, before),
                     confirm,
                     &mut expired,
@@ -79,7 +80,7 @@ pub(super) fn is_governed(segment: &Segment, config: &Config) -> bool {
 async fn apply(
     config: &Config,
     policy: &Policy,
-    (log, server): (&Arc<Log>, &str),
+    (log, server): (&Arc<Log>, &Server),
     (period, before): (Retention, Timestamp),
     confirm: bool,
     expired: &mut Expired,

@@ -7,13 +7,14 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::archive::{Cause, Filter, Log, Segment};
+use crate::archive::{Cause, Filter, Log, Segment, SegmentInfo};
+use crate::db::Server;
 use crate::error::Result;
 use crate::policy::{Config, Policy};
 use crate::row::{FamilyId, family_of_child, family_of_root};
 use crate::run::{self, HoldIndex};
 use crate::schema::Table;
-use crate::selector::{Hold, Selector};
+use crate::selector::{AgeReader, Hold, Selector};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Swept {
@@ -33,9 +34,20 @@ pub struct Sweep<'a> {
     cause: Option<Cause>,
     /// The database's identity now, if it was asked.
     server: Option<String>,
+    /// Holds that end after this are in force.
+    pub now: Timestamp,
+    last_read: Option<ReadHolds>,
     /// By table, the root's too.
     logs: HashMap<String, Arc<Log>>,
     pub swept: Swept,
+}
+
+/// The holds on one kind of segment, and what would show that they have changed.
+struct ReadHolds {
+    info: Arc<SegmentInfo>,
+    index: HoldIndex,
+    revisions: Vec<u64>,
+    filters: Arc<Vec<Vec<Filter>>>,
 }
 
 impl<'a> Sweep<'a> {
@@ -51,13 +63,16 @@ impl<'a> Sweep<'a> {
             log: log.clone(),
             cause,
             server: None,
+            now: Timestamp::now(),
+            last_read: None,
             logs: HashMap::new(),
             swept: Swept::default(),
         }
     }
 
-    pub fn on_server(self, server: Option<&str>) -> Self {
-        Self { server: server.map(str::to_owned), ..self }
+    pub fn on_server(self, server: Option<&Server>) -> Self {
+        let Some(server) = server else { return self };
+        Self { server: Some(server.identity.clone()), now: HoldIndex::clock(server), ..self }
     }
 
     pub async fn segment(&mut self, segment: &Segment, selector: &Selector) -> Result<()> {
@@ -68,6 +83,11 @@ impl<'a> Sweep<'a> {
         let holds = self.holds(segment).await?;
         let held_families = held_through_children(segment, &holds).await?;
         let (mut marked, mut scratch) = (Vec::new(), Vec::new());
+        // Expiry comes back for the next oldest rows, so it sorts the rest by age.
+        let age =
+            segment.info.age.as_ref().filter(|_| matches!(self.cause, Some(Cause::Expire { .. })));
+        let (reader, mut ages) =
+            (age.map(|age| AgeReader::new(root, age)).transpose()?.flatten(), Vec::new());
         let mut blocks = segment.read(0, None);
         while let Some(rows) = blocks.try_next().await? {
             for row in rows.iter() {
@@ -78,10 +98,11 @@ impl<'a> Sweep<'a> {
                 self.swept.held += u64::from(held);
                 self.swept.rows += u64::from(taken && !held);
                 marked.push(taken && !held);
+                ages.extend(reader.as_ref().map(|reader| reader.of_row(row).filter(|_| !held)));
             }
         }
         if let Some(cause) = self.cause.clone().filter(|_| marked.contains(&true)) {
-            let lost = segment.destroy(&self.log, &marked, cause).await?;
+            let lost = segment.destroy(&self.log, &marked, &ages, cause).await?;
             for (table, rows) in lost.into_iter().filter(|(table, _)| *table != root.label) {
                 *self.swept.children.entry(table).or_default() += rows;
             }
@@ -104,27 +125,41 @@ impl<'a> Sweep<'a> {
     }
 
     /// For each table of the segment, the holds on it as they stand now.
-    async fn holds(&mut self, segment: &Segment) -> Result<Vec<Vec<Filter>>> {
-        let (mut filters, mut seen) = (Vec::new(), HashSet::new());
-        let (store, family, now) =
-            (self.log.store().clone(), &segment.info.family, Timestamp::now());
-        let servers: Vec<&str> =
-            self.server.iter().chain([&segment.info.server]).map(String::as_str).collect();
-        let kin =
-            HoldIndex::read(&store, now).await?.kin_in(self.config, self.policy, family, &servers);
-        for table in family.tables() {
+    async fn holds(&mut self, segment: &Segment) -> Result<Arc<Vec<Vec<Filter>>>> {
+        let (info, mut logs) = (&segment.info, Vec::new());
+        for table in info.family.tables() {
             let log = self.log_of(&table.label).await?;
             log.refresh().await?;
-            let mut own = Vec::new();
-            for hold in kin.holds(&store, &log, now).await? {
-                // Parents come first, and a hold that keeps a parent keeps its family.
-                let first_id = super::hold::shared_id(&hold.id).to_owned();
-                if seen.insert(first_id) || hold.ancestors.is_empty() || filters.is_empty() {
-                    own.push(filter_of(&hold, table));
-                }
-            }
-            filters.push(own);
+            logs.push(log);
         }
+        let revisions: Vec<_> = logs.iter().map(|log| log.hold_revision()).collect();
+        if let Some(last) = &self.last_read
+            && Arc::ptr_eq(&last.info, info)
+            && last.revisions == revisions
+            && last.index.is_current().await?
+        {
+            return Ok(last.filters.clone());
+        }
+        let (store, mut filters, mut seen) = (self.log.store(), Vec::new(), HashSet::new());
+        let servers: Vec<&str> =
+            self.server.iter().chain([&info.server]).map(String::as_str).collect();
+        let index = HoldIndex::read(store, self.now).await?;
+        let kin = index.kin_in(self.config, self.policy, &info.family, &servers);
+        if self.cause.is_some() {
+            index.refuse_lost(self.log.database(), &kin, &info.family).await?;
+        }
+        for (table, log) in info.family.tables().zip(logs) {
+            let mut holds = kin.holds(store, &log, self.now).await?;
+            // Parents come first, and a hold that keeps a parent keeps its family.
+            holds.retain(|hold| {
+                let first_id = super::hold::shared_id(&hold.id).to_owned();
+                seen.insert(first_id) || hold.ancestors.is_empty() || filters.is_empty()
+            });
+            filters.push(Hold::merged(&holds).iter().map(|hold| filter_of(hold, table)).collect());
+        }
+        let filters = Arc::new(filters);
+        self.last_read =
+            Some(ReadHolds { info: info.clone(), index, revisions, filters: filters.clone() });
         Ok(filters)
     }
 }
@@ -141,7 +176,7 @@ fn filter_of(hold: &Hold, table: &Table) -> Filter {
         let matches = selector.matches.into_iter().filter_map(through_join).collect();
         selector = Selector { matches, ..Selector::default() };
     }
-    Filter::new(table, hold.age.as_ref(), &selector).unwrap_or_default()
+    Filter::for_hold(table, hold.age.as_ref(), &selector).unwrap_or_default()
 }
 
 async fn held_through_children(

@@ -56,7 +56,7 @@ pub async fn verify(
     // Read before and after the logs, since a hold may be added or released in between.
     let mut indexed = indexed_holds(request, &mut findings).await?;
     let mut examiner = Examiner { trust, findings: &mut findings, progress };
-    let tables = examiner.examine(store, only.as_deref()).await?;
+    let mut tables = examiner.examine(store, only.as_deref()).await?;
     if let Some(indexed) = &mut indexed {
         indexed.extend(indexed_holds(request, &mut findings).await?.into_iter().flatten());
         let holds = tables.iter().flat_map(|table| &table.holds).map(|id| shared_id(id));
@@ -66,6 +66,7 @@ pub async fn verify(
             findings.damage(store.describe(".holds"), problem);
         }
     }
+    check_lost_holds(request, &mut tables, &mut findings).await?;
     let mut verdict = Verdict {
         archive: store.describe(""),
         intact: false,
@@ -87,11 +88,13 @@ pub async fn verify(
             verdict.findings.damage(format!("the expected head {head}"), problem);
         }
     }
-    for table in &tables {
+    for table in &mut tables {
+        let found = verdict.findings.count();
         if verdict.signatures_checked && trust.unsigned_start && table.keys.is_empty() {
             verdict.findings.damage(name(table), "has no signed entry at all");
         }
         check_destinations(request, table, &mut verdict).await?;
+        table.is_damaged |= verdict.findings.count() > found;
     }
     verdict.tables = tables;
     if let Some(config) = config {
@@ -117,6 +120,36 @@ async fn indexed_holds(
         }
         index => Ok(Some(index?.holds())),
     }
+}
+
+/// A hold that only the index still lists shows that a log has lost its end.
+async fn check_lost_holds(
+    request: &Request<'_>,
+    tables: &mut [Examined],
+    findings: &mut Findings,
+) -> Result<()> {
+    let is_wanted = |database: &str, table: &str| {
+        request
+            .only
+            .as_ref()
+            .is_none_or(|only| only.iter().any(|it| it.0 == database && it.1 == table))
+    };
+    let lost =
+        async { HoldIndex::read(&request.store, Timestamp::now()).await?.lost(is_wanted).await };
+    let lost = match lost.await {
+        // A damaged index or log is reported in its own right.
+        Err(error) if matches!(error.kind, Kind::Damage | Kind::Refused) => return Ok(()),
+        lost => lost?,
+    };
+    for lost in lost {
+        let log = format!("{}/{}", lost.database, lost.table);
+        tables
+            .iter_mut()
+            .filter(|table| name(table) == log)
+            .for_each(|table| table.is_damaged = true);
+        findings.damage(log, format!("has lost hold {}, which .holds/ lists", lost.hold));
+    }
+    Ok(())
 }
 
 fn name(table: &Examined) -> String {

@@ -84,12 +84,17 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     Ok(report.outcome.exit_code())
 }
 
-fn request(args: &Args, log: Arc<Log>, to: Endpoint) -> Result<Restore> {
+async fn request(
+    args: &Args,
+    policy: Option<&Policy>,
+    log: Arc<Log>,
+    to: Endpoint,
+) -> Result<Restore> {
     Ok(Restore {
         name: args.policy.clone(),
+        selector: args.selector.for_log(policy, &log).await?,
         log,
         other_policies: Vec::new(),
-        selector: args.selector.resolve()?,
         to,
         shape: Shape {
             in_place: args.in_place,
@@ -110,8 +115,8 @@ async fn from_archive(args: &Args, archive: &str, url: &str) -> Result<Report> {
         .split_once('/')
         .ok_or_else(|| Error::refused("with --archive, name the table as DATABASE/TABLE"))?;
     let store = Store::open(&Location::parse(archive, Path::new("."))?)?;
-    let restore =
-        request(args, Log::open(&store, database, table, None).await?, Endpoint::literal(url)?)?;
+    let log = Log::open(&store, database, table, None).await?;
+    let restore = request(args, None, log, Endpoint::literal(url)?).await?;
     if args.in_place {
         tracing::warn!(
             "no hold is placed without a policy file, so a policy may remove these rows again"
@@ -148,7 +153,7 @@ async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
         custody.release().await;
         log.refresh().await?;
     }
-    let mut restore = request(args, log, to.url.clone())?;
+    let mut restore = request(args, Some(&policy), log, to.url.clone()).await?;
     restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
     restore.databases = config.databases.clone();
     restore.other_policies = config

@@ -1,15 +1,18 @@
 //! The flags of the row selector.
 
+use jiff::tz::TimeZone;
+
+use crate::archive::{Inventory, Log};
 use crate::error::{Error, Result};
-use crate::policy::parse_date;
-use crate::selector::Selector;
+use crate::policy::{Policy, parse_date};
+use crate::selector::{Age, Rounding, Selector};
 
 #[derive(clap::Args)]
 pub struct SelectorArgs {
     /// Only rows with this value. Repeat it: the same column means or, different columns mean and
     #[arg(long = "match", value_name = "COLUMN=VALUE")]
     matches: Vec<String>,
-    /// Only rows whose age column is at or after this date
+    /// Only rows whose age column is at or after this date. With no offset it is in age_zone
     #[arg(long, value_name = "DATE")]
     since: Option<String>,
     /// Only rows whose age column is before this date
@@ -18,18 +21,39 @@ pub struct SelectorArgs {
 }
 
 impl SelectorArgs {
-    pub fn resolve(&self) -> Result<Selector> {
+    /// Reads dates with no offset in the policy's zone.
+    pub fn for_policy(&self, policy: &Policy, rounding: Rounding) -> Result<Selector> {
+        self.resolve(policy.age.as_ref(), rounding)
+    }
+
+    /// For reading an archive. Without a policy that has an age, the newest rows give the zone.
+    pub async fn for_log(&self, policy: Option<&Policy>, log: &Log) -> Result<Selector> {
+        let mut age = policy.and_then(|policy| policy.age.clone());
+        if age.is_none() && (self.since.is_some() || self.before.is_some()) {
+            let inventory = Inventory::read_with(log, |_| {}).await?;
+            age = inventory.all().filter_map(|segment| segment.info.age.clone()).last();
+        }
+        self.resolve(age.as_ref(), Rounding::ByEnd)
+    }
+
+    fn resolve(&self, age: Option<&Age>, rounding: Rounding) -> Result<Selector> {
+        let zone = age.and_then(Age::time_zone).unwrap_or(TimeZone::UTC);
         let date = |text: &Option<String>, flag: &str| {
-            text.as_deref().map(parse_date).transpose().map_err(|error| error.during(flag))
+            let date = text.as_deref().map(|text| parse_date(text, &zone));
+            date.transpose().map_err(|error| error.during(flag))
         };
-        let mut selector = Selector {
-            matches: Vec::new(),
-            since: date(&self.since, "--since")?,
-            before: date(&self.before, "--before")?,
-        };
-        if selector.since.zip(selector.before).is_some_and(|(since, before)| since >= before) {
+        let (since, before) = (date(&self.since, "--since")?, date(&self.before, "--before")?);
+        if since.zip(before).is_some_and(|(since, before)| since.earliest >= before.earliest) {
             return Err(Error::refused("--since is not before --before, so no row can match"));
         }
+        let is_local = since.iter().chain(&before).any(|bound| bound.is_local);
+        let (is_inward, is_outward) = (rounding == Rounding::Inward, rounding == Rounding::Outward);
+        let mut selector = Selector {
+            since: since.map(|at| if is_inward { at.latest } else { at.earliest }),
+            before: before.map(|at| if is_outward { at.latest } else { at.earliest }),
+            zone: zone.iana_name().filter(|_| is_local && age.is_some()).map(str::to_owned),
+            ..Selector::default()
+        };
         for text in &self.matches {
             let pair = text.split_once('=').filter(|(column, _)| !column.trim().is_empty());
             let (column, value) = pair.ok_or_else(|| {
@@ -45,6 +69,6 @@ impl SelectorArgs {
                 None => selector.matches.push((column.to_owned(), vec![value.to_owned()])),
             }
         }
-        Ok(selector)
+        Ok(selector.rounded(rounding))
     }
 }

@@ -2,10 +2,12 @@
 
 use super::catalog::cell;
 use super::{AgeTests, Driver};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::schema::{Column, Table};
 
 const ROWS: usize = 100;
+/// How far to look for a value that is not NULL, with no index to lead there.
+const SEARCHED_ROWS: usize = 100_000;
 
 pub struct AgeSample {
     pub text: String,
@@ -39,17 +41,52 @@ pub async fn ages(
     }
     let mut samples = Vec::new();
     for end in ends {
-        let ageless = format!("CASE WHEN {} THEN 1 ELSE 0 END AS _ageless", tests.ageless);
-        let rows = driver
-            .query(&format!("SELECT {ageless}, {age} FROM {from} {end} LIMIT {ROWS}"))
-            .await?;
-        let present = rows.iter().filter(|row| row.get(1).is_some_and(Option::is_some));
-        samples.extend(
-            present.map(|row| AgeSample {
-                text: cell(row, 1).to_owned(),
-                ageless: cell(row, 0) == "1",
-            }),
-        );
+        samples.extend(read(driver, &age, tests, &format!("{from} {end}")).await?);
     }
     Ok(samples)
+}
+
+/// For a column that is NULL at both ends of the table.
+pub async fn first_ages(
+    driver: &mut dyn Driver,
+    table: &Table,
+    column: &Column,
+    tests: &AgeTests,
+    indexed: bool,
+) -> Result<Vec<AgeSample>> {
+    let dialect = driver.dialect();
+    let (mut from, age) = (dialect.table(&table.name), dialect.name(&column.name));
+    if !indexed {
+        from = format!("(SELECT {age} FROM {from} LIMIT {SEARCHED_ROWS}) AS _first");
+    }
+    read(driver, &age, tests, &format!("{from} WHERE {age} IS NOT NULL")).await
+}
+
+/// This may read the whole column, so it is for a table whose samples have no age.
+/// `None` if the statement ran out of time.
+pub async fn has_any_age(
+    driver: &mut dyn Driver,
+    table: &Table,
+    tests: &AgeTests,
+) -> Result<Option<bool>> {
+    let from = driver.dialect().table(&table.name);
+    let aged = format!("CASE WHEN {} THEN 0 ELSE 1 END = 1", tests.ageless);
+    match driver.query(&format!("SELECT 1 FROM {from} WHERE {aged} LIMIT 1")).await {
+        Err(error) if error.kind == Kind::Interrupted => Ok(None),
+        rows => Ok(Some(!rows?.is_empty())),
+    }
+}
+
+async fn read(
+    driver: &mut dyn Driver,
+    age: &str,
+    tests: &AgeTests,
+    from: &str,
+) -> Result<Vec<AgeSample>> {
+    let ageless = format!("CASE WHEN {} THEN 1 ELSE 0 END AS _ageless", tests.ageless);
+    let rows = driver.query(&format!("SELECT {ageless}, {age} FROM {from} LIMIT {ROWS}")).await?;
+    let present = rows.iter().filter(|row| row.get(1).is_some_and(Option::is_some));
+    let sample =
+        |row: &Vec<_>| AgeSample { text: cell(row, 1).to_owned(), ageless: cell(row, 0) == "1" };
+    Ok(present.map(sample).collect())
 }

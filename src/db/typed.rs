@@ -1,13 +1,12 @@
 //! Values as a person types them after `--match`, read by their column's type.
 
-use jiff::Timestamp;
-use jiff::civil::{DateTime, Time};
-use jiff::tz::TimeZone;
+use jiff::civil::Time;
 
 use super::{Dialect, wire};
 use crate::error::{Error, Result};
 use crate::row::Value;
 use crate::schema::{Column, Type};
+use crate::selector::typed_moment;
 
 /// A literal for the text. Servers would cast what is malformed to something else, and match that.
 pub fn literal(dialect: &dyn Dialect, column: &Column, text: &str) -> Result<String> {
@@ -38,7 +37,6 @@ pub fn hex_bytes(text: &str) -> Option<Vec<u8>> {
 }
 
 fn value(kind: Type, text: &str) -> Option<Value<'static>> {
-    let as_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let unsigned = text.strip_prefix('+').unwrap_or(text);
     Some(match kind {
         Type::Bool => match text.to_ascii_lowercase().as_str() {
@@ -53,14 +51,10 @@ fn value(kind: Type, text: &str) -> Option<Value<'static>> {
         Type::Decimal { scale, .. } => {
             Value::Decimal(wire::decimal(unsigned.as_bytes(), scale)?, scale)
         }
-        Type::Date => Value::Date(as_utc()?.as_second().div_euclid(86_400) as i32),
+        Type::Date | Type::Timestamp | Type::TimestampUtc => typed_moment(kind, text)?,
         Type::Time => {
             let time = text.parse::<Time>().ok()?;
             Value::Time(time.duration_since(Time::midnight()).as_micros() as i64)
-        }
-        Type::Timestamp => Value::Timestamp(as_utc()?.as_microsecond()),
-        Type::TimestampUtc => {
-            Value::Timestamp(text.parse::<Timestamp>().ok().or_else(as_utc)?.as_microsecond())
         }
         Type::Text | Type::Bytes => return None,
     })

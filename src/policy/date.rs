@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::document::shown;
 use crate::error::{Error, Result};
+use crate::selector::Written;
 
 const MONTHS: [&str; 12] = [
     "JANUARY",
@@ -24,12 +25,8 @@ const MONTHS: [&str; 12] = [
 ];
 const NO_DATE: &str = "is not a date";
 
-/// A date, or a date and time. With no offset it is in UTC.
-pub fn parse_date(text: &str) -> Result<Timestamp> {
-    parse_date_in(text, &TimeZone::UTC)
-}
-
-pub(super) fn parse_date_in(text: &str, zone: &TimeZone) -> Result<Timestamp> {
+/// A date, or a date and time. With no offset it is in `zone`.
+pub fn parse_date(text: &str, zone: &TimeZone) -> Result<Written> {
     let iso = match Pieces::parse(text.trim()) {
         Ok(_) => Ok(text.trim().to_owned()),
         Err(_) => respell(&text.to_uppercase()),
@@ -40,14 +37,15 @@ pub(super) fn parse_date_in(text: &str, zone: &TimeZone) -> Result<Timestamp> {
     })
 }
 
-fn instant(iso: &str, zone: &TimeZone) -> Option<Timestamp> {
+fn instant(iso: &str, zone: &TimeZone) -> Option<Written> {
     let pieces = Pieces::parse(iso).ok().filter(|pieces| pieces.date().year() >= 1)?;
-    let zone = match pieces.to_numeric_offset() {
-        Some(offset) => TimeZone::fixed(offset),
-        None => pieces.to_time_zone().ok()?.unwrap_or_else(|| zone.clone()),
+    let own_zone = match pieces.to_numeric_offset() {
+        Some(offset) => Some(TimeZone::fixed(offset)),
+        None => pieces.to_time_zone().ok()?,
     };
-    let wall_clock = pieces.date().to_datetime(pieces.time().unwrap_or_default());
-    zone.to_ambiguous_timestamp(wall_clock).earlier().ok()
+    let local = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+    let written = Written::on_wall_clock(local, own_zone.as_ref().unwrap_or(zone))?;
+    Some(Written { is_local: own_zone.is_none(), ..written })
 }
 
 /// Rewrites another spelling as ISO 8601.
@@ -90,6 +88,10 @@ pub(super) fn whole_seconds(at: Timestamp) -> Timestamp {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse_date(text: &str) -> Result<Timestamp> {
+        Ok(super::parse_date(text, &TimeZone::UTC)?.earliest)
+    }
 
     #[test]
     fn every_clear_spelling_gives_the_same_instant() {

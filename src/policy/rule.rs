@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::date::{parse_date_in, whole_seconds};
+use super::date::{parse_date, whole_seconds};
 use super::document::{Field, Section, shown};
 use super::file::find_database;
 use super::units::{parse_share, parse_zone};
@@ -117,7 +117,7 @@ fn read_age(section: &Section<'_>) -> Result<Option<(Age, Expiry)>> {
         Some(field) if field.key == "retain" => Expiry::Retain(field.parsed(Retention::parse)?),
         Some(field) => {
             let zone = zone.unwrap_or(TimeZone::UTC);
-            Expiry::Before(whole_seconds(field.parsed(|text| parse_date_in(text, &zone))?))
+            Expiry::Before(whole_seconds(field.parsed(|text| parse_date(text, &zone))?.earliest))
         }
         None => {
             let error = column.refuse("`age_column` needs `retain` or `before`");

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use super::{Checks, Finding, keys};
-use crate::db::{catalog, sample, session};
+use crate::db::sample::{self, AgeSample};
+use crate::db::{AgeTests, catalog, session};
 use crate::error::Result;
 use crate::policy::Expiry;
 use crate::schema::{Column, Engine, Table, Type};
@@ -52,7 +53,10 @@ pub async fn check(
     let index = index(checks, root, column, &age).await?;
     if let (Some(format), true) = (age.format, readable && !root.key.is_empty()) {
         let values = sample::ages(checks.driver, root, column, &tests, index.is_some()).await?;
-        contents(checks, column, format, &values);
+        if !is_misread(checks, column, format, &values) && values.iter().all(|value| value.ageless)
+        {
+            unreadable(checks, root, column, &tests, (values, index.is_some())).await?;
+        }
     }
     Ok(Some((Some(age), index)))
 }
@@ -64,7 +68,7 @@ async fn zone(checks: &mut Checks<'_>, column: &Column, age: &Age) -> Result<()>
     // A `before` with no offset is read in the zone too.
     let is_retained = matches!(checks.policy.expiry, Some(Expiry::Retain(_)));
     if is_instant && age.zone.is_some() && is_retained {
-        let message = format!("{name} holds instants, so age_zone changes nothing");
+        let message = format!("{name} holds instants, so age_zone changes nothing in a run");
         checks.add(Finding::warning("age_zone", message));
     } else if !is_instant && age.zone.is_none() {
         let zone = session::zone(checks.driver).await?;
@@ -115,12 +119,13 @@ async fn index(
     Ok(Some(best.name.clone()).filter(|name| !name.is_empty()))
 }
 
-fn contents(
+/// Refuses numbers that are in another unit, and says whether it did.
+fn is_misread(
     checks: &mut Checks<'_>,
     column: &Column,
     format: AgeFormat,
-    values: &[sample::AgeSample],
-) {
+    values: &[AgeSample],
+) -> bool {
     let name = &column.name;
     let numbers = values.iter().filter_map(|value| value.text.parse::<f64>().ok());
     let believable = |format, number: f64| {
@@ -131,11 +136,14 @@ fn contents(
             AgeFormat::UnixSeconds | AgeFormat::Iso8601 => number,
         })
     };
+    let is_nanos =
+        |number: f64| format != AgeFormat::Iso8601 && BELIEVABLE.contains(&(number / 1e9));
+    let has_nanos = numbers.clone().any(is_nanos);
     let other = numbers
         .filter(|number| format != AgeFormat::Iso8601 && !believable(format, *number))
         .find_map(|number| NUMBER_FORMATS.iter().find(|(other, _)| believable(*other, number)));
     // As a count, 20261225 is a day in 1970.
-    let is_spelt_date = |value: &sample::AgeSample| {
+    let is_spelt_date = |value: &AgeSample| {
         let day = value.text.get(..8).filter(|_| matches!(value.text.len(), 8 | 14));
         let day = day.and_then(|day| Date::strptime("%Y%m%d", day).ok());
         day.is_some_and(|day| (1990..2100).contains(&day.year()))
@@ -152,9 +160,54 @@ fn contents(
             format!("{name} holds numbers that are dates only as {other}, against its age_format");
         let remedy = format!("Set age_format = {other:?}, or mend the rows if it holds both.");
         checks.add(Finding::refusal("age_format", message).remedy(remedy));
-    } else if !values.is_empty() && values.iter().all(|value| value.ageless) {
-        let message =
-            format!("no sampled value of {name} can be read as an age, and such rows are kept");
-        checks.add(Finding::warning("age_format", message).remedy("Check age_format."));
+    } else if has_nanos {
+        let message = format!(
+            "{name} holds numbers that are dates only as nanoseconds, which no age_format reads"
+        );
+        let remedy = "Compare it in `where`, with no age_column. Or add a generated column in microseconds, and name that.";
+        checks.add(Finding::refusal("age_format", message).remedy(remedy));
+    } else {
+        return false;
     }
+    true
+}
+
+/// Refuses a column in which values are set and none is an age, since no run could take a row.
+async fn unreadable(
+    checks: &mut Checks<'_>,
+    root: &Table,
+    column: &Column,
+    tests: &AgeTests,
+    (mut values, indexed): (Vec<AgeSample>, bool),
+) -> Result<()> {
+    // Zeros and empty text mean "not set", as NULL does.
+    let is_set = |value: &AgeSample| {
+        value.text.chars().any(|letter| letter.is_alphanumeric() && !"0TZ".contains(letter))
+            && !value.text.parse::<f64>().is_ok_and(|number| number <= 0.0)
+    };
+    if values.is_empty() {
+        values = sample::first_ages(checks.driver, root, column, tests, indexed).await?;
+    }
+    if values.is_empty() || values.iter().any(|value| !value.ageless) {
+        return Ok(());
+    }
+    let name = &column.name;
+    let has_any = match values.iter().any(is_set) {
+        true => sample::has_any_age(checks.driver, root, tests).await?,
+        false => None,
+    };
+    checks.add(match has_any {
+        Some(false) => {
+            let message = format!("no value of {name} can be read as an age, so no row would ever expire");
+            Finding::refusal("age_format", message).remedy(
+                "Set age_format to what it holds. Text must be ISO 8601, such as 2026-01-31 18:00:00. \
+                 For any other spelling, compare it in `where`, with no age_column.",
+            )
+        }
+        _ => {
+            let message = format!("no sampled value of {name} can be read as an age, and such rows are kept");
+            Finding::warning("age_format", message).remedy("Check age_format.")
+        }
+    });
+    Ok(())
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::hold_escapes::Reach;
 use super::hold_index::HoldIndex;
 use super::into::Destination;
@@ -67,9 +65,12 @@ impl Custody {
     pub async fn take_to_destroy(config: &Config, policy: &Policy) -> Result<Self> {
         let mut custody = Self::take(config, policy).await?;
         let Self { family, session, logs, server, .. } = &mut custody;
-        let index = HoldIndex::read(&logs.store, Timestamp::now()).await?;
+        let now = HoldIndex::clock(&session.driver().server().await?);
+        let index = HoldIndex::read(&logs.store, now).await?;
         let relatives = catalog::relatives(session.driver(), family).await?;
-        Reach { naming: &logs.naming, family, server }.refuse_shared(&index, &relatives)?;
+        let reach = Reach { naming: &logs.naming, family, server };
+        reach.refuse_shared(&index, &relatives)?;
+        reach.refuse_lost(&index, policy).await?;
         Ok(custody)
     }
 

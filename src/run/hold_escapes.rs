@@ -14,7 +14,7 @@ pub(super) struct Reach<'a> {
 }
 
 impl Reach<'_> {
-    /// Makes both checks for a run, and returns the relatives that it went by.
+    /// Makes every check for a run, and returns the relatives that it went by.
     pub(super) async fn refuse_escapes(
         &self,
         index: &HoldIndex,
@@ -27,7 +27,13 @@ impl Reach<'_> {
         let relatives = catalog::relatives(driver, self.family).await?;
         self.refuse_shared(index, &relatives)?;
         self.refuse_renamed(index, policy, driver).await?;
+        self.refuse_lost(index, policy).await?;
         Ok(Some(relatives))
+    }
+
+    pub(super) async fn refuse_lost(&self, index: &HoldIndex, policy: &Policy) -> Result<()> {
+        let kin = index.kin(self.naming, policy, self.family, &[self.server]);
+        index.refuse_lost(&policy.database.name, &kin, self.family).await
     }
 
     /// Finds a hold on a partition or its parent, or on a MySQL table by way of another database.

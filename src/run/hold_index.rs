@@ -2,9 +2,12 @@
 //!
 //! A log has the holds that were placed under its own name. Only this index leads to the others.
 
+mod lost;
+
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -16,9 +19,10 @@ use crate::schema::{Family, Table, TableName};
 use crate::selector::Hold;
 
 const VERSION: u32 = 1;
+const READS_IN_FLIGHT: usize = 16;
 
 /// One hold on one database.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct HoldPlace {
     pub hold: String,
     pub policy: String,
@@ -28,6 +32,9 @@ pub struct HoldPlace {
     /// The table that it was placed on, and then that table's children.
     pub tables: Vec<HeldTable>,
     pub until: Option<Timestamp>,
+    /// The logs may not have it yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pending: bool,
 }
 
 impl HoldPlace {
@@ -37,7 +44,7 @@ impl HoldPlace {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct HeldTable {
     pub(super) label: String,
     pub(super) name: TableName,
@@ -105,21 +112,31 @@ impl Naming {
 
 /// The holds in force.
 pub struct HoldIndex {
+    store: Store,
     pub(super) file_names: Vec<String>,
     pub(super) places: Vec<HoldPlace>,
 }
 
 impl HoldIndex {
+    /// The time by which holds end. One clock that runs ahead must not end any early.
+    pub fn clock(server: &Server) -> Timestamp {
+        server.now.min(Timestamp::now())
+    }
+
     pub async fn read(store: &Store, now: Timestamp) -> Result<Self> {
-        let mut index = Self { file_names: file_names(store).await?, places: Vec::new() };
-        for name in &index.file_names {
-            let read =
-                store.hold_index().get_json(name).await.map_err(|error| match error.kind {
-                    Kind::Damage => error.advise(
-                        "Nothing is deleted until the file is put back, or its hold is released.",
-                    ),
-                    _ => error,
-                })?;
+        let file_names = file_names(store).await?;
+        let mut index = Self { store: store.clone(), file_names, places: Vec::new() };
+        let read = |name: String| async move {
+            store.hold_index().get_json(&name).await.map_err(|error| match error.kind {
+                Kind::Damage => error.advise(
+                    "Nothing is deleted until the file is put back, or its hold is released.",
+                ),
+                _ => error,
+            })
+        };
+        let mut files =
+            stream::iter(index.file_names.clone()).map(read).buffered(READS_IN_FLIGHT).boxed();
+        while let Some(read) = files.try_next().await? {
             let Some(Versioned { version, place }) = read else { continue };
             if version != VERSION {
                 return Err(Error::refused(format!("hold {} is from a later release", place.hold)));
@@ -129,6 +146,11 @@ impl HoldIndex {
             }
         }
         Ok(index)
+    }
+
+    /// Whether no hold was added or released since it was read.
+    pub async fn is_current(&self) -> Result<bool> {
+        Ok(file_names(&self.store).await? == self.file_names)
     }
 
     pub fn holds(&self) -> HashSet<String> {
@@ -210,7 +232,7 @@ impl Kin {
     pub async fn holds(&self, store: &Store, own: &Log, now: Timestamp) -> Result<Vec<Hold>> {
         let mut holds = own.holds(now).await?;
         for KinLog { log, is_alias, .. } in self.logs(store, own.table()).await? {
-            for record in log.hold_records().iter().filter(|record| own.lacks(record, is_alias)) {
+            for record in log.hold_records().iter().filter(|it| own.lacks(it, is_alias, now)) {
                 holds.push(log.read_hold(record).await?);
             }
         }

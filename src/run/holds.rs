@@ -40,7 +40,8 @@ pub(super) async fn read(
     leader: &Link,
 ) -> Result<(Vec<Vec<Hold>>, Watch)> {
     let (policy, server, store) = (&runner.policy, plan.server(), &runner.logs.store);
-    let (family, index) = (&plan.selection().family, HoldIndex::read(store, server.now).await?);
+    let now = HoldIndex::clock(server);
+    let (family, index) = (&plan.selection().family, HoldIndex::read(store, now).await?);
     let reach = Reach { naming: &runner.logs.naming, family, server: &server.identity };
     let relatives = match leader.lock().await.session() {
         Some(session) => reach.refuse_escapes(&index, policy, session.driver()).await?,
@@ -50,7 +51,7 @@ pub(super) async fn read(
     let (mut revisions, mut unanswered, mut holds) = (Vec::new(), Vec::new(), Vec::new());
     for own in logs {
         for KinLog { log, is_alias, shares_locks } in kin.logs(store, own.table()).await? {
-            own.adopt_holds(&log, is_alias).await?;
+            own.adopt_holds(&log, is_alias, now).await?;
             if is_alias {
                 // An acknowledgement speaks for whoever holds that database's lock.
                 let watched = if shares_locks { &mut revisions } else { &mut unanswered };
@@ -58,7 +59,7 @@ pub(super) async fn read(
             }
         }
         revisions.push((own.clone(), own.hold_revision()));
-        holds.push(own.holds(server.now).await?);
+        holds.push(own.holds(now).await?);
     }
     // We still have the lock after reading them, so any later runner reads them too.
     leader.lock().await.ping().await?;
@@ -106,7 +107,7 @@ async fn new_kin(attempt: Arc<Attempt>, mut seen: SeenIndex) -> Result<()> {
         if hold_index::file_names(&logs.store).await? == seen.file_names {
             continue;
         }
-        let index = HoldIndex::read(&logs.store, attempt.now()).await?;
+        let index = HoldIndex::read(&logs.store, HoldIndex::clock(&attempt.server)).await?;
         if index.kin(reach.naming, policy, family, &[reach.server]) != seen.kin
             || seen.relatives.as_ref().is_some_and(|it| reach.refuse_shared(&index, it).is_err())
         {

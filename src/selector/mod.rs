@@ -1,14 +1,21 @@
 //! How a row's age is read, and the row selector that `restore`, `find`, `hold` and `erase` share.
 
 mod age;
+mod dates;
+mod hold;
+mod iso;
+mod limit;
+mod spelling;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-pub use age::{AgeReader, DAY_MICROS, Moment, parse_moment, whole_days};
-
-use crate::schema::{Join, Table};
+pub use age::{AgeReader, DAY_MICROS, Moment, parse_moment, typed_moment, whole_days};
+pub use dates::{Dates, Written};
+pub use hold::Hold;
+pub use limit::{Limit, Part, Period};
+pub use spelling::respelt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +25,27 @@ pub enum AgeFormat {
     UnixMicros,
     Julian,
     Iso8601,
+}
+
+impl AgeFormat {
+    /// A number up to this is no age. Zero and below mean "not set", and a count in the first
+    /// months of 1970 is in a coarser unit.
+    pub fn floor(self) -> i64 {
+        match self {
+            Self::UnixMillis => 10_000_000_000,
+            Self::UnixMicros => 10_000_000_000_000,
+            Self::UnixSeconds | Self::Julian | Self::Iso8601 => 0,
+        }
+    }
+
+    fn micros_per_unit(self) -> f64 {
+        match self {
+            Self::UnixSeconds | Self::Iso8601 => 1e6,
+            Self::UnixMillis => 1e3,
+            Self::UnixMicros => 1.0,
+            Self::Julian => 86_400e6,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,15 +64,22 @@ impl Age {
 
     /// The number that a numeric age column holds at an instant.
     pub fn number_at(&self, at: Timestamp) -> Option<f64> {
-        let (micros_per_unit, origin) = match self.format? {
-            AgeFormat::UnixSeconds => (1e6, 0.0),
-            AgeFormat::UnixMillis => (1e3, 0.0),
-            AgeFormat::UnixMicros => (1.0, 0.0),
-            AgeFormat::Julian => (86_400e6, age::JULIAN_EPOCH),
-            AgeFormat::Iso8601 => return None,
-        };
-        Some(at.as_microsecond() as f64 / micros_per_unit + origin)
+        let format = self.format.filter(|format| *format != AgeFormat::Iso8601)?;
+        let origin = if format == AgeFormat::Julian { age::JULIAN_EPOCH } else { 0.0 };
+        Some(at.as_microsecond() as f64 / format.micros_per_unit() + origin)
     }
+}
+
+/// What becomes of an age that a bound cuts through, such as a date with a bound at noon.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Rounding {
+    /// It counts as its last instant, as in a run. Periods that adjoin share no row and miss none.
+    #[default]
+    ByEnd,
+    /// It is taken. For keeping rows.
+    Outward,
+    /// It is left. For destroying rows.
+    Inward,
 }
 
 /// An empty selector takes every row.
@@ -54,16 +89,20 @@ pub struct Selector {
     pub matches: Vec<(String, Vec<String>)>,
     pub since: Option<Timestamp>,
     pub before: Option<Timestamp>,
+    #[serde(skip)]
+    pub rounding: Rounding,
+    /// The zone in which bounds with no offset were read. Ages with no zone are read in it too, so
+    /// that a day is the same day in rows that were archived under another `age_zone`.
+    #[serde(skip)]
+    pub zone: Option<String>,
 }
 
-/// A legal hold, as it bears on the table whose log names it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
-    pub id: String,
-    /// Applies to the last table of `ancestors`, or to the log's own table if there are none.
-    pub selector: Selector,
-    /// The column that `since` and `before` are about.
-    pub age: Option<Age>,
-    /// The way up to the table that the hold was placed on, nearest parent first.
-    pub ancestors: Vec<(Join, Table)>,
+impl Selector {
+    pub fn is_dated(&self) -> bool {
+        self.since.is_some() || self.before.is_some()
+    }
+
+    pub fn rounded(self, rounding: Rounding) -> Self {
+        if self.is_dated() { Self { rounding, ..self } } else { self }
+    }
 }

@@ -205,12 +205,19 @@ impl Draft {
 impl Written {
     /// Appends the one entry that names these files.
     pub async fn commit(&self, event: Event) -> Result<()> {
-        let Err(error) = self.log.append(event).await else { return Ok(()) };
+        self.log.append_naming(&self.files, event).await
+    }
+}
+
+impl Log {
+    /// Appends the one entry that names new files.
+    pub(super) async fn append_naming(&self, files: &[FileRecord], event: Event) -> Result<()> {
+        let Err(error) = self.append(event).await else { return Ok(()) };
         // Only here is it certain that the entry is not in the log and never will be. The new
         // owner may have cleared up before our files appeared.
         if error.kind == Kind::Superseded {
-            for file in &self.files {
-                if let Err(later) = self.log.files.remove(&file.path).await {
+            for file in files {
+                if let Err(later) = self.files.remove(&file.path).await {
                     tracing::debug!("the next run will clear up: {later}");
                 }
             }

@@ -41,6 +41,9 @@ pub struct Findings {
 }
 
 impl Findings {
+    pub fn count(&self) -> u64 {
+        self.damage.len() as u64 + self.more_damage
+    }
     pub fn damage(&mut self, place: impl Into<String>, problem: impl Into<String>) {
         match self.damage.len() < MOST_LISTED {
             true => self.damage.push(Damage { place: place.into(), problem: problem.into() }),
@@ -76,6 +79,9 @@ pub struct Examined {
     /// Sealed segments whose rows are in a table, with sound receipts.
     #[serde(skip)]
     pub in_tables: Vec<Segment>,
+    /// Whether damage was found in its log, its files or its destination table.
+    #[serde(skip)]
+    pub is_damaged: bool,
     /// The ids of the holds in force.
     #[serde(skip)]
     pub holds: Vec<String>,
@@ -132,10 +138,11 @@ impl Examiner<'_> {
         let mut folders = wanted.unwrap_or_else(|| all.clone());
         let (mut chains, mut examined) = (Vec::new(), Vec::new());
         for folder in folders.clone() {
-            let mut chain = Chain::new(store, &folder);
+            let (mut chain, found) = (Chain::new(store, &folder), self.findings.count());
             chain.walk(self.trust, self.findings).await?;
             if chain.head.is_some() {
-                examined.push(self.table(&mut chain, name).await?);
+                let table = self.table(&mut chain, name).await?;
+                examined.push(Examined { is_damaged: self.findings.count() > found, ..table });
             }
             let tables = chain.inventory.all().flat_map(|segment| segment.info.family.tables());
             folders.extend(tables.map(|table| escape(&table.label)));
@@ -234,6 +241,7 @@ impl Examiner<'_> {
             unfinished,
             heads_met: chain.met.clone(),
             in_tables,
+            is_damaged: false,
             holds: holds.map(|hold| hold.hold.clone()).collect(),
             written_for,
         })

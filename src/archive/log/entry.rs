@@ -12,7 +12,7 @@ use super::state::State;
 use crate::archive::{Signer, sha256};
 use crate::error::{Context, Error, Kind, Result};
 
-pub const VERSION: u32 = 1;
+const NEWEST_VERSION: u32 = 2;
 pub const LARGEST: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,14 +82,16 @@ impl Entry {
             version: u32,
         }
         let version = match serde_json::from_slice::<Self>(bytes) {
-            Ok(entry) if entry.version == VERSION => return Ok(entry),
+            Ok(entry) if entry.version == entry.event.version() => return Ok(entry),
             Ok(entry) => entry.version,
             Err(cause) => match serde_json::from_slice(bytes) {
-                Ok(Versioned { version }) if version != VERSION => version,
+                Ok(Versioned { version }) if !(1..=NEWEST_VERSION).contains(&version) => version,
                 _ => return Err(format!("cannot be read: {:.200}", cause.to_string())),
             },
         };
-        Err(format!("has format version {version}, and this Ebbtide reads version {VERSION}"))
+        Err(format!(
+            "has format version {version}, which this Ebbtide does not read for such an entry"
+        ))
     }
 }
 

@@ -54,6 +54,17 @@ pub enum Event {
         #[serde(flatten)]
         change: Replacement,
     },
+    /// The files of one sealed segment give way to those of several.
+    Split {
+        #[serde(flatten)]
+        cause: Cause,
+        source: String,
+        /// Rows that were destroyed, by table.
+        destroyed: BTreeMap<String, u64>,
+        pieces: Vec<Piece>,
+        files: Vec<FileRecord>,
+        retired: Vec<String>,
+    },
     /// One part of an export. Its rows were read between `started` and the entry's own time.
     Copy {
         segment: String,
@@ -107,6 +118,11 @@ pub enum Event {
 }
 
 impl Event {
+    /// The oldest version of the format that has this event.
+    pub(super) fn version(&self) -> u32 {
+        if matches!(self, Event::Split { .. }) { 2 } else { 1 }
+    }
+
     /// Whether only the holder of the table's lock writes such an entry.
     pub(super) fn needs_lock(&self) -> bool {
         use Event::*;
@@ -117,9 +133,23 @@ impl Event {
                 | Open { .. }
                 | Seal { .. }
                 | Rewrite { .. }
+                | Split { .. }
                 | Copy { .. }
                 | Partition { .. }
         )
+    }
+}
+
+/// A segment that a split made. Its draft has its id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Piece {
+    pub segment: String,
+    pub paths: Vec<String>,
+}
+
+impl Piece {
+    pub fn among(&self, files: &[FileRecord]) -> Vec<FileRecord> {
+        files.iter().filter(|file| self.paths.contains(&file.path)).cloned().collect()
     }
 }
 

@@ -1,24 +1,19 @@
 //! Legal holds. The log says that one exists; a side file, which can be erased, has its values.
 
+mod side_file;
+
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, HoldRecord, Log};
-use crate::archive::{random_hex, sha256};
-use crate::error::{Context, Error, Kind, Result};
+use crate::archive::sha256;
+use crate::error::{Error, Kind, Result};
 use crate::selector::Hold;
 
 const ACKNOWLEDGED: &str = "holds-acknowledged.json";
-
-#[derive(Serialize, Deserialize)]
-struct SideFile {
-    version: u32,
-    /// Keeps the hash in the log from confirming a guess at the values.
-    salt: String,
-    #[serde(flatten)]
-    hold: Hold,
-}
+const READS_IN_FLIGHT: usize = 16;
 
 #[derive(Serialize, Deserialize)]
 struct Acknowledged {
@@ -50,18 +45,16 @@ impl Log {
 
     /// The holds in force. One that cannot be read is an error.
     pub async fn holds(&self, now: Timestamp) -> Result<Vec<Hold>> {
-        let mut holds = Vec::new();
-        for record in self.hold_records().iter().filter(|record| record.in_force(now)) {
-            holds.push(self.read_hold(record).await?);
-        }
-        Ok(holds)
+        let records = self.hold_records().into_iter().filter(|record| record.in_force(now));
+        let read = |record| async move { self.read_hold(&record).await };
+        stream::iter(records).map(read).buffered(READS_IN_FLIGHT).boxed().try_collect().await
     }
 
     pub async fn read_hold(&self, record: &HoldRecord) -> Result<Hold> {
         let name = side_file_name(record);
         let bytes = self.control.get(&name).await?.filter(|bytes| sha256(bytes) == record.sha256);
-        let side_file = bytes.and_then(|bytes| serde_json::from_slice::<SideFile>(&bytes).ok());
-        side_file.map(|side_file| side_file.hold).ok_or_else(|| {
+        let hold = bytes.map(|bytes| side_file::decode(&record.hold, &bytes)).transpose()?;
+        hold.ok_or_else(|| {
             let (id, table) = (&record.hold, &self.table);
             let message = format!("hold {id} on {table} cannot be read: control/{name}");
             Error::damage(format!("{message} is missing or changed"))
@@ -71,8 +64,7 @@ impl Log {
 
     /// Fills in the record's hash.
     pub async fn place_hold(&self, mut record: HoldRecord, hold: Hold) -> Result<Placed> {
-        let side_file = SideFile { version: 1, salt: random_hex::<16>()?, hold };
-        let side_file = Bytes::from(serde_json::to_vec(&side_file).or_kind(Kind::Failed, "hold")?);
+        let side_file = side_file::encode(hold)?;
         record.sha256 = sha256(&side_file);
         let name = side_file_name(&record);
         self.control.put(&name, side_file.clone()).await?;
@@ -88,24 +80,28 @@ impl Log {
         }
     }
 
+    /// Whether the log has the hold, or released it lately.
+    pub fn knows_hold(&self, id: &str) -> bool {
+        self.with_state(|state| {
+            state.released.iter().any(|own| own == id)
+                || state.holds.iter().any(|own| own.hold == id)
+        })
+    }
+
     /// Whether a hold in another log of this table binds this one, and is not in it.
     ///
     /// That log is of another shard, or with `is_alias` of this database under another name.
-    pub fn lacks(&self, record: &HoldRecord, is_alias: bool) -> bool {
-        let is_known = self.with_state(|state| {
-            state.released.contains(&record.hold)
-                || state.holds.iter().any(|own| own.hold == record.hold)
-        });
-        (record.all_shards || is_alias) && record.in_force(Timestamp::now()) && !is_known
+    pub fn lacks(&self, record: &HoldRecord, is_alias: bool, now: Timestamp) -> bool {
+        (record.all_shards || is_alias) && record.in_force(now) && !self.knows_hold(&record.hold)
     }
 
     /// Takes over the holds that it lacks, whichever policy placed them.
-    pub async fn adopt_holds(&self, other: &Log, is_alias: bool) -> Result<()> {
+    pub async fn adopt_holds(&self, other: &Log, is_alias: bool, now: Timestamp) -> Result<()> {
         for record in other.hold_records() {
-            if self.lacks(&record, is_alias) {
+            if self.lacks(&record, is_alias, now) {
                 self.refresh().await?;
             }
-            if self.lacks(&record, is_alias) {
+            if self.lacks(&record, is_alias, now) {
                 let hold = other.read_hold(&record).await;
                 let hold = hold.map_err(|error| error.during(format!("in {}", other.database)))?;
                 self.place_hold(record, hold).await?;

@@ -255,7 +255,7 @@ impl Log {
         }
         let sequence = tail.sequence() + 1;
         Ok(Entry {
-            version: entry::VERSION,
+            version: event.version(),
             sequence,
             previous: tail.head.as_ref().map(|head| head.hash.clone()),
             at: Timestamp::now(),

@@ -83,6 +83,16 @@ impl State {
                 self.check_announced(change.draft.as_ref(), &change.files)?;
                 change.retired.iter().try_for_each(|path| check_path(path))
             }
+            Event::Split { pieces, files, retired, .. } => {
+                let paths = pieces.iter().flat_map(|piece| &piece.paths);
+                if !paths.eq(files.iter().map(|file| &file.path)) {
+                    return Err("has pieces that do not add up to its files".to_owned());
+                }
+                for piece in pieces {
+                    self.check_announced(Some(&piece.segment), &piece.among(files))?;
+                }
+                retired.iter().try_for_each(|path| check_path(path))
+            }
             _ => Ok(()),
         }
     }
@@ -135,6 +145,12 @@ impl State {
                 if let Some(first) = was_small.map(|small| small.info_at).min() {
                     self.note_if_small(segment, &change.files, first, sequence);
                 }
+            }
+            // Pieces are small on purpose, and are never merged.
+            Event::Split { source, pieces, retired, .. } => {
+                pieces.iter().for_each(|piece| _ = self.announced.remove(&piece.segment));
+                self.retired.extend_from_slice(retired);
+                self.small.retain(|small| small.segment != *source);
             }
             Event::Copy { segment, run, info, .. } => {
                 self.announced.remove(segment);

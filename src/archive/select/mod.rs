@@ -1,25 +1,23 @@
 //! The row selector, applied to archived rows with no database at hand.
 
+mod alike;
 mod wanted;
-
-use std::ops::Range;
-
-use jiff::Timestamp;
 
 pub use wanted::parse_decimal;
 
+use self::alike::Alike;
 use self::wanted::Wanted;
 use super::FileRecord;
 use crate::error::Result;
 use crate::row::{Row, Value};
 use crate::schema::Table;
-use crate::selector::{Age, AgeReader, DAY_MICROS, Selector};
+use crate::selector::{Age, AgeReader, DAY_MICROS, Period, Selector};
 
 /// A selector, fitted to a table as one segment knew it.
 #[derive(Clone, Default)]
 pub struct Filter {
     columns: Vec<Wanted>,
-    ages: Option<(AgeReader, Range<i64>)>,
+    ages: Option<(AgeReader, Period)>,
     missing: Option<String>,
 }
 
@@ -34,13 +32,24 @@ impl Filter {
                 None => filter.missing = Some(format!("column {name}")),
             }
         }
-        if selector.since.is_some() || selector.before.is_some() {
-            let bound = |at: Option<Timestamp>, open| at.map_or(open, Timestamp::as_microsecond);
-            let span = bound(selector.since, i64::MIN)..bound(selector.before, i64::MAX);
-            match age.map(|age| AgeReader::new(table, age)).transpose()?.flatten() {
-                Some(reader) => filter.ages = Some((reader, span)),
+        if selector.is_dated() {
+            match age.map(|age| AgeReader::new(table, age)).transpose()?.flatten().zip(age) {
+                Some((reader, age)) => {
+                    let column = &table.columns[reader.column];
+                    filter.ages = Some((reader, Period::new(table.engine, column, age, selector)?));
+                }
                 None => filter.missing = Some("age column".to_owned()),
             }
+        }
+        Ok(filter)
+    }
+
+    /// For [`Self::may_take`].
+    pub fn for_hold(table: &Table, age: Option<&Age>, selector: &Selector) -> Result<Self> {
+        let mut filter = Self::new(table, age, selector)?;
+        let present = selector.matches.iter().filter(|(name, _)| table.find(name).is_some());
+        for (wanted, (_, values)) in filter.columns.iter_mut().zip(present) {
+            wanted.alike = Alike::for_column(table.engine, &table.columns[wanted.column], values);
         }
         Ok(filter)
     }
@@ -60,26 +69,31 @@ impl Filter {
         let equal = |wanted: &Wanted| row.get(wanted.column).is_some_and(|v| wanted.equals(v));
         self.missing.is_none()
             && self.columns.iter().all(equal)
-            && self.ages.as_ref().is_none_or(|(reader, span)| {
-                reader.of_row(row).is_some_and(|age| span.contains(&age))
-            })
+            && self.is_in_period(row) == Some(true)
     }
 
     /// For holds: false only where the row is surely not meant. A missing column may have been
     /// renamed since, so it rules nothing out.
     pub fn may_take(&self, row: Row<'_>) -> bool {
         let alike = |wanted: &Wanted| row.get(wanted.column).is_none_or(|v| wanted.may_equal(v));
-        self.columns.iter().all(alike)
-            && self.ages.as_ref().is_none_or(|(reader, span)| {
-                reader.of_row(row).is_none_or(|age| span.contains(&age))
-            })
+        self.columns.iter().all(alike) && self.is_in_period(row) != Some(false)
+    }
+
+    /// `None` if there are bounds, and the row has no age.
+    fn is_in_period(&self, row: Row<'_>) -> Option<bool> {
+        let Some((reader, period)) = &self.ages else { return Some(true) };
+        Some(period.contains(reader.read(row.get(reader.column)?)?))
     }
 
     /// Judges by the log's record alone, whose ages are of the segment's own age column.
     pub fn may_take_from_file(&self, file: &FileRecord) -> bool {
         self.missing.is_none()
-            && self.ages.as_ref().zip(file.ages).is_none_or(|((_, span), (from, until))| {
-                from.as_microsecond() < span.end && span.start < until.as_microsecond()
+            && self.ages.as_ref().zip(file.ages).is_none_or(|((reader, period), (from, until))| {
+                // The record has a date as its first instant, in the zone of that time.
+                let slack = if reader.reads_instants() { 0 } else { 3 * DAY_MICROS };
+                let (from, until) = (from.as_microsecond() - slack, until.as_microsecond() + slack);
+                period.before.as_ref().is_none_or(|before| from < before.instant)
+                    && period.since.as_ref().is_none_or(|since| since.instant < until)
             })
     }
 
@@ -91,14 +105,13 @@ impl Filter {
         let within = |wanted: &Wanted| {
             bounds(wanted.column).is_none_or(|(least, most)| wanted.may_lie_within(least, most))
         };
-        let overlaps = |(reader, span): &(AgeReader, Range<i64>)| {
-            // Text with offsets does not sort by age, and wall clocks go back an hour or so.
+        let overlaps = |(reader, period): &(AgeReader, Period)| {
+            // Text with offsets does not sort by age.
             let bounds =
                 bounds(reader.column).filter(|(least, _)| !matches!(least, Value::Text(_)));
             let Some((least, most)) = bounds else { return true };
-            let slack = DAY_MICROS / 8;
-            reader.of_value(least).is_none_or(|age| age.saturating_sub(slack) < span.end)
-                && reader.of_value(most).is_none_or(|age| age.saturating_add(slack) >= span.start)
+            reader.read(least).is_none_or(|age| period.ends_after(age))
+                && reader.read(most).is_none_or(|age| !period.starts_after(age))
         };
         self.columns.iter().all(within) && self.ages.as_ref().is_none_or(overlaps)
     }

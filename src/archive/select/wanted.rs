@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 
 use jiff::civil::Time;
 
+use super::alike::Alike;
 use crate::error::{Error, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, Type};
-use crate::selector::{DAY_MICROS, Moment, parse_moment};
+use crate::selector::{DAY_MICROS, Moment, parse_moment, respelt, typed_moment};
 
 /// Each typed value is kept in every reading that it has, since SQLite mixes types in a column.
 #[derive(Clone, Default)]
@@ -16,7 +17,8 @@ pub struct Wanted {
     pub column: usize,
     /// Digits and scale, with no zeros at the end of the fraction.
     numbers: BTreeSet<(i128, u8)>,
-    floats: Vec<f64>,
+    /// Their bits, as `float_bits` gives them.
+    floats: BTreeSet<u64>,
     moments: BTreeSet<i64>,
     times: BTreeSet<i64>,
     texts: BTreeSet<String>,
@@ -26,8 +28,10 @@ pub struct Wanted {
     ignores_padding: bool,
     /// A decimal too wide for Parquet is text, and its zeros do not count.
     ignores_zeros: bool,
-    /// Whether the source may take texts for equal that we cannot tell are.
-    has_own_alphabet: bool,
+    /// Present for a hold, where the source may take texts for equal that we cannot tell are.
+    pub alike: Option<Alike>,
+    /// Only the source can tell which intervals are equal, as a day and 24 hours are.
+    is_opaque: bool,
 }
 
 impl Wanted {
@@ -50,25 +54,18 @@ impl Wanted {
                         && !collation.is_empty()
                 }
             },
-            has_own_alphabet: match engine {
-                // Any other type may be a domain, over `citext` or `numeric`.
-                Engine::Postgres => {
-                    let is_string = matches!(
-                        declared.split('(').next(),
-                        Some("text" | "character" | "character varying")
-                    );
-                    column.nondeterministic || column.kind == Type::Text && !is_string
-                }
-                Engine::Sqlite => collation == "unknown",
-                _ => collation.ends_with("_ci"),
-            },
+
+            is_opaque: engine == Engine::Postgres && declared.starts_with("interval"),
             ..Self::default()
         };
-        for text in typed {
+        let bit_width = declared.strip_prefix("bit(").filter(|_| engine.speaks_mysql());
+        let bit_width = bit_width.and_then(|rest| rest.trim_end_matches(')').parse().ok());
+        for text in &respelt(engine, column, typed) {
             let fits = wanted.add(column.kind, text);
             if declared == "uuid" {
                 wanted.texts.extend(uuid(text));
             }
+            wanted.bytes.extend(bit_width.and_then(|width| bits(text, width)));
             if !fits && engine != Engine::Sqlite {
                 let (name, declared) = (&column.name, &column.declared);
                 let message = format!("`{text}` is not a value of the column {name} ({declared})");
@@ -97,11 +94,18 @@ impl Wanted {
             Type::Float32 => text.parse::<f32>().ok().map(f64::from),
             _ => text.parse().ok(),
         };
-        let moment = parse_moment(text).map(|(Moment::Instant(at) | Moment::Local(at))| at);
+        // SQLite compares 1e2 with the integer 100.
+        let whole = float.filter(|float: &f64| float.fract() == 0.0 && float.abs() < 9e15);
+        let number = number.or(whole.map(|whole| (whole as i128, 0)));
+        let moment = match typed_moment(kind, text) {
+            Some(Value::Date(days)) => Some(i64::from(days) * DAY_MICROS),
+            Some(Value::Timestamp(micros)) => Some(micros),
+            _ => parse_moment(text).map(|(Moment::Instant(at) | Moment::Local(at))| at),
+        };
         let time = text.parse::<Time>().ok();
         let time = time.map(|time| time.duration_since(Time::midnight()).as_micros() as i64);
         self.numbers.extend(number);
-        self.floats.extend(float);
+        self.floats.extend(float.map(float_bits));
         self.moments.extend(moment);
         self.times.extend(time);
         match kind {
@@ -134,9 +138,7 @@ impl Wanted {
             Value::Int(number) => self.numbers.contains(&(number.into(), 0)),
             Value::UInt(number) => self.numbers.contains(&(number.into(), 0)),
             Value::Decimal(digits, scale) => self.numbers.contains(&shortest(digits, scale)),
-            Value::Float(number) => {
-                self.floats.iter().any(|own| *own == number || own.is_nan() && number.is_nan())
-            }
+            Value::Float(number) => self.floats.contains(&float_bits(number)),
             Value::Date(days) => self.moments.contains(&i64::from(days).saturating_mul(DAY_MICROS)),
             Value::Time(micros) => self.times.contains(&micros),
             Value::Timestamp(micros) => self.moments.contains(&micros),
@@ -147,23 +149,13 @@ impl Wanted {
 
     /// Also true where only the source's collation or character set could say.
     pub fn may_equal(&self, value: Value<'_>) -> bool {
-        let text = match value {
-            _ if self.equals(value) => return true,
-            Value::Text(text) if self.has_own_alphabet => Cow::from(text),
-            Value::Bytes(bytes) if self.has_own_alphabet => String::from_utf8_lossy(bytes),
-            _ => return false,
-        };
-        let loose = |text: &str| without_zeros(text.trim_end()).to_lowercase();
-        let text = loose(&text);
-        let alike = |(one, other): (char, char)| one == other || one.is_ascii() != other.is_ascii();
-        let decoded = matches!(value, Value::Text(_));
-        self.texts.iter().map(|own| loose(own)).any(|own| match decoded {
-            true => {
-                own.chars().count() == text.chars().count()
-                    && own.chars().zip(text.chars()).all(alike)
+        self.equals(value)
+            || match (value, &self.alike) {
+                (Value::Text(_), _) if self.is_opaque => true,
+                (Value::Text(text), Some(alike)) => alike.may_equal(text),
+                (Value::Bytes(bytes), Some(alike)) => alike.may_equal_undecoded(bytes),
+                _ => false,
             }
-            false => !own.is_ascii(),
-        })
     }
 
     /// Whether a value between two bounds, both of the column's own type, can be wanted.
@@ -175,7 +167,9 @@ impl Wanted {
                 scaled.is_some_and(|digits| (least..=most).contains(&digits))
             })
         };
-        let moment = |least, most| self.moments.iter().any(|at| (least..=most).contains(at));
+        let moment = |least: i64, most: i64| {
+            self.moments.range(least..).next().is_some_and(|at| *at <= most)
+        };
         match (least, most) {
             (Value::Int(least), Value::Int(most)) => number(least.into(), most.into(), 0),
             (Value::UInt(least), Value::UInt(most)) => number(least.into(), most.into(), 0),
@@ -201,12 +195,28 @@ impl Wanted {
 }
 
 /// A number without the zeros that end its fraction. Any other text stays as it is.
-fn without_zeros(text: &str) -> &str {
+pub(super) fn without_zeros(text: &str) -> &str {
     let is_number = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
     match is_number && text.contains('.') {
         true => text.trim_end_matches('0').trim_end_matches('.'),
         false => text,
     }
+}
+
+/// Both zeros are equal, and so is every NaN.
+fn float_bits(number: f64) -> u64 {
+    if number.is_nan() { f64::NAN.to_bits() } else { (number + 0.0).to_bits() }
+}
+
+/// The bytes in which MySQL sends a BIT value that is given as a number, or in hex.
+fn bits(text: &str, width: usize) -> Option<Vec<u8>> {
+    let number = match text.strip_prefix("0x").or_else(|| text.strip_prefix("\\x")) {
+        Some(digits) => u64::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    let bytes = number.ok()?.to_be_bytes();
+    let (unused, used) = bytes.split_at(8usize.checked_sub(width.div_ceil(8))?);
+    unused.iter().all(|byte| *byte == 0).then(|| used.to_vec())
 }
 
 /// The spelling in which servers print a UUID.

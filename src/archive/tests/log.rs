@@ -100,12 +100,12 @@ async fn a_new_shard_adopts_holds_once() {
     place(&old, "everywhere", true).await;
     place(&old, "here", false).await;
     let new = Log::open(&store, "new", "orders", None).await.unwrap();
-    new.adopt_holds(&old, false).await.unwrap();
+    new.adopt_holds(&old, false, jiff::Timestamp::now()).await.unwrap();
     let holds = new.holds(Timestamp::now()).await.unwrap();
     assert_eq!(holds.iter().map(|hold| &hold.id).collect::<Vec<_>>(), ["everywhere"]);
 
     new.append(Event::Release { hold: "everywhere".into(), reason: "over".into() }).await.unwrap();
-    new.adopt_holds(&old, false).await.unwrap();
+    new.adopt_holds(&old, false, jiff::Timestamp::now()).await.unwrap();
     assert!(new.hold_records().is_empty());
 }
 

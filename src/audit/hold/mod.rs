@@ -1,7 +1,9 @@
 //! Placing a legal hold.
 
+mod logs;
 mod register;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,18 +13,21 @@ use tokio::time::Instant;
 
 pub use register::{Listed, list, release, shared_id};
 
+use self::logs::Logs;
 use super::checked_reason;
 use super::erase::without_values;
-use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, SegmentInfo, Store, random_hex};
+use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, SegmentInfo, random_hex};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Config, Policy};
 use crate::schema::{Family, Table};
-use crate::selector::{Age, Hold, Selector};
-use crate::{preflight, run};
+use crate::selector::{Age, Dates, Hold, Rounding, Selector};
+use crate::{failpoint, preflight, run};
 
 pub const PATIENCE: Duration = Duration::from_secs(600);
 const POLL: Duration = Duration::from_millis(100);
+/// In force on one table. Every run reads them all, and every summary in the log lists them.
+const MOST_HOLDS: usize = 2_000;
 
 pub struct Order {
     pub selector: Selector,
@@ -39,6 +44,26 @@ pub struct Added {
     pub tables: Vec<String>,
     /// Rows that the hold takes in the source now, counted up to a million for each database.
     pub live_rows: u64,
+    pub dates: Option<Dates>,
+    #[serde(flatten)]
+    pub heads: Heads,
+}
+
+/// The newest entries of the logs that a command wrote to.
+#[derive(Debug, Default, Serialize)]
+pub struct Heads {
+    /// The first log's.
+    pub head: Option<String>,
+    /// By `DATABASE/TABLE`.
+    pub heads: BTreeMap<String, String>,
+}
+
+impl Heads {
+    fn note(&mut self, log: &Log) {
+        let Some(head) = log.head() else { return };
+        self.head.get_or_insert_with(|| head.hash.clone());
+        self.heads.insert(format!("{}/{}", log.database(), log.table()), head.hash);
+    }
 }
 
 /// Holds rows on this policy's own database only, and returns the hold's id.
@@ -60,12 +85,23 @@ pub async fn add(
         return Err(Error::refused("--until is in the past, so the hold would keep nothing"));
     }
     let policy = shards.first().map(|policy| policy.name.clone()).unwrap_or_default();
-    let mut added = Added { id, policy, until: order.until, tables: Vec::new(), live_rows: 0 };
+    let mut added = Added {
+        id,
+        policy,
+        until: order.until,
+        tables: Vec::new(),
+        live_rows: 0,
+        dates: None,
+        heads: Heads::default(),
+    };
+    let (selector, logs) =
+        (order.selector.clone().rounded(Rounding::Outward), Logs::new(config).await?);
     // A bad selector is refused before any shard has the hold.
     let mut sites = Vec::new();
     for policy in shards {
-        let site = Site::survey(config, policy, &added.id, &order.selector).await?;
+        let site = Site::survey(&logs, policy, &added.id, &selector).await?;
         super::check_store(config, policy).await?;
+        added.dates = Dates::of(&site.hold);
         sites.push(site);
     }
     for (shard, site) in sites.iter_mut().enumerate() {
@@ -76,6 +112,7 @@ pub async fn add(
             server: site.server.clone(),
             tables: site.family.tables().map(run::HeldTable::of).collect(),
             until: order.until,
+            pending: true,
         };
         let record = HoldRecord {
             hold: added.id.clone(),
@@ -89,10 +126,11 @@ pub async fn add(
             all_shards,
             sha256: String::new(),
         };
-        // The index comes first, so that no hold is ever in a log without it.
-        let indexed = run::index_hold(&Store::open(&config.archive)?, shard, place).await;
-        indexed.map_err(|error| unconfirmed(error, &added.id))?;
-        site.record(config, &record).await.map_err(|error| unconfirmed(error, &added.id))?;
+        if let Err(error) = site.record(&logs, shard, place, &record).await {
+            let is_recorded = shard > 0 || !site.placed.is_empty();
+            return Err(if is_recorded { unconfirmed(error, &added.id) } else { unplaced(error) });
+        }
+        site.logs.iter().for_each(|log| added.heads.note(log));
         let database = &site.policy.database.name;
         added
             .tables
@@ -104,6 +142,10 @@ pub async fn add(
             site.confirm(deadline).await.map_err(|error| unconfirmed(error, &added.id))?;
     }
     Ok(added)
+}
+
+fn unplaced(error: Error) -> Error {
+    error.during("the hold is not placed").advise("Runs can still delete these rows. Add it again.")
 }
 
 fn unconfirmed(error: Error, id: &str) -> Error {
@@ -132,7 +174,7 @@ pub(super) fn on_root(
         *column = spelt(column)?;
     }
     let age = match &policy.age {
-        _ if selector.since.is_none() && selector.before.is_none() => None,
+        _ if !selector.is_dated() => None,
         Some(age) => Some(Age { column: spelt(&age.column)?, ..age.clone() }),
         None => {
             let message =
@@ -152,12 +194,14 @@ struct Site {
     server: Option<String>,
     /// An error if the database is out of reach, and so cannot say that no runner is at work.
     driver: Result<Box<dyn Driver>>,
-    placed: Vec<(Arc<Log>, Placed)>,
+    /// One for each of the family's tables.
+    logs: Vec<Arc<Log>>,
+    placed: Vec<Placed>,
 }
 
 impl Site {
     async fn survey(
-        config: &Config,
+        logs: &Logs<'_>,
         policy: &Arc<Policy>,
         id: &str,
         selector: &Selector,
@@ -165,11 +209,11 @@ impl Site {
         let mut driver = db::connect(&policy.database.url, Role::Read).await;
         let (family, mut server) = match &mut driver {
             Ok(driver) => {
-                let widest = with_all_children(config, policy);
+                let widest = with_all_children(logs.config, policy);
                 (Arc::new(preflight::family(&mut **driver, &widest).await?), None)
             }
             Err(error) => {
-                let last = last_segment(config, policy).await.ok_or_else(|| error.clone())?;
+                let last = last_segment(logs, policy).await.ok_or_else(|| error.clone())?;
                 (last.family, Some(last.server))
             }
         };
@@ -188,8 +232,13 @@ impl Site {
                 )));
             }
         }
+        let mut open = Vec::new();
+        for table in family.tables() {
+            open.push(with_room(logs.open(&policy.database.name, &table.label).await?)?);
+        }
         Ok(Self {
             policy: policy.clone(),
+            logs: open,
             family,
             hold,
             live_rows,
@@ -199,33 +248,35 @@ impl Site {
         })
     }
 
-    async fn record(&mut self, config: &Config, record: &HoldRecord) -> Result<()> {
-        let (members, database) = (&self.family.members, &self.policy.database.name);
-        for (position, member) in members.iter().enumerate() {
-            let mut hold = self.hold.clone();
+    async fn record(
+        &mut self,
+        logs: &Logs<'_>,
+        shard: usize,
+        place: run::HoldPlace,
+        record: &HoldRecord,
+    ) -> Result<()> {
+        // The index comes first, so that no hold is ever in a log without it.
+        run::index_hold(&logs.store, shard, place.clone()).await?;
+        failpoint::reach("hold-indexed").await;
+        let members = &self.family.members;
+        for (position, (member, log)) in members.iter().zip(&self.logs).enumerate() {
+            let mut hold = Hold { id: place.record_id(position), ..self.hold.clone() };
             let mut link = member;
             while let Some(parent) = link.parent.map(|parent| &members[parent]) {
                 hold.ancestors.push((link.join.clone(), parent.table.clone()));
                 link = parent;
             }
-            // A table that hangs from two parents has the hold once for each way up.
-            if members[..position].iter().any(|earlier| earlier.table.label == member.table.label) {
-                hold.id = format!("{}-{position}", hold.id);
-            }
-            let log = run::open_log(config, database, &member.table.label).await?;
-            let placed = log
-                .place_hold(HoldRecord { hold: hold.id.clone(), ..record.clone() }, hold)
-                .await?;
-            run::remember_log(config, self.server.as_deref(), &log).await?;
-            self.placed.push((log, placed));
+            let record = HoldRecord { hold: hold.id.clone(), ..record.clone() };
+            self.placed.push(log.place_hold(record, hold).await?);
+            logs.remember(self.server.as_deref(), log).await?;
         }
-        Ok(())
+        run::index_hold(&logs.store, shard, run::HoldPlace { pending: false, ..place }).await
     }
 
     /// Returns how many live rows the hold keeps.
     async fn confirm(self, deadline: Instant) -> Result<u64> {
         let (mut driver, mut met_a_runner) = (self.driver?, false);
-        for (table, (log, placed)) in self.family.tables().zip(&self.placed) {
+        for (table, (log, placed)) in self.family.tables().zip(self.logs.iter().zip(&self.placed)) {
             while log.acknowledged_holds().await? < placed.revision
                 && !run::table_is_free(&mut *driver, &table.name).await?
             {
@@ -248,6 +299,21 @@ impl Site {
         driver.close().await;
         Ok(live_rows)
     }
+}
+
+fn with_room(log: Arc<Log>) -> Result<Arc<Log>> {
+    let now = Timestamp::now();
+    if log.hold_records().iter().filter(|record| record.in_force(now)).count() < MOST_HOLDS {
+        return Ok(log);
+    }
+    let message = format!(
+        "{}/{} has {MOST_HOLDS} holds in force, which is the limit",
+        log.database(),
+        log.table()
+    );
+    Err(Error::refused(message).advise(
+        "The hold is not placed. Release one first. One hold can take many values: repeat --match.",
+    ))
 }
 
 async fn wait_for_runner(table: &str, deadline: Instant) -> Result<()> {
@@ -283,9 +349,9 @@ fn with_all_children(config: &Config, policy: &Policy) -> Policy {
     widest
 }
 
-async fn last_segment(config: &Config, policy: &Policy) -> Option<SegmentInfo> {
-    let table = run::locate(config, policy).await.ok()?;
-    let log = run::open_log(config, &policy.database.name, &table).await.ok()?;
+async fn last_segment(logs: &Logs<'_>, policy: &Policy) -> Option<SegmentInfo> {
+    let table = run::locate(logs.config, policy).await.ok()?;
+    let log = logs.open(&policy.database.name, &table).await.ok()?;
     let mut last = None;
     let note = |entry: &crate::archive::Entry| {
         if let Event::Open { info, .. } = &entry.event {

@@ -8,8 +8,9 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::archive::{Cause, Entry, Event};
+use crate::archive::{Cause, Entry, Event, HoldRecord};
 use crate::policy::Action;
+use crate::selector::Dates;
 use crate::words::counted;
 
 /// Restores and refusals that are listed, of which an agent can log one every few minutes.
@@ -38,6 +39,8 @@ pub struct History {
     pub restore_count: u64,
     pub refusal_count: u64,
     #[serde(skip)]
+    pub last_restore_in_place: Option<Timestamp>,
+    #[serde(skip)]
     open: HashSet<String>,
 }
 
@@ -64,7 +67,32 @@ pub struct HoldStory {
     pub table: String,
     pub columns: Vec<String>,
     pub until: Option<Timestamp>,
+    pub dates: Option<Dates>,
     pub released: Option<Incident>,
+    /// Whether its side file was there to give the dates. An erasure removes it once the hold ends.
+    #[serde(skip)]
+    pub is_read: bool,
+    #[serde(skip)]
+    pub record: HoldRecord,
+}
+
+impl HoldStory {
+    pub fn ended(&self, now: Timestamp) -> Option<Timestamp> {
+        let released = self.released.as_ref().map(|release| release.at);
+        released.into_iter().chain(self.until.filter(|until| *until <= now)).min()
+    }
+
+    pub fn rows(&self) -> String {
+        let columns =
+            (!self.columns.is_empty()).then(|| format!("by {}", self.columns.join(" and ")));
+        match (columns, &self.dates) {
+            (Some(columns), Some(dates)) => format!("{columns}, with {dates}"),
+            (Some(columns), None) => columns,
+            (None, Some(dates)) => format!("with {dates}"),
+            (None, None) if self.is_read => "all rows".to_owned(),
+            (None, None) => "for rows that are no longer on record".to_owned(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -138,6 +166,9 @@ impl History {
             }
             Event::Restore { details, .. } => {
                 self.restore_count += 1;
+                if details["in_place"] == true && details["result"]["restored"] != 0 {
+                    self.last_restore_in_place = Some(at);
+                }
                 let place =
                     if details["in_place"] == true { "in place" } else { "into a separate table" };
                 let text = match details["result"]["restored"].as_u64() {
@@ -156,14 +187,17 @@ impl History {
                 table: record.subject.clone(),
                 columns: record.columns.clone(),
                 until: record.until,
+                dates: None,
                 released: None,
+                is_read: false,
+                record: record.clone(),
             }),
             Event::Release { hold, reason } => {
                 if let Some(story) = self.holds.iter_mut().rfind(|story| story.id == *hold) {
                     story.released = Some(incident(reason));
                 }
             }
-            Event::Rewrite { cause, destroyed, .. } => {
+            Event::Rewrite { cause, destroyed, .. } | Event::Split { cause, destroyed, .. } => {
                 if let Some(destruction) = self.destruction(name, cause, at, by()) {
                     add(&mut destruction.destroyed, destroyed);
                 }

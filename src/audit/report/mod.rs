@@ -4,6 +4,7 @@ mod chart;
 mod history;
 mod words;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use askama::Template;
@@ -20,7 +21,7 @@ use super::verify::Verdict;
 use crate::archive::{Author, Examined, Inventory, Log, Store, THIS_PROCESS};
 use crate::error::{Context, Kind, Result};
 use crate::policy::{Config, Expiry, Policy, Schedule};
-use crate::selector::Selector;
+use crate::selector::{Dates, Selector};
 use crate::words::counted;
 
 /// How long after a run, or the next scheduled one, its finding still stands for today.
@@ -78,7 +79,7 @@ impl Report {
                 rows_in_archive: 0,
                 history: History::new(),
             };
-            match part.read(config, policy, generated).await {
+            match part.read(config, policy, &report.verification, generated).await {
                 Err(error) if error.kind == Kind::Damage => {
                     part.fail("The log is damaged, so what follows may be incomplete.".into());
                 }
@@ -123,7 +124,13 @@ impl Report {
 }
 
 impl PolicyReport {
-    async fn read(&mut self, config: &Config, policy: &Policy, now: Timestamp) -> Result<()> {
+    async fn read(
+        &mut self,
+        config: &Config,
+        policy: &Policy,
+        verdict: &Verdict,
+        now: Timestamp,
+    ) -> Result<()> {
         let log =
             Log::open(&Store::open(&config.archive)?, &self.database, &self.table, None).await?;
         let history = &mut self.history;
@@ -132,7 +139,26 @@ impl PolicyReport {
         let ours = inventory.all().filter(|segment| segment.info.policy == policy.name);
         self.rows_in_archive =
             ours.clone().map(|segment| segment.rows(0)).fold(0, u64::saturating_add);
+        for story in &mut self.history.holds {
+            match log.read_hold(&story.record).await {
+                Ok(hold) => (story.dates, story.is_read) = (Dates::of(&hold), true),
+                Err(error) if error.kind == Kind::Damage => {}
+                Err(error) => return Err(error),
+            }
+        }
         self.judge_runs(policy, now);
+        let members = ours.clone().flat_map(|segment| segment.info.family.tables());
+        let mut children: BTreeSet<_> = members.map(|table| &table.label).collect();
+        children.extend(policy.children.iter().map(|child| &child.table));
+        children.remove(&self.table);
+        let is_own = |log: &&Examined| {
+            log.database == self.database
+                && (log.table == self.table || children.contains(&log.table))
+        };
+        if verdict.tables.iter().filter(is_own).any(|log| log.is_damaged) {
+            self.fail("What it archived, or its log, is damaged. See Verification.".into());
+        }
+        self.judge_holds(&log, children, now).await?;
 
         let Some(period) = policy.keep_archive else { return Ok(()) };
         if policy.into.is_some() {
@@ -204,6 +230,38 @@ impl PolicyReport {
         } else if due.or(moves.then_some(last.at)).is_some_and(|due| due < now - GRACE) {
             self.fail("It has not run since, and more rows may have expired.".into());
         }
+    }
+
+    /// The last recount left out held rows, and came before any later restore.
+    async fn judge_holds(
+        &mut self,
+        log: &Log,
+        children: BTreeSet<&String>,
+        now: Timestamp,
+    ) -> Result<()> {
+        let Some(last) = self.history.last_run.clone().filter(|_| !self.is_export()) else {
+            return Ok(());
+        };
+        let started =
+            last.summary["started"].as_str().and_then(|at| at.parse().ok()).unwrap_or(last.at);
+        let has_ended =
+            |history: &History| history.holds.iter().any(|hold| hold.ended(now) > Some(started));
+        let mut is_freed = has_ended(&self.history);
+        for child in children {
+            let (log, mut history) =
+                (Log::open(log.store(), &self.database, child, None).await?, History::new());
+            Inventory::read_with(&log, |entry| history.note(&self.policy, entry)).await?;
+            is_freed |= has_ended(&history);
+        }
+        let is_restored = self.history.last_restore_in_place > Some(started);
+        if is_freed && last.summary["kept"]["held"] != 0 {
+            self.fail(
+                "A legal hold has ended since, so the expired rows that it kept are due.".into(),
+            );
+        } else if is_restored && (is_freed || self.holds_in_force(&now) == 0) {
+            self.fail("Expired rows were restored since, and a hold no longer keeps them.".into());
+        }
+        Ok(())
     }
 
     fn fail(&mut self, why: String) {

@@ -7,6 +7,7 @@ use crate::cli::selector::SelectorArgs;
 use crate::cli::{Globals, complain};
 use crate::error::{Error, Result};
 use crate::policy::Policy;
+use crate::selector::Rounding;
 use crate::words::counted;
 
 #[derive(clap::Args)]
@@ -34,9 +35,9 @@ pub struct ExpireArgs {
 }
 
 pub async fn erase(args: EraseArgs, globals: &Globals) -> Result<u8> {
-    let (selector, config) = (args.selector.resolve()?, globals.load()?);
-    let mut code = 0;
+    let (config, mut code) = (globals.load()?, 0);
     for policy in config.select(&[args.policy])? {
+        let selector = args.selector.for_policy(&policy, Rounding::Inward)?;
         let erased =
             match audit::erase::erase(&config, &policy, &selector, &args.reason, args.yes).await {
                 Ok(erased) => erased,

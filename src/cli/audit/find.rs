@@ -61,12 +61,12 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     if args.csv && globals.json {
         return Err(Error::refused("give --csv or --json, not both"));
     }
-    let selector = args.selector.resolve()?;
     let mut searches = Vec::new();
     if let Some(location) = &args.archive {
         let store = open_archive(location)?;
         let (database, table) = table_named(&store, &args.policy).await?;
         let log = Log::open(&store, &database, &table, None).await?;
+        let selector = args.selector.for_log(None, &log).await?;
         searches.push(Search::new(&log, None, &selector).await?);
     } else {
         let config = globals.load()?;
@@ -74,6 +74,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         for policy in config.select(std::slice::from_ref(&args.policy))? {
             let table = run::locate(&config, &policy).await?;
             let log = Log::open(&store, &policy.database.name, &table, None).await?;
+            let selector = args.selector.for_log(Some(&policy), &log).await?;
             searches.push(Search::new(&log, Some(&policy.name), &selector).await?);
         }
     }

@@ -1,14 +1,16 @@
 //! `hold add`, `hold list` and `hold release`
 
-use super::{open_archive, table};
+use jiff::tz::TimeZone;
+
+use super::{open_archive, printable, table};
 use crate::archive::Store;
-use crate::audit::hold::{self, Listed, Order};
+use crate::audit::hold::{self, Heads, Listed, Order};
 use crate::cli::Globals;
 use crate::cli::output::{json_line, line};
 use crate::cli::selector::SelectorArgs;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::policy::{parse_date, parse_duration};
-use crate::selector::Selector;
+use crate::selector::{Dates, Rounding, Selector};
 use crate::words::counted;
 
 #[derive(clap::Subcommand)]
@@ -22,7 +24,7 @@ pub enum Command {
         /// Why. It stays in the log for good, so give a case number and no personal data
         #[arg(long, value_name = "TEXT")]
         reason: String,
-        /// When the hold ends by itself [default: never]
+        /// When the hold ends by itself. With no offset it is in UTC [default: never]
         #[arg(long, value_name = "DATE")]
         until: Option<String>,
         /// How long to wait for a running job to acknowledge the hold [default: 10min]
@@ -52,23 +54,35 @@ impl Command {
     pub async fn execute(self, globals: &Globals) -> Result<u8> {
         match self {
             Self::Add { policy, selector, reason, until, wait } => {
-                let until = until.as_deref().map(parse_date).transpose();
+                let until = until
+                    .map(|text| parse_date(&text, &TimeZone::UTC).map(|at| at.latest))
+                    .transpose();
                 let until = until.map_err(|error| error.during("--until"))?;
                 let patience = wait.as_deref().map_or(Ok(hold::PATIENCE), parse_duration)?;
-                let order = Order { selector: selector.resolve()?, reason, until };
                 let config = globals.load()?;
-                let added =
-                    hold::add(&config, &config.select(&[policy])?, &order, true, patience).await?;
+                let shards = config.select(&[policy])?;
+                let policy =
+                    shards.first().ok_or_else(|| Error::refused("the policy has no database"))?;
+                let order = Order {
+                    selector: selector.for_policy(policy, Rounding::Outward)?,
+                    reason,
+                    until,
+                };
+                let added = hold::add(&config, &shards, &order, true, patience).await?;
                 if globals.json {
                     json_line(&added);
                     return Ok(0);
                 }
                 let (id, rows) = (&added.id, counted(added.live_rows, "row"));
                 line(format_args!("Hold {id} is in force on {}.", added.tables.join(", ")));
+                if let Some(dates) = &added.dates {
+                    line(printable(&format!("It covers {dates}.")));
+                }
                 line(format_args!(
                     "It keeps {rows} in the database now, and any that match in the archive."
                 ));
                 line(format_args!("To end it: ebbtide hold release {id} --reason TEXT"));
+                print_heads(&added.heads);
             }
             Self::List { policies, archive } => {
                 let store = match archive {
@@ -91,14 +105,22 @@ impl Command {
                 }
             }
             Self::Release { id, reason } => {
-                let tables = hold::release(&*globals.load()?, &id, &reason).await?;
-                match globals.json {
-                    true => json_line(&serde_json::json!({ "id": id, "tables": tables })),
-                    false => line(format_args!("Hold {id} is released on {}.", tables.join(", "))),
-                };
+                let released = hold::release(&*globals.load()?, &id, &reason).await?;
+                if globals.json {
+                    json_line(&released);
+                    return Ok(0);
+                }
+                line(format_args!("Hold {id} is released on {}.", released.tables.join(", ")));
+                print_heads(&released.heads);
             }
         }
         Ok(0)
+    }
+}
+
+fn print_heads(heads: &Heads) {
+    for (log, head) in &heads.heads {
+        line(printable(&format!("  head {head}  {log}")));
     }
 }
 
@@ -108,16 +130,16 @@ fn row(hold: &Listed) -> Vec<String> {
         Some(until) if hold.in_force => format!("{until:.0}"),
         Some(until) => format!("{until:.0} (lapsed)"),
     };
-    let rows = hold.selector.as_ref().map_or_else(|| "UNREADABLE".to_owned(), describe);
-    let (tables, placed) = (hold.tables.join(", "), format!("{:.0}", hold.placed));
+    let rows = hold.selector.as_ref().map(|selector| describe(selector, hold.dates.as_ref()));
+    let rows = rows.unwrap_or_else(|| "UNREADABLE".to_owned());
+    let placed = hold.placed.map(|placed| format!("{placed:.0}")).unwrap_or_default();
+    let tables = hold.tables.join(", ");
     vec![hold.id.clone(), hold.policy.clone(), tables, rows, placed, until, hold.reason.clone()]
 }
 
-fn describe(selector: &Selector) -> String {
+fn describe(selector: &Selector, dates: Option<&Dates>) -> String {
     let matches =
         selector.matches.iter().map(|(column, values)| format!("{column}={}", values.join("|")));
-    let since = selector.since.map(|at| format!("since {at}"));
-    let parts: Vec<_> =
-        matches.chain(since).chain(selector.before.map(|at| format!("before {at}"))).collect();
+    let parts: Vec<_> = matches.chain(dates.map(Dates::to_string)).collect();
     if parts.is_empty() { "all".to_owned() } else { parts.join(" and ") }
 }

@@ -37,7 +37,7 @@ pub struct TrustArgs {
     /// Demand the entry with this hash in some log. May be repeated
     #[arg(long, value_name = "HASH")]
     expect_head: Vec<String>,
-    /// The same for each line of a file: a hash, or what `run --json` printed
+    /// The same for each line of a file: a hash, or what a command printed with --json
     #[arg(long, value_name = "FILE")]
     heads: Vec<PathBuf>,
 }
@@ -56,11 +56,11 @@ impl TrustArgs {
                 .or_kind(Kind::Refused, format!("cannot read {}", file.display()))?;
             let mut found = false;
             for (number, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-                let head = head_on(text.trim());
-                let head =
-                    head.map_err(|error| error.during(format!("{}:{number}", file.display())))?;
-                found |= head.is_some();
-                trust.heads.extend(head);
+                let heads = heads_on(text.trim());
+                let heads =
+                    heads.map_err(|error| error.during(format!("{}:{number}", file.display())))?;
+                found |= !heads.is_empty();
+                trust.heads.extend(heads);
             }
             if !found {
                 return Err(Error::refused(format!("{} holds no hash", file.display())));
@@ -70,13 +70,18 @@ impl TrustArgs {
     }
 }
 
-fn head_on(text: &str) -> Result<Option<String>> {
+fn heads_on(text: &str) -> Result<Vec<String>> {
     if text.starts_with('{') {
         let summary: serde_json::Value =
             serde_json::from_str(text).or_kind(Kind::Refused, "not JSON")?;
-        return summary["head"].as_str().map(hash).transpose();
+        let others = summary["heads"].as_object().into_iter().flat_map(|heads| heads.values());
+        return others
+            .chain([&summary["head"]])
+            .filter_map(|head| head.as_str())
+            .map(hash)
+            .collect();
     }
-    text.split_whitespace().next().filter(|word| !word.starts_with('#')).map(hash).transpose()
+    text.split_whitespace().take(1).filter(|word| !word.starts_with('#')).map(hash).collect()
 }
 
 fn hash(text: &str) -> Result<String> {

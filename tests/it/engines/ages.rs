@@ -9,6 +9,8 @@ each_engine!(
     numbers_in_another_unit_are_refused,
     a_repeated_hour_in_the_age_zone_never_expires_early,
     a_day_expires_only_when_all_of_it_has,
+    a_column_with_no_readable_age_is_refused,
+    nanoseconds_are_refused,
 );
 each_server!(
     a_zoneless_age_needs_its_zone_where_the_server_is_not_in_utc,
@@ -126,6 +128,29 @@ fn a_day_expires_only_when_all_of_it_has(engine: Engine) {
     let s = with_ages(Sandbox::new(engine), "DATE", &["'2020-01-01'", "'2020-01-02'"], true);
     before(&s, "2020-01-02T12:00:00Z").run();
     assert_eq!(ids(&s), [2]);
+}
+
+fn a_column_with_no_readable_age_is_refused(engine: Engine) {
+    // Preflight samples a hundred rows at each end of the table.
+    let between = |ends, middle| [vec![ends; 120], vec![middle], vec![ends; 120]].concat();
+    let table = |ages: &[&str], indexed| {
+        let s = with_ages(Sandbox::new(engine), "VARCHAR(40)", ages, indexed);
+        s.policy("age_format = 'iso8601'");
+        s
+    };
+    refused(&table(&["'31/12/2001'", "NULL"], false)).says("no value of created_at");
+    for indexed in [false, true] {
+        refused(&table(&between("NULL", "'31/12/2001'"), indexed)).says("ISO 8601");
+    }
+    assert_eq!(table(&between("'31/12/2001'", "'2001-12-31'"), false).run()["deleted"], 1);
+    assert_eq!(table(&["''", "'0000-00-00'", "NULL"], false).run()["kept"]["no_age"], 3);
+}
+
+fn nanoseconds_are_refused(engine: Engine) {
+    let s = with_ages(Sandbox::new(engine), "BIGINT", &["1577836800000000000"], false);
+    for format in ["unix_micros", "unix_seconds"] {
+        refused(s.policy(&format!("age_format = '{format}'"))).says("nanoseconds");
+    }
 }
 
 fn a_zoneless_age_needs_its_zone_where_the_server_is_not_in_utc(engine: Engine) {

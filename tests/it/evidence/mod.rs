@@ -1,10 +1,13 @@
 //! The evidence: signatures, `verify`, holds, `find`, `erase`, `expire` and the report.
 
 mod bucket;
+mod dates;
 mod destroying;
 mod finding;
 mod format;
+mod growth;
 mod holds;
+mod lost_holds;
 mod renamed;
 mod report;
 mod tampering;
@@ -64,6 +67,13 @@ fn add_hold(s: &Sandbox, arguments: &str) -> String {
     let added =
         s.ebbtide(&format!("hold add {arguments} --reason 'case 7' --json")).exits(0).json();
     added["id"].as_str().unwrap().to_owned()
+}
+
+fn found_ids(find: Command) -> Vec<i64> {
+    let rows = find.arg("--json").run().exits(0).json_lines();
+    let mut ids: Vec<_> = rows.iter().map(|row| row["id"].as_i64().unwrap()).collect();
+    ids.sort_unstable();
+    ids
 }
 
 fn entry_path(s: &Sandbox, sequence: u64) -> PathBuf {

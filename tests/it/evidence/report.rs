@@ -104,3 +104,55 @@ fn rows_of_a_former_policy_name_or_history_table_are_not_passed_over() {
     s.policy("into = { database = 'main', table = 'orders_old' }").run();
     assert!(basis(s.unset("policies.old.into")).contains("moved into orders_old"));
 }
+
+fn verdict(s: &Sandbox) -> (bool, String) {
+    let part = s.ebbtide("report old --json").json()["policies"][0].take();
+    (part["met"] == true, part["basis"].to_string())
+}
+
+#[test]
+fn the_report_gives_a_holds_dates() {
+    let s = shop(Engine::Sqlite);
+    add_hold(s.policy("age_zone = 'Europe/Berlin'"), "old --since 2010-03-01 --before 2010-07-01");
+    add_hold(&s, "old");
+    let report = s.ebbtide("report --out report.html --json").exits(0).json();
+    assert_eq!(report["policies"][0]["holds"][0]["dates"]["last_day"], "2010-06-30");
+    let page = s.read("report.html");
+    assert!(page.contains("placed since 2010-03-01 and before 2010-07-01 in Europe/Berlin"));
+    assert!(page.contains("on orders, all rows"));
+}
+
+#[test]
+fn a_rule_is_not_met_while_what_it_archived_is_damaged() {
+    let s = shop(Engine::Sqlite);
+    s.policy("into = { database = 'main', table = 'orders_old' }").run();
+    assert!(verdict(&s).0);
+    s.sql("DELETE FROM orders_old WHERE id = 3");
+    assert!(matches!(verdict(&s), (false, why) if why.contains("damaged")));
+
+    let s = archived_shop();
+    s.sql("CREATE TABLE other (id integer PRIMARY KEY)");
+    s.configure("[policies.other]\ndatabase='main'\ntable='other'\naction='purge'\nwhere='id<0'");
+    s.ebbtide("run other").exits(0);
+    fs::remove_file(&s.files("archive/main/items/data")[0]).unwrap();
+    let report = s.ebbtide("report --json").exits(4).json();
+    assert_eq!([0, 1].map(|policy| report["policies"][policy]["met"] == true), [false, true]);
+}
+
+#[test]
+fn a_rule_is_not_met_once_a_release_leaves_expired_rows() {
+    let s = shop(Engine::Sqlite);
+    s.configure("[policies.lines]\ndatabase='main'\ntable='items'\naction='purge'\nwhere='id<0'");
+    let release = |id: &str| {
+        assert!(verdict(&s).0);
+        s.ebbtide(&format!("hold release {id} --reason over")).exits(0);
+        assert!(matches!(verdict(&s), (false, why) if why.contains("hold")));
+        s.ebbtide("run old").exits(0);
+    };
+    let holds = [add_hold(&s, "old --match id=3"), add_hold(&s, "lines --match id=81")];
+    s.ebbtide("run old").exits(0);
+    holds.iter().for_each(|id| release(id));
+    let restored = s.ebbtide("restore old --in-place --match id=5 --json").exits(0).json();
+    release(restored["hold"].as_str().unwrap());
+    assert!(verdict(&s).0);
+}
