@@ -39,6 +39,8 @@ struct Supervisor {
     duties: BTreeMap<Key, Duty>,
     /// The duties that wait for a turn, by when it is due.
     queue: BTreeSet<(Timestamp, Key)>,
+    /// Those that are due on a database that has its fill of turns. Each that ends there frees one.
+    parked: BTreeMap<String, BTreeSet<(Timestamp, Key)>>,
     /// Apart from the duties, since a turn can outlive a reload that removes its policy.
     running: BTreeMap<Key, CancellationToken>,
     turns: JoinSet<Finished>,
@@ -61,6 +63,7 @@ pub async fn supervise(
         listener: None,
         duties: BTreeMap::new(),
         queue: BTreeSet::new(),
+        parked: BTreeMap::new(),
         running: BTreeMap::new(),
         turns: JoinSet::new(),
     };
@@ -137,6 +140,7 @@ impl Supervisor {
         let now = Timestamp::now();
         let mut former = std::mem::take(&mut self.duties);
         self.queue.clear();
+        self.parked.clear();
         for policy in &config.policies {
             let Some(schedule) = policy.schedule.clone() else {
                 tracing::warn!(policy = policy.name, "it has no schedule, so the agent leaves it");
@@ -166,20 +170,18 @@ impl Supervisor {
     /// Starts those that have waited longest, and returns the time until the next one.
     fn start_turns(&mut self, stop: &CancellationToken) -> Duration {
         let now = Timestamp::now();
-        let (mut started, mut wait) = (Vec::new(), Duration::MAX);
-        for (due, key) in &self.queue {
-            if *due > now {
-                wait = due.duration_since(now).unsigned_abs();
-            }
-            if *due > now || self.running.len() >= self.max_runs {
-                break;
+        while self.running.len() < self.max_runs {
+            let Some((due, key)) = self.queue.pop_first() else { break };
+            if due > now {
+                self.queue.insert((due, key));
+                return due.duration_since(now).unsigned_abs();
             }
             let beside = self.running.keys().filter(|(_, database)| *database == key.1).count();
             if beside >= self.config.agent.max_concurrent {
+                self.parked.entry(key.1.clone()).or_default().insert((due, key));
                 continue;
             }
-            let Some(duty) = self.duties.get(key) else { continue };
-            started.push((*due, key.clone()));
+            let Some(duty) = self.duties.get(&key) else { continue };
             let turn = Turn {
                 config: self.config.clone(),
                 policy: duty.policy.clone(),
@@ -189,16 +191,12 @@ impl Supervisor {
                 known: duty.known.clone(),
             };
             self.running.insert(key.clone(), turn.stop.clone());
-            let key = key.clone();
             self.turns.spawn(async move {
                 let (known, summary) = turn.take().await;
                 (key, known, summary)
             });
         }
-        for entry in &started {
-            self.queue.remove(entry);
-        }
-        wait
+        Duration::MAX
     }
 
     /// A turn that panicked ends the agent, so that its supervisor starts a sound one.
@@ -210,6 +208,7 @@ impl Supervisor {
         let (key, mut known, summary) =
             finished.map_err(|cause| Error::failed(format!("a run broke down: {cause}")))?;
         let was_cancelled = self.running.remove(&key).is_some_and(|stop| stop.is_cancelled());
+        self.queue.extend(self.parked.get_mut(&key.1).and_then(BTreeSet::pop_first));
         if let Some(summary) = &summary {
             log_ending(summary);
             report(summary);
