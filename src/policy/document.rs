@@ -193,7 +193,7 @@ impl<'a> Field<'a> {
         items.iter().map(item).collect()
     }
 
-    pub fn names(self) -> Result<Vec<String>> {
+    pub fn names<List: FromIterator<String>>(self) -> Result<List> {
         let mut seen = HashSet::new();
         let name = |item: Field<'_>| match item.text()? {
             name if seen.insert(name.clone()) => Ok(name),

@@ -206,7 +206,7 @@ impl Throttle {
         let section = field.section(&[&LIMIT_KEYS[..], &OTHER_KEYS].concat())?;
         let limits = Limits::default().overridden(&section)?;
         section.read("windows", |windows| read_windows(windows, limits))?;
-        section.read("ignore_standbys", Field::names)?;
+        section.read("ignore_standbys", Field::names::<Vec<_>>)?;
         Ok(section)
     }
 

@@ -115,7 +115,7 @@ pub struct Policy {
     pub name: String,
     pub database: Arc<Database>,
     /// The names of all the databases that this policy runs on.
-    pub shards: Vec<String>,
+    pub shards: Arc<[String]>,
     pub table: String,
     pub action: Action,
     pub age: Option<Age>,

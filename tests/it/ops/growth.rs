@@ -46,3 +46,22 @@ fn lookups_in_s3_grow_no_faster_than_the_fleet() {
     let is_linear = |(small, large): (&usize, &usize)| *small > 0 && *large <= 3 * small;
     assert!(small.iter().zip(&large).all(is_linear), "{small:?}, then {large:?}");
 }
+
+#[test]
+fn nine_policies_on_a_thousand_shards_are_checked_in_100_megabytes() {
+    let host = Sandbox::new(Engine::Sqlite);
+    let names: Vec<_> = (0..1024).map(|number| format!("shard{number}")).collect();
+    let mut file = "archive = 'archive'\n".to_owned();
+    file.extend(names.iter().map(|name| format!("databases.{name}.url = 'sqlite:{name}.db'\n")));
+    file.extend((0..9).map(|table| {
+        format!(
+            "[policies.p{table}]\ndatabase = {names:?}\ntable = 't{table}'\naction = 'purge'\nwhere = 'id > 0'\n"
+        )
+    }));
+    host.write("ebbtide.toml", file);
+    let check =
+        Command::under(&["prlimit", "--data=100000000", "--core=0"], host.folder(), "check");
+    // Each thread's stack counts against the limit.
+    let output = check.env("TOKIO_WORKER_THREADS", "2").run().exits(0);
+    assert_eq!(output.stdout.lines().count(), 9 * 1024 + 1);
+}
