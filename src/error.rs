@@ -24,6 +24,10 @@ pub enum Kind {
     Constraint,
     /// A table or column is not what it was.
     SchemaChanged,
+    /// A transaction changed more than the rows that it accounted for.
+    UnexpectedChanges,
+    /// A rollback left some of the transaction's changes in place. The connection is usable.
+    PartialRollback,
     /// The account lacks a grant.
     Denied,
     /// The archive could not be read or written.

@@ -44,3 +44,11 @@ pub async fn reach(step: &str) {
         }
     }
 }
+
+/// Whether `EBBTIDE_SKIP_CHECKS` lists this preflight check, so that a test can show what the
+/// checks inside a batch do alone.
+pub fn skips(check: &str) -> bool {
+    cfg!(debug_assertions)
+        && std::env::var("EBBTIDE_SKIP_CHECKS")
+            .is_ok_and(|list| list.split(',').any(|it| it == check))
+}

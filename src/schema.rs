@@ -88,6 +88,10 @@ pub struct Column {
     /// Among them are those that differ in letter case.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignores_case: bool,
+    /// The schema of the operators that compare a PostgreSQL extension's type, such as `citext`.
+    /// A bare `=` finds them only on the search path, and otherwise compares the values as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator_schema: Option<String>,
     /// Computed from other columns, so it cannot be inserted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub generated: bool,
@@ -107,6 +111,7 @@ impl Column {
             collation: None,
             nondeterministic: false,
             ignores_case: false,
+            operator_schema: None,
             generated: false,
             implicit: false,
         }

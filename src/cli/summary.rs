@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::output::count;
-use crate::run::{Kept, Outcome, Summary};
+use crate::run::{Kept, Outcome, Reason, Summary};
 use crate::words::counted;
 
 pub fn word(outcome: Outcome) -> &'static str {
@@ -72,6 +72,8 @@ pub fn describe(summary: &Summary) -> String {
 /// What standard error says of a run that is not complete.
 pub fn complaint(summary: &Summary) -> Option<String> {
     let safety = match summary.outcome {
+        // These say for themselves what became of the rows.
+        _ if matches!(summary.reason, Some(Reason::UnexpectedChanges | Reason::Damage)) => "",
         Outcome::Failed => "\n  No row was lost. The next run settles and resumes.",
         _ => "",
     };

@@ -130,3 +130,9 @@ pub async fn holds(
 pub async fn current_database(driver: &mut dyn Driver) -> Result<String> {
     Ok(cell(first_row(&driver.query("SELECT DATABASE()").await?), 0).to_owned())
 }
+
+/// Whether the account may name things in a PostgreSQL schema.
+pub async fn may_use_schema(driver: &mut dyn Driver, schema: &str) -> Result<bool> {
+    let sql = format!("SELECT has_schema_privilege({}, 'USAGE')", driver.dialect().text(schema));
+    Ok(cell(first_row(&driver.query(&sql).await?), 0) == "t")
+}

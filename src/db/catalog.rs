@@ -22,9 +22,12 @@ pub struct Index {
 pub struct ForeignKey {
     pub name: String,
     pub from: TableName,
+    /// Empty where the account can see that the key exists, but not its columns.
     pub join: Join,
     /// The ON DELETE rule, where it changes the referencing rows.
     pub action: Option<&'static str>,
+    /// On PostgreSQL, the schema and name of the operator that compares each pair of columns.
+    pub operators: Vec<(String, String)>,
 }
 
 /// What this account can see of some list.
@@ -89,8 +92,66 @@ pub async fn triggers(
     by_engine!(driver, triggers(table, on))
 }
 
+/// The code of a table's delete triggers, as far as the account can see it.
+pub async fn delete_trigger_code(driver: &mut dyn Driver, table: &TableName) -> Result<String> {
+    let sql = match driver.dialect().engine() {
+        Engine::Postgres => postgres::catalog::delete_trigger_code_sql(table),
+        Engine::Mysql | Engine::Mariadb => mysql::catalog::triggers_sql(
+            &*driver.dialect(),
+            table,
+            Event::Delete,
+        )
+        .replacen("trigger_name", "action_statement", 1),
+        Engine::Sqlite => return Ok(String::new()),
+    };
+    Ok(first_cells(&driver.query(&sql).await?).join("\n"))
+}
+
+/// The views and stored functions whose names occur in a clause, and which could read any table.
+pub async fn views_and_functions(driver: &mut dyn Driver, clause: &str) -> Result<Vec<String>> {
+    let clause = format!("lower({})", driver.dialect().text(clause));
+    let sql = match driver.dialect().engine() {
+        Engine::Postgres => format!(
+            "SELECT relname FROM pg_class WHERE relkind = 'v' AND oid >= 16384
+               AND strpos({clause}, lower(relname::text COLLATE \"default\")) > 0
+             UNION SELECT proname FROM pg_proc JOIN pg_language l ON l.oid = prolang
+             WHERE pg_proc.oid >= 16384 AND provolatile <> 'i' AND lanname NOT IN ('c', 'internal')
+               AND strpos({clause}, lower(proname::text COLLATE \"default\")) > 0"
+        ),
+        Engine::Mysql | Engine::Mariadb => {
+            let occurs = |name: &str| {
+                format!(
+                    "LOCATE(LOWER(CONVERT({name} USING utf8mb4)), {clause} COLLATE utf8mb4_bin)"
+                )
+            };
+            let named = |schema: &str, name: &str| {
+                format!("({schema} = DATABASE() OR {}) AND {}", occurs(schema), occurs(name))
+            };
+            format!(
+                "SELECT table_name FROM information_schema.tables WHERE table_type = 'VIEW' AND {};
+                 SELECT routine_name FROM information_schema.routines
+                 WHERE routine_type = 'FUNCTION' AND sql_data_access <> 'NO SQL' AND {}",
+                named("table_schema", "table_name"),
+                named("routine_schema", "routine_name")
+            )
+        }
+        Engine::Sqlite => format!(
+            "SELECT name FROM sqlite_schema WHERE type = 'view' AND instr({clause}, lower(name))"
+        ),
+    };
+    Ok(first_cells(&driver.query(&sql).await?))
+}
+
 pub async fn traits(driver: &mut dyn Driver, table: &TableName) -> Result<Traits> {
     by_engine!(driver, traits(table))
+}
+
+/// The columns in which some row names a PostgreSQL large object.
+pub async fn large_object_columns(driver: &mut dyn Driver, table: &Table) -> Result<Vec<String>> {
+    match table.engine {
+        Engine::Postgres => postgres::catalog::large_object_columns(driver, &table.name).await,
+        Engine::Mysql | Engine::Mariadb | Engine::Sqlite => Ok(Vec::new()),
+    }
 }
 
 /// The other tables that have some of a family's rows: its partitions, and what it is one of.

@@ -102,8 +102,15 @@ pub trait Driver: Send {
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
 
     /// Changes when the tables' columns, keys, inbound foreign keys, triggers or rules do.
-    /// It is taken inside every deleting transaction, so it is cheap and never stale.
+    /// It is never stale.
     async fn fingerprint(&mut self, tables: &[&TableName]) -> Result<String>;
+
+    /// Keeps the tables' definitions as they are until the transaction ends, and gives their
+    /// fingerprint without the inbound foreign keys. Only MySQL and MariaDB need it: there, a table
+    /// can turn into one whose DELETE cannot be rolled back.
+    async fn lock_definitions(&mut self, _tables: &[&TableName]) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// Creates a table of plain columns, with a non-unique index on the key and no constraint.
     async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()>;
@@ -142,6 +149,14 @@ pub trait Dialect: Send + Sync {
 
     /// Quotes a string, whatever the server's escaping mode.
     fn text(&self, text: &str) -> String;
+
+    /// Spells a comparison such as `=` or `<`, so that it is the one of the column's own type.
+    fn operator(&self, column: &Column, sign: &str) -> String {
+        match &column.operator_schema {
+            Some(schema) => format!("OPERATOR({}.{sign})", self.name(schema)),
+            None => sign.to_owned(),
+        }
+    }
 
     /// What to SELECT or RETURN for [`Driver::fetch`]. Each column comes with its quoted,
     /// perhaps qualified, name. No result column is named after a source column by an alias.

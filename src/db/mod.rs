@@ -5,6 +5,7 @@ mod address;
 pub mod advice;
 mod age;
 pub mod catalog;
+pub mod changes;
 mod driver;
 mod link;
 mod mysql;

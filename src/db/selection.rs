@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::changes::Counter;
 use crate::schema::{Family, Join, TableName};
 use crate::selector::Age;
 
@@ -19,6 +20,12 @@ pub struct Selection {
     pub highest_id: Option<usize>,
     /// The family's tables as they were when checked.
     pub fingerprint: String,
+    /// What each batch asks the server before it commits.
+    pub counters: Vec<Counter>,
+    /// Whether those would show the work of any foreign key, even one that is added later.
+    pub counts_cascades: bool,
+    /// Whether the `where` may match other rows once some have gone.
+    pub reads_itself: bool,
 }
 
 /// A foreign key into the family that is not one of its joins.
@@ -35,6 +42,24 @@ impl Selection {
     /// Every row of a family, for work that locks or reads it and has no rule of its own.
     pub fn everything(family: Arc<Family>) -> Self {
         let (age, age_index, clause, references, highest_id, fingerprint) = Default::default();
-        Self { family, age, age_index, clause, references, highest_id, fingerprint }
+        let (counters, counts_cascades, reads_itself) = Default::default();
+        Self {
+            family,
+            age,
+            age_index,
+            clause,
+            references,
+            highest_id,
+            fingerprint,
+            counters,
+            counts_cascades,
+            reads_itself,
+        }
+    }
+
+    /// Whether a statement may take whatever is removable in a range, with no list of keys.
+    /// A reference must be checked under row locks, and a first match is known only by its keys.
+    pub fn allows_ranges(&self) -> bool {
+        self.references.is_empty() && !self.reads_itself
     }
 }

@@ -120,7 +120,7 @@ fn by_foreign_key(tables: &[Table], inbound: &[Vec<ForeignKey>], own: usize) -> 
     };
     let keys = inbound.iter().enumerate().filter(|(parent, _)| *parent != own);
     keys.flat_map(|(parent, keys)| keys.iter().map(move |key| (parent, key)))
-        .filter(|(_, key)| key.from == table.name)
+        .filter(|(_, key)| key.from == table.name && !key.join.is_empty())
         .min_by_key(|(parent, key)| (optional(key), key.action != Some("CASCADE"), *parent))
         .map(|(parent, key)| (parent, key.join.clone()))
         .ok_or_else(|| {

@@ -1,5 +1,7 @@
 //! The least grants with which a policy runs, and which of them the account lacks.
 
+use std::collections::BTreeSet;
+
 use super::references::label;
 use super::{Checks, Finding, waivers};
 use crate::db::access::{self, Account, Privilege};
@@ -52,6 +54,21 @@ pub async fn check(
             let remedy = format!("Run: {schema}{}", account.grant(&missing, table));
             checks.add(Finding::refusal("grants", message).remedy(remedy));
         }
+    }
+    let columns = family.tables().flat_map(|table| &table.columns);
+    for schema in BTreeSet::from_iter(columns.filter_map(|column| column.operator_schema.as_ref()))
+    {
+        let grant = account.grant_schema(schema);
+        if statements.contains(&grant) {
+            continue;
+        }
+        if !access::may_use_schema(checks.driver, schema).await? {
+            let message =
+                format!("this account may not use {schema}, whose operators compare its columns");
+            checks.add(Finding::refusal("grants", message).remedy(format!("Run: {grant}")));
+            readable = false;
+        }
+        statements.push(grant);
     }
     let drops_partitions = checks.policy.drop_partitions && checks.deletes();
     if drops_partitions && session::is_multi_primary(checks.driver).await? {

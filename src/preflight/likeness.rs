@@ -13,10 +13,13 @@ pub async fn check(checks: &mut Checks<'_>, parent: &Table, key: &ForeignKey) ->
         child => child?,
     };
     let Some(child) = child else { return Ok(()) };
-    for (from, to) in &key.join {
+    for (position, (from, to)) in key.join.iter().enumerate() {
         let (Some(from), Some(to)) = (child.find(from), parent.find(to)) else { continue };
         let (from, to) = (&child.columns[from], &parent.columns[to]);
-        if !compare_alike(parent.engine, from, to) {
+        // Joins use the equality of the parent's type. An index with another operator class has its own.
+        let ours = (to.operator_schema.as_deref().unwrap_or("pg_catalog"), "=");
+        let theirs = key.operators.get(position).map(|(schema, name)| (&**schema, &**name));
+        if theirs.is_some_and(|theirs| theirs != ours) || !compare_alike(parent.engine, from, to) {
             let message = format!(
                 "{}.{} ({}) and {}.{} ({}) differ in type or collation, so a query cannot tell which rows {} joins",
                 child.label, from.name, from.declared, parent.label, to.name, to.declared, key.name
@@ -39,13 +42,9 @@ fn compare_alike(engine: Engine, child: &Column, parent: &Column) -> bool {
         Engine::Postgres => {
             child.collation == parent.collation
                 && both_or_neither(&["character(", "bpchar"])
-                && both_or_neither(&["citext"])
+                && child.operator_schema == parent.operator_schema
         }
-        // InnoDB matches labels by their position.
-        Engine::Mysql | Engine::Mariadb => {
-            child.declared == parent.declared
-                || ![child, parent].iter().any(|column| is(column, &["enum(", "set("]))
-        }
+        Engine::Mysql | Engine::Mariadb => innodb_agrees(child, parent),
         // The query would turn the parent's '007' into a number, where the key turns the child's 7 into text.
         Engine::Sqlite => {
             !(parent.kind == Type::Text
@@ -53,4 +52,23 @@ fn compare_alike(engine: Engine, child: &Column, parent: &Column) -> bool {
                 && child.kind.is_number())
         }
     }
+}
+
+/// InnoDB compares stored bytes: a label by its position, and a CHAR with its padding.
+fn innodb_agrees(child: &Column, parent: &Column) -> bool {
+    let name = |column: &Column| column.declared.split(['(', ' ']).next().map(str::to_owned);
+    let counts_spaces =
+        |collation: &str| collation.contains("_0900_") || collation.contains("nopad");
+    let (child_type, parent_type) = (name(child), name(parent));
+    child.collation == parent.collation
+        && match (child_type.as_deref(), parent_type.as_deref()) {
+            _ if child.declared == parent.declared => true,
+            (Some("varchar"), Some("varchar")) => true,
+            (Some("char" | "varchar"), Some("char" | "varchar")) => {
+                !parent.collation.as_deref().is_some_and(counts_spaces)
+            }
+            (Some("binary" | "varbinary"), Some("binary" | "varbinary")) => true,
+            // Only the display width differs.
+            _ => child_type == parent_type && child.kind == parent.kind && parent.kind.is_integer(),
+        }
 }

@@ -1,14 +1,18 @@
 //! One named check for each hazard, shared by `plan` and `run`. The only maker of a [`Plan`].
 
 mod age;
+mod changes;
 mod clause;
 mod family;
 mod finding;
 mod grants;
 mod keys;
+mod large_objects;
 mod likeness;
+mod mentions;
 mod overlap;
 mod references;
+mod self_reading;
 mod server;
 mod storage;
 mod tables;
@@ -23,6 +27,7 @@ pub use waivers::DURABILITY;
 use self::family::Resolved;
 use crate::db::{self, Driver, Role, Selection};
 use crate::error::{Error, Kind, Result};
+use crate::failpoint;
 use crate::policy::{Action, Config, Policy};
 use crate::schema::Family;
 
@@ -45,7 +50,9 @@ impl Checks<'_> {
     }
 
     fn add(&mut self, finding: Finding) {
-        self.findings.push(finding);
+        if !failpoint::skips(finding.check) {
+            self.findings.push(finding);
+        }
     }
 
     /// Turns a refusal into a finding, so that the other checks still run.
@@ -117,11 +124,14 @@ async fn check_family(
     if !standing.are_tables {
         return Ok(());
     }
-    triggers::check(checks, family).await?;
+    let accepted = triggers::check(checks, family).await?;
     let mut readable = false;
     if standing.shows_all_rows {
         (inspection.grants, readable) =
             grants::check(checks, family, &references, &inspection.server).await?;
+    }
+    if readable {
+        large_objects::check(checks, family).await?;
     }
     keys::check(checks, family, &references).await?;
     let highest_id = keys::highest_id(checks, root, standing.auto_increment.as_deref());
@@ -133,9 +143,26 @@ async fn check_family(
     else {
         return Ok(());
     };
-    let fingerprint = resolved.fingerprint.clone();
-    let (family, clause) = (Arc::new(resolved.family), checks.policy.clause.clone());
-    inspection.draft =
-        Some(Selection { family, age, age_index, clause, references, highest_id, fingerprint });
+    let reads_itself = self_reading::check(checks, family).await?;
+    let changes::Counters { counters, counts_cascades } =
+        changes::check(checks, &resolved, accepted).await?;
+    let Resolved { mut family, fingerprint, .. } = resolved;
+    if failpoint::skips("join") {
+        let columns = family.members.iter_mut().flat_map(|member| &mut member.table.columns);
+        columns.for_each(|column| column.operator_schema = None);
+    }
+    let (family, clause) = (Arc::new(family), checks.policy.clause.clone());
+    inspection.draft = Some(Selection {
+        family,
+        age,
+        age_index,
+        clause,
+        references,
+        highest_id,
+        fingerprint,
+        counters,
+        counts_cascades,
+        reads_itself,
+    });
     Ok(())
 }

@@ -3,7 +3,8 @@
 use super::family::{self, Resolved};
 use super::{Checks, Finding, likeness, waivers};
 use crate::db::Reference;
-use crate::db::access::Account;
+use crate::db::access::{Account, Privilege};
+use crate::db::catalog::ForeignKey;
 use crate::error::Result;
 use crate::schema::{Join, Table, TableName};
 
@@ -23,6 +24,11 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
     for (member, (table, keys)) in family.tables().zip(&resolved.inbound).enumerate() {
         for key in keys {
             let kin = family.members.iter().find(|other| other.table.name == key.from);
+            let cascades = key.action.is_some() && kin.is_none() && !keepers.contains(&key.from);
+            if key.join.is_empty() && !cascades {
+                unseen_columns(checks, table, key).await?;
+                continue;
+            }
             if kin.is_some() || key.action.is_some() && keepers.contains(&key.from) {
                 likeness::check(checks, table, key).await?;
             }
@@ -30,8 +36,7 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
                 continue;
             }
             let from = label(family.root(), &key.from);
-            let rule = key.action.filter(|_| kin.is_none() && !keepers.contains(&key.from));
-            if let Some(rule) = rule {
+            if let Some(rule) = key.action.filter(|_| cascades) {
                 let (to, name) = (&table.label, &key.name);
                 let message = format!("{from} references {to} with ON DELETE {rule} ({name})");
                 checks.add(Finding::refusal("cascade", message).remedy(format!(
@@ -46,6 +51,17 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
         }
     }
     Ok(references)
+}
+
+/// MySQL and MariaDB show a key's columns only to an account that has a grant on its table.
+async fn unseen_columns(checks: &mut Checks<'_>, table: &Table, key: &ForeignKey) -> Result<()> {
+    let (from, to) = (label(table, &key.from), &table.label);
+    let message = format!("this account lacks a grant on {from}, which references {to}");
+    let account = Account::of(checks.driver).await?;
+    let grant = account.map(|account| account.grant(&[Privilege::Select], &key.from));
+    let remedy = grant.map(|grant| format!("Run: {grant}"));
+    checks.add(Finding { remedy, ..Finding::refusal("grants", message) });
+    Ok(())
 }
 
 /// The tables of `keep_referenced_by`.

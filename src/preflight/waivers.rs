@@ -6,7 +6,8 @@ pub const FOREIGN_KEYS: &str = "foreign_keys";
 pub const TRIGGERS: &str = "triggers";
 pub const REPLICATION: &str = "replication";
 pub const DURABILITY: &str = "durability";
-const ALL: [&str; 4] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY];
+pub const CHANGES: &str = "changes";
+const ALL: [&str; 5] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY, CHANGES];
 
 pub fn check(checks: &mut Checks<'_>) {
     for name in checks.policy.waive.iter().filter(|name| !ALL.contains(&name.as_str())) {

@@ -133,7 +133,7 @@ impl Feed for SegmentFeed<'_> {
         }
         let selection = &self.attempt.selection;
         // Locking a family's range would lock the young rows in it too.
-        let mut is_range = !selection.family.has_children() && selection.references.is_empty();
+        let mut is_range = !selection.family.has_children() && selection.allows_ranges();
         let members = batch::fill(self.segment.roster(), &mut self.next, rows, |member, taken| {
             let stays_range = is_range && self.follows_closely[member];
             let takes = !self.segment.rejects(member) && (stays_range || taken < MAX_KEY_LIST);

@@ -10,7 +10,9 @@ use tokio::time::Instant;
 use super::crew::Crew;
 use super::into::Destination;
 use super::runner::{Flow, Halt, Runner};
-use super::{Admission, BatchEnd, BatchReport, Gate, copy, holds, lock, partition, passes, settle};
+use super::{
+    Admission, BatchEnd, BatchReport, Gate, copy, forecast, holds, lock, partition, passes, settle,
+};
 use crate::archive::{Log, SegmentInfo};
 use crate::db::source::{Order, Scope, Source};
 use crate::db::{Role, Selection, Server};
@@ -168,7 +170,8 @@ async fn reader(runner: &Runner, plan: &Plan, leader: &Link) -> Result<Link> {
 
 async fn partition_then_passes(attempt: &Arc<Attempt>, crew: &mut Crew) -> Flow {
     let cutoff = attempt.freeze()?;
-    passes::check_limits(attempt, cutoff).await?;
+    forecast::fix_first_match(attempt, cutoff).await?;
+    forecast::check_limits(attempt, cutoff).await?;
     if attempt.runner.policy.drop_partitions && partition::drop_expired(attempt, cutoff).await? {
         return Err(Halt::Restart("partitions were dropped"));
     }
@@ -213,7 +216,8 @@ impl Attempt {
     }
 
     pub(super) fn scope(&self, cutoff: Option<Timestamp>) -> Scope {
-        Scope { cutoff, holds: self.holds.clone() }
+        let first_match = self.runner.totals(|totals| totals.first_match.clone());
+        Scope { cutoff, holds: self.holds.clone(), first_match }
     }
 
     /// The order in which a walk costs least.

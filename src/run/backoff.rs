@@ -36,6 +36,7 @@ pub(super) fn rule(kind: Kind, has_locked: bool) -> (usize, Reason) {
         Kind::Refused => (1, Reason::Preflight),
         Kind::Denied if !has_locked => (1, Reason::Preflight),
         Kind::Damage => (1, Reason::Damage),
+        Kind::UnexpectedChanges | Kind::PartialRollback => (1, Reason::UnexpectedChanges),
         Kind::Denied | Kind::Constraint | Kind::Failed => (1, Reason::Error),
     }
 }

@@ -9,11 +9,13 @@ use tokio::time::Instant;
 
 use super::BatchEnd;
 use super::flaw::{self, Flaw};
+use super::rollback::roll_back;
 use super::segment::{Copies, Segment};
 use crate::db::source::{MAX_KEY_LIST, Order, Range, Source, Span, Taken};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::row::{Digest, Roster, Row, Rows};
+use crate::schema::Family;
 
 /// How often one row is tried after a passing error before it is left for the next pass.
 const MAX_TRIES: u8 = 3;
@@ -48,11 +50,23 @@ impl Listed {
         Self { roster, members, copies: None, is_range, tries: 0 }
     }
 
+    /// All the removable keys of a purge's range.
+    pub(super) fn of_range(keys: Rows) -> Self {
+        let members = (0..keys.len() as u32).collect();
+        Self::purged(Arc::new(Roster::of_keys(keys)), members, true)
+    }
+
+    /// The digest that each member's family must have, unless it is purged.
+    pub(super) fn digests(&self) -> Option<impl Iterator<Item = Digest>> {
+        let digests = self.members.iter().map(|member| self.roster.digests[*member as usize]);
+        self.copies.is_some().then_some(digests)
+    }
+
     fn key(&self, member: u32) -> Row<'_> {
         self.roster.keys.row(member as usize)
     }
 
-    fn keys(&self) -> Rows {
+    pub(super) fn keys(&self) -> Rows {
         self.members.iter().map(|member| self.key(*member)).collect()
     }
 
@@ -96,15 +110,27 @@ impl Batch {
         }
     }
 
-    /// Cuts a list down to about `rows`, and returns the rest.
-    pub(super) fn shorten(&mut self, rows: usize) -> Option<Batch> {
-        let weight = self.weight();
+    /// The most rows of the policy's own table that it can take.
+    pub(super) fn roots(&self) -> u64 {
+        match self {
+            Batch::Range(_, rows) => *rows as u64,
+            Batch::Listed(listed) => listed.members.len() as u64,
+        }
+    }
+
+    /// Cuts a list down to its first `roots` families, and returns the rest.
+    pub(super) fn keep_first(&mut self, roots: u64) -> Option<Batch> {
         let Batch::Listed(listed) = self else { return None };
-        let fitting = (listed.members.len().saturating_mul(rows) / weight.max(1)).max(1);
-        (fitting < listed.members.len()).then(|| {
-            let members = listed.members.split_off(fitting);
+        (roots < listed.members.len() as u64).then(|| {
+            let members = listed.members.split_off(roots as usize);
             Batch::Listed(Listed { members, ..listed.clone() })
         })
+    }
+
+    /// Cuts a list down to about `rows`, and returns the rest.
+    pub(super) fn shorten(&mut self, rows: usize) -> Option<Batch> {
+        let fitting = self.roots().saturating_mul(rows as u64) / self.weight().max(1) as u64;
+        self.keep_first(fitting.max(1))
     }
 }
 
@@ -143,14 +169,18 @@ impl From<Error> for Fault {
 }
 
 /// While it holds row locks, this waits on nothing but the database.
-pub(super) async fn delete(source: &mut dyn Source, batch: &Batch) -> Result<Verdict, Fault> {
+pub(super) async fn delete(
+    source: &mut dyn Source,
+    family: &Family,
+    batch: &Batch,
+) -> Result<Verdict, Fault> {
     if let Batch::Listed(Listed { copies: Some(copies), members, .. }) = batch {
         copies.confirm(members).await?;
     }
     let started = Instant::now();
     let error = match provisional(source, batch).await {
         Ok(verdict) if verdict.end == BatchEnd::Conflict => {
-            source.rollback().await?;
+            roll_back(source, family, batch, None).await?;
             return Ok(Verdict { elapsed: started.elapsed(), ..verdict });
         }
         Ok(verdict) => {
@@ -174,9 +204,7 @@ pub(super) async fn delete(source: &mut dyn Source, batch: &Batch) -> Result<Ver
         }
         Err(error) => error,
     };
-    if let Err(failure) = source.rollback().await {
-        return Err(if error.kind == Kind::Disconnected { error } else { failure }.into());
-    }
+    roll_back(source, family, batch, Some(&error)).await?;
     let elapsed = started.elapsed();
     Ok(Verdict { elapsed, ..recover(source, batch, error).await? })
 }
@@ -220,7 +248,14 @@ async fn provisional(source: &mut dyn Source, batch: &Batch) -> Result<Verdict> 
         }
         _ => Verdict { counts: source.purge(span).await?, ..Verdict::new(BatchEnd::Committed) },
     };
-    source.confirm_schema().await?;
+    if verdict.end == BatchEnd::Conflict {
+        return Ok(verdict);
+    }
+    // The budget allowed for no more, and a range statement takes whatever has arrived in it.
+    if verdict.counts[0] > batch.roots() {
+        return Err(Error::new(Kind::Deadlock, "a row arrived in the batch's range"));
+    }
+    source.confirm(&verdict.counts).await?;
     Ok(verdict)
 }
 
@@ -280,11 +315,7 @@ async fn recover(source: &mut dyn Source, batch: &Batch, error: Error) -> Result
     let listed = match batch {
         Batch::Listed(listed) => listed.clone(),
         Batch::Range(range, _) => match source.read_keys(range).await {
-            Ok(keys) => {
-                let roster = Roster::of_keys(keys);
-                let members = (0..roster.len() as u32).collect();
-                Listed::purged(Arc::new(roster), members, true)
-            }
+            Ok(keys) => Listed::of_range(keys),
             Err(error) if error.kind == Kind::LockTimeout => return Ok(table_is_locked),
             Err(error) => return Err(error),
         },

@@ -8,7 +8,7 @@ use super::attempt::Attempt;
 use super::passes::Pass;
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
-use super::{BatchEnd, BatchReport, Reason};
+use super::{BatchEnd, BatchReport, Reason, budget};
 use crate::archive::CopyWriter;
 use crate::db::source::{Order, Range, Scope};
 use crate::failpoint;
@@ -40,7 +40,7 @@ pub(super) async fn run(attempt: &Attempt) -> Flow {
     // A hold keeps rows from being deleted, not from being read.
     let expected = {
         let mut source = attempt.reader.lock().await;
-        source.aim(&Scope { cutoff: pass.cutoff, holds: Vec::new() }).await?;
+        source.aim(&Scope { cutoff: pass.cutoff, ..Scope::default() }).await?;
         source.estimate().await?
     };
     attempt.runner.progress.update(|now| now.expected = expected);
@@ -101,9 +101,14 @@ impl Part {
             && bytes < PART_BYTES
             && Instant::now() < until
         {
+            let left = usize::try_from(budget::left(attempt)).unwrap_or(usize::MAX);
+            if left == 0 {
+                return Err(budget::exhausted(attempt));
+            }
             let allowed = attempt.admitted().await?;
             let started = Instant::now();
-            let page = scanner.page(&mut **attempt.reader.lock().await, family, allowed).await;
+            let page =
+                scanner.page(&mut **attempt.reader.lock().await, family, allowed.min(left)).await;
             let (elapsed, end) = (started.elapsed(), BatchEnd::Committed);
             let covered = page.as_ref().map_or(0, |page| page.covered);
             let rows = page

@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::attempt::{self, Attempt, KeepAlive, Link};
-use super::batch::{self, Batch, Fault, Spared, Verdict};
+use super::batch::{self, Batch, Fault, Listed, Spared, Verdict};
 use super::runner::{Flow, Halt};
-use super::{Admission, BatchEnd, BatchReport, Kept, Reason, backoff, lock};
+use super::{Admission, BatchEnd, BatchReport, Kept, Reason, backoff, budget, lock};
 use crate::db::Role;
 use crate::db::source::Scope;
 use crate::error::Result;
@@ -51,6 +51,8 @@ pub(super) struct Crew {
     scope: Scope,
     idle: Vec<Link>,
     running: JoinSet<Finished>,
+    /// The most rows of the policy's table that the running batches can take.
+    reserved: u64,
     sessions: Vec<u64>,
     size: usize,
     max_size: usize,
@@ -72,6 +74,7 @@ impl Crew {
             scope: Scope::default(),
             idle: vec![attempt.leader.clone()],
             running: JoinSet::new(),
+            reserved: 0,
             sessions,
             size: 1,
             max_size: if attempt.server.engine == Engine::Sqlite { 1 } else { MAX_WORKERS },
@@ -185,6 +188,10 @@ impl Crew {
             }
             None => feed.next(allowed).await,
         };
+        let offer = match offer {
+            Ok(Some(batch)) => self.within_budget(feed, batch).await,
+            other => other.map_err(Halt::from),
+        };
         let report = move |covered: usize, rows: usize, elapsed: Duration, end: BatchEnd| {
             gate.report(BatchReport { allowed, covered, rows, elapsed, end });
         };
@@ -193,12 +200,14 @@ impl Crew {
             (offer, worker) => {
                 self.idle.extend(worker);
                 report(0, 0, started.elapsed(), BatchEnd::Committed);
-                return Ok(offer.map(drop)?);
+                return offer.map(drop);
             }
         };
+        self.reserved += batch.roots();
+        let family = self.attempt.selection.family.clone();
         self.running.spawn(async move {
             failpoint::reach("before-batch").await;
-            let result = batch::delete(&mut **worker.lock().await, &batch).await;
+            let result = batch::delete(&mut **worker.lock().await, &family, &batch).await;
             match &result {
                 Ok(verdict) => report(
                     batch.weight(),
@@ -213,6 +222,33 @@ impl Crew {
         Ok(())
     }
 
+    /// As much of the batch as the run may still take. The rest waits among the retries.
+    async fn within_budget(
+        &mut self,
+        feed: &mut dyn Feed,
+        mut batch: Batch,
+    ) -> Flow<Option<Batch>> {
+        if self.reserved + batch.roots() <= budget::left(&self.attempt) {
+            return Ok(Some(batch));
+        }
+        if !self.running.is_empty() {
+            self.retries.push_front(batch);
+            return self.collect(feed, None).await.map(|()| None);
+        }
+        // A range may hold far fewer removable rows than it covers.
+        if let Batch::Range(range, _) = &batch {
+            let keys = self.attempt.reader.lock().await.read_keys(range).await?;
+            batch = Batch::Listed(Listed::of_range(keys));
+        }
+        let left = budget::left_for(&self.attempt, batch.roots()).await?;
+        match (batch.roots(), left) {
+            (0, _) => return Ok(None),
+            (_, 0) => return Err(budget::exhausted(&self.attempt)),
+            _ => batch.keep_first(left).into_iter().for_each(|rest| self.retries.push_front(rest)),
+        }
+        Ok(Some(batch))
+    }
+
     /// Takes in the next batch to finish, waiting no longer than `patience`.
     async fn collect(&mut self, feed: &mut dyn Feed, patience: Option<Duration>) -> Flow {
         let joined = tokio::select! {
@@ -225,6 +261,7 @@ impl Crew {
         let Finished { worker, batch, result } =
             joined.unwrap_or_else(|task| std::panic::resume_unwind(task.into_panic()));
         self.idle.push(worker);
+        self.reserved -= batch.roots();
         match result {
             Ok(verdict) => {
                 feed.record(&batch, &verdict).await;
@@ -234,6 +271,7 @@ impl Crew {
             Err(Fault { error, may_have_committed }) => {
                 if may_have_committed {
                     feed.doubt(&batch);
+                    self.attempt.runner.totals(|totals| totals.budget.doubted += batch.roots());
                 }
                 Err(error.into())
             }

@@ -4,6 +4,7 @@
 pub(super) enum Flaw {
     IgnoresDigests,
     TrustsReusedKey,
+    TrustsWarnedRollback,
 }
 
 #[cfg(test)]

@@ -50,6 +50,11 @@ pub trait Gate: Send + Sync {
     /// The rows a second that can be expected now, if anything holds the run to a rate.
     fn rate(&self) -> Option<f64>;
 
+    /// The most rows of the policy's table that the whole run may take.
+    fn max_rows(&self) -> Option<u64> {
+        None
+    }
+
     /// Names our deleting sessions, so that whoever waits on them can be seen and given way to.
     fn enlist(&self, sessions: &[u64]);
 

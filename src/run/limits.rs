@@ -27,6 +27,20 @@ impl Limits {
         }
     }
 
+    /// Goes by `max_share` alone, of a table that has already lost `gone` rows to this run.
+    pub(super) fn of_share(policy: &Policy, removable: u64, gone: u64, window: usize) -> Self {
+        Self { max_rows: None, rows: gone, ..Self::new(policy, removable, window) }
+    }
+
+    /// The most rows that `max_share` allows of those counted so far.
+    pub(super) fn allowed_by_share(&self) -> u64 {
+        self.max_share.map_or(u64::MAX, |share| (share * self.rows as f64) as u64)
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.left.is_none()
+    }
+
     pub fn is_decided(&self) -> bool {
         self.left.is_none() || self.passed_rows().is_some() || self.passed_share().is_none()
     }

@@ -11,7 +11,7 @@ use super::copier::Copier;
 use super::recount::Recount;
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
-use super::{Reason, backoff, settle};
+use super::{Reason, backoff, budget, settle};
 use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally, Unsealed};
 use crate::db::Server;
 use crate::db::source::partition::{self, Partition, View};
@@ -41,8 +41,7 @@ struct Intent {
 
 /// Returns whether it changed the table's fingerprint, as it does on PostgreSQL.
 pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -> Flow<bool> {
-    // A reference would have to be checked under row locks, which only batches take.
-    let Some(at) = cutoff.filter(|_| attempt.selection.references.is_empty()) else {
+    let Some(at) = cutoff.filter(|_| attempt.selection.allows_ranges()) else {
         return Ok(false);
     };
     let candidates = partition::expired(
@@ -228,7 +227,12 @@ async fn removable_rows(attempt: &Attempt, view: View<'_>) -> Result<Option<u64>
         attempt.check()?;
         recount.step(&mut **reader).await?;
     }
-    Ok((recount.census.removable == recount.census.seen).then_some(recount.census.seen))
+    drop(reader);
+    let rows = recount.census.seen;
+    if recount.census.removable != rows {
+        return Ok(None);
+    }
+    Ok((rows <= budget::left(attempt)).then_some(rows))
 }
 
 async fn seal(log: &Arc<Log>, segments: &[(String, usize)], fate: Fate) -> Result<()> {

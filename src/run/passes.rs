@@ -9,14 +9,14 @@ use tokio::time::Instant;
 
 use super::attempt::Attempt;
 use super::crew::Crew;
-use super::limits::Limits;
+
 use super::recount::{self, Recount};
 use super::runner::{Flow, Halt};
 use super::scan::Scanner;
 use super::{Kept, Reason, archiving, purging};
 use crate::checkpoint;
 use crate::db::source::{Census, Order, Range};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::failpoint;
 use crate::policy::Action;
 use crate::words::counted;
@@ -26,7 +26,7 @@ const WAITS: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
 
 /// Each generation of a chain costs a recount. A longer chain is left for the next run.
-const MAX_GENERATIONS: usize = 100;
+pub(super) const MAX_GENERATIONS: usize = 100;
 
 /// The first look, which tells a run with nothing to do from one with a backlog.
 const GLANCE: usize = 2_000;
@@ -90,14 +90,7 @@ impl Pass {
             self.measured = Instant::now();
             measure_overdue(attempt, self.left.clone()).await?;
         }
-        let deleted = attempt.runner.totals(|totals| totals.deleted);
-        match policy.max_rows {
-            Some(limit) if deleted > limit => Err(Halt::Stop(
-                Reason::MaxRows,
-                format!("more rows expired during the run than max_rows = {limit} allows"),
-            )),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -218,7 +211,7 @@ async fn walk(attempt: &Arc<Attempt>, crew: &mut Crew, mut pass: Pass, range: Ra
 }
 
 /// Counts the whole table, or until more than `enough` removable rows are found.
-async fn count(attempt: &Attempt, enough: u64) -> Flow<Recount> {
+pub(super) async fn count(attempt: &Attempt, enough: u64) -> Flow<Recount> {
     let mut recount = Recount::new(attempt.order(), attempt.runner.sizes.max_window);
     while !recount.is_done() && recount.census.removable <= enough {
         // A run that has done its work may still say so: only a longer count gives way to a stop.
@@ -267,29 +260,5 @@ async fn measure_overdue(attempt: &Attempt, left: Option<Range>) -> Result<()> {
     let overdue =
         recount::overdue(&mut **attempt.reader.lock().await, range, cutoff, window).await?;
     attempt.runner.progress.update(|now| now.overdue_seconds = overdue);
-    Ok(())
-}
-
-/// Refuses a run that would remove more than `max_rows` or `max_share` allow.
-pub(super) async fn check_limits(attempt: &Attempt, cutoff: Option<Timestamp>) -> Flow {
-    let policy = &attempt.runner.policy;
-    if (policy.max_rows.is_none() && policy.max_share.is_none())
-        || attempt.runner.totals(|totals| totals.within_limits)
-    {
-        return Ok(());
-    }
-    attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
-    let removable = count(attempt, policy.max_rows.unwrap_or(u64::MAX)).await?.census.removable;
-    let mut limits = Limits::new(policy, removable, attempt.runner.sizes.max_window);
-    while !limits.is_decided() {
-        attempt.check()?;
-        limits.step(&mut **attempt.reader.lock().await).await?;
-    }
-    if let Some((message, remedy)) = limits.breach(attempt.table()) {
-        return Err(Error::refused(message)
-            .advise(format!("Nothing was changed. {remedy}"))
-            .into());
-    }
-    attempt.runner.totals(|totals| totals.within_limits = true);
     Ok(())
 }

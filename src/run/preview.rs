@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
+use super::forecast::ChainSearch;
 use super::hold_escapes::Reach;
 use super::hold_index::{HoldIndex, Naming};
 use super::limits::Limits;
@@ -14,11 +15,12 @@ use super::recount::Recount;
 use super::runner::Sizes;
 use super::{Kept, into, pace};
 use crate::archive::{Log, Store};
-use crate::db::source::{Order, Scope, Session, Source, partition};
+use crate::db::source::{Chains, Order, Scope, Session, Source, partition};
 use crate::db::{Role, Selection, Server};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Action, Config, Policy};
 use crate::preflight::{self, Finding, Level};
+use crate::row::Rows;
 
 /// A count that takes longer is reported as a lower bound.
 const COUNTING_TIME: Duration = Duration::from_secs(15);
@@ -33,7 +35,7 @@ pub struct Preview {
     pub cutoff: Option<Timestamp>,
     /// The rows that would be taken. `None` where a refusal kept them from being counted.
     pub rows: Option<u64>,
-    /// False if counting ran out of time, so that there are at least this many.
+    /// False if counting ran out of time or met a very long chain, so that there are at least this many.
     pub exact: bool,
     pub kept: Kept,
     pub children: Vec<ChildPreview>,
@@ -140,7 +142,7 @@ async fn look(
             preview.findings.push(Finding::warning("partitions", message).remedy(remedy));
         }
     }
-    session.aim(&Scope { cutoff: preview.cutoff, holds }).await?;
+    session.aim(&Scope { cutoff: preview.cutoff, holds, first_match: None }).await?;
     let by_age = selection.age_index.clone().filter(|_| policy.action != Action::Copy);
     let order = if by_age.is_some() { Order::Age } else { Order::Key };
     preview.index = by_age.or(family.root().key_index.clone());
@@ -160,7 +162,7 @@ async fn look(
         }
     }
     if let Some(cutoff) = preview.cutoff.filter(|_| {
-        policy.action != Action::Copy && policy.into.is_none() && selection.references.is_empty()
+        policy.action != Action::Copy && policy.into.is_none() && selection.allows_ranges()
     }) {
         let expired = partition::expired(session.driver(), selection, cutoff).await?;
         let names: Vec<&str> =
@@ -175,11 +177,12 @@ async fn look(
                 .then(|| if policy.drop_partitions { finding } else { finding.remedy(remedy) }),
         );
     }
-    count(policy, order, session, preview).await
+    count(policy, selection, order, session, preview).await
 }
 
 async fn count(
     policy: &Policy,
+    selection: &Selection,
     order: Order,
     session: &mut Session,
     preview: &mut Preview,
@@ -188,12 +191,24 @@ async fn count(
     let mut recount = Recount::new(order, window);
     while !recount.is_done() && Instant::now() < until {
         let window = recount.step(session).await?;
-        for (index, child) in preview.children.iter_mut().enumerate() {
-            *child.rows.get_or_insert(0) += session.count_children(index + 1, &window).await?;
+        if selection.family.has_children() {
+            let keys = session.read_keys(&window).await?;
+            count_children(&keys, session, preview).await?;
         }
     }
-    let census = recount.census;
-    (preview.rows, preview.exact) = (Some(census.removable), recount.is_done());
+    let (mut census, mut is_exact) = (recount.census, recount.is_done());
+    if census.referenced > 0 && Chains::are_possible(selection) {
+        let mut search = ChainSearch::new(order, window);
+        while !search.is_done() && Instant::now() < until {
+            search.step(session).await?;
+        }
+        let (freed, is_all) = search.freed();
+        count_children(&freed, session, preview).await?;
+        census.removable += freed.len() as u64;
+        census.referenced = census.referenced.saturating_sub(freed.len() as u64);
+        is_exact &= is_all;
+    }
+    (preview.rows, preview.exact) = (Some(census.removable), is_exact);
     preview.kept = Kept {
         held: census.held,
         referenced: census.referenced,
@@ -210,6 +225,13 @@ async fn count(
         limits.breach(preview.table.as_deref().unwrap_or_default()).filter(|_| limits.is_decided())
     {
         preview.findings.push(Finding::refusal("limits", message).remedy(remedy));
+    }
+    Ok(())
+}
+
+async fn count_children(roots: &Rows, session: &mut Session, preview: &mut Preview) -> Result<()> {
+    for (index, child) in preview.children.iter_mut().enumerate() {
+        *child.rows.get_or_insert(0) += session.count_children(index + 1, roots).await?;
     }
     Ok(())
 }

@@ -104,7 +104,7 @@ impl PurgeFeed<'_> {
         let keys = source.read_keys(&window).await?;
         let is_dense = self.scanner.observe(window.order, rows, keys.len());
         // The last window is seldom full, and is as dense as the one before.
-        self.is_dense = (is_dense || self.is_dense) && selection.references.is_empty();
+        self.is_dense = (is_dense || self.is_dense) && selection.allows_ranges();
         self.listed = Arc::new(Roster::of_keys(keys));
         Ok(None)
     }

@@ -73,27 +73,33 @@ impl Recount {
     }
 }
 
+/// Takes the next `rows` rows, removable or not, off what is left of a walk.
+pub(super) async fn next_window(
+    source: &mut dyn Source,
+    left: &mut Option<Range>,
+    rows: usize,
+) -> Result<Option<Range>> {
+    let Some(range) = left.take() else { return Ok(None) };
+    let Some(boundary) = source.boundary(&range, rows).await? else { return Ok(Some(range)) };
+    let (window, rest) = range.split(boundary);
+    *left = Some(rest);
+    Ok(Some(window))
+}
+
 /// How long the oldest removable row near the start of a range has been expired, in seconds.
 pub(super) async fn overdue(
     source: &mut dyn Source,
-    mut left: Range,
+    range: Range,
     cutoff: Timestamp,
     window: usize,
 ) -> Result<Option<u64>> {
     const WINDOWS: usize = 4;
+    let mut left = Some(range);
     for _ in 0..WINDOWS {
-        let (stretch, rest) = match source.boundary(&left, window).await? {
-            Some(boundary) => {
-                let (stretch, rest) = left.split(boundary);
-                (stretch, Some(rest))
-            }
-            None => (left, None),
-        };
+        let Some(stretch) = next_window(source, &mut left, window).await? else { break };
         if let Some(oldest) = source.oldest(&stretch).await? {
             return Ok(Some(cutoff.duration_since(oldest).as_secs().max(0) as u64));
         }
-        let Some(rest) = rest else { return Ok(Some(0)) };
-        left = rest;
     }
-    Ok(None)
+    Ok(left.is_none().then_some(0))
 }

@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::budget::Budget;
 use super::logs::Logs;
 use super::site::Site;
 use super::{ChildCounts, Kept, Progress, Reason};
 use crate::archive::Log;
+use crate::db::source::FirstMatch;
 use crate::error::Error;
 use crate::policy::{Action, Policy};
 use crate::schema::{Engine, Family};
@@ -66,7 +68,8 @@ pub(super) struct Totals {
     /// How many batches took each number of milliseconds.
     pub(super) batch_times: BTreeMap<u64, u64>,
     pub(super) waived: Vec<String>,
-    pub(super) within_limits: bool,
+    pub(super) budget: Budget,
+    pub(super) first_match: Option<Arc<FirstMatch>>,
     /// The table's log, once this run has held the table's lock.
     pub(super) log: Option<Arc<Log>>,
     pub(super) server: Option<String>,

@@ -46,6 +46,7 @@ pub enum Reason {
     Storage,
     Damage,
     SchemaChanged,
+    UnexpectedChanges,
     Error,
 }
 
@@ -56,7 +57,9 @@ impl Reason {
             Signal | TimeLimit | Window | RowsChanging | Busy => Outcome::Stopped,
             MaxPause | RowsLocked | RowsFailed | MaxRows => Outcome::Stuck,
             Preflight => Outcome::Refused,
-            Connection | Storage | Damage | SchemaChanged | Error => Outcome::Failed,
+            Connection | Storage | Damage | SchemaChanged | UnexpectedChanges | Error => {
+                Outcome::Failed
+            }
         }
     }
 }

@@ -38,6 +38,8 @@ struct Climb {
     /// The time and rows of each whole batch at the present size.
     samples: Vec<(Duration, usize)>,
     refusals: usize,
+    /// What the throttle named when it last allowed less than the present size.
+    last_limit: Option<String>,
     lock_waits: u64,
     peak_lag: Option<Duration>,
     /// Why the throttle never allowed the next size.
@@ -60,9 +62,20 @@ impl Ladder {
         Arc::new(LadderGate { ladder: self, throttle })
     }
 
+    /// The most rows that it takes, whatever the batches that do not count as samples.
+    pub fn max_rows(&self) -> u64 {
+        (self.sizes.iter().sum::<usize>() * self.batches) as u64
+    }
+
     /// The sizes that were measured, and what kept the throttle from allowing the next.
-    pub fn results(&self) -> (Vec<Rung>, Option<String>) {
-        let climb = self.climb();
+    /// `is_spent` says that the rows ran out, and then a size with fewer samples counts too.
+    pub fn results(&self, is_spent: bool) -> (Vec<Rung>, Option<String>) {
+        let mut climb = self.climb();
+        match self.size(&climb).filter(|_| is_spent) {
+            Some(size) if !climb.samples.is_empty() => climb.finish_rung(size),
+            Some(_) => climb.held_by = climb.last_limit.take(),
+            None => {}
+        }
         (climb.rungs.clone(), climb.held_by.clone())
     }
 
@@ -82,6 +95,7 @@ impl Ladder {
             u64::from(batch.end == BatchEnd::LockWait || now.signal == "application_wait");
         if batch.allowed < size {
             climb.refusals += 1;
+            climb.last_limit = Some(now.limit.clone());
             climb.held_by = (climb.refusals >= ATTEMPTS).then_some(now.limit);
         } else if batch.end == BatchEnd::Committed
             && batch.rows > 0
@@ -90,22 +104,27 @@ impl Ladder {
             climb.samples.push((batch.elapsed, batch.rows));
         }
         if climb.samples.len() == self.batches {
-            let Climb { mut rungs, samples, lock_waits, peak_lag, .. } =
-                std::mem::take(&mut *climb);
-            let times = sorted(samples.iter().map(|(time, _)| time.as_secs_f64() * 1e3));
-            let costs =
-                sorted(samples.iter().map(|(time, rows)| time.as_secs_f64() * 1e6 / *rows as f64));
-            rungs.push(Rung {
-                size,
-                batches: samples.len(),
-                microseconds_per_row: percentile(&costs, 50),
-                batch_ms_p50: percentile(&times, 50),
-                batch_ms_p99: percentile(&times, 99),
-                lock_waits,
-                peak_lag_ms: peak_lag.map(|lag| lag.as_millis() as u64),
-            });
-            climb.rungs = rungs;
+            climb.finish_rung(size);
         }
+    }
+}
+
+impl Climb {
+    fn finish_rung(&mut self, size: usize) {
+        let Climb { mut rungs, samples, lock_waits, peak_lag, .. } = std::mem::take(self);
+        let times = sorted(samples.iter().map(|(time, _)| time.as_secs_f64() * 1e3));
+        let costs =
+            sorted(samples.iter().map(|(time, rows)| time.as_secs_f64() * 1e6 / *rows as f64));
+        rungs.push(Rung {
+            size,
+            batches: samples.len(),
+            microseconds_per_row: percentile(&costs, 50),
+            batch_ms_p50: percentile(&times, 50),
+            batch_ms_p99: percentile(&times, 99),
+            lock_waits,
+            peak_lag_ms: peak_lag.map(|lag| lag.as_millis() as u64),
+        });
+        self.rungs = rungs;
     }
 }
 
@@ -154,6 +173,10 @@ impl Gate for LadderGate {
 
     fn rate(&self) -> Option<f64> {
         self.throttle.rate()
+    }
+
+    fn max_rows(&self) -> Option<u64> {
+        Some(self.ladder.max_rows())
     }
 
     fn enlist(&self, sessions: &[u64]) {

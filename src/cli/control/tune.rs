@@ -47,8 +47,10 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
             .advise("Choose one with --database NAME."));
     };
     let sizes = choose_sizes(&args.sizes, policy)?;
+    let progress = Arc::new(Progress::default());
+    let ladder = Arc::new(Ladder::new(sizes.clone(), args.batches.into(), progress.clone()));
     if !args.yes {
-        let rows = count(sizes.iter().sum::<usize>() as u64 * u64::from(args.batches));
+        let rows = count(ladder.max_rows());
         let work = match policy.action {
             Action::Archive => "archives and deletes",
             Action::Purge => "deletes",
@@ -61,8 +63,6 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         return Err(Error::refused(message).advise("Nothing was changed. To go ahead, add --yes."));
     }
 
-    let progress = Arc::new(Progress::default());
-    let ladder = Arc::new(Ladder::new(sizes.clone(), args.batches.into(), progress.clone()));
     let wrapper = ladder.clone();
     let job = Job {
         config: config.clone(),
@@ -74,10 +74,11 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     };
     let run = progress::show(&policy.name, &progress, run::run(job)).await;
 
-    let (rungs, held_by) = ladder.results();
+    let is_spent = progress.snapshot().rows >= ladder.max_rows();
+    let (rungs, held_by) = ladder.results(is_spent);
     let is_finished = run.reason.is_none()
         || (run.reason == Some(Reason::TimeLimit)
-            && (rungs.len() == sizes.len() || held_by.is_some()));
+            && (rungs.len() == sizes.len() || held_by.is_some() || is_spent));
     let cut_short = sizes.get(rungs.len()).map(|size| {
         let cause = match (held_by, &run.message) {
             (Some(limit), _) => format!("the throttle keeps batches smaller, for {limit}"),

@@ -1,9 +1,10 @@
 //! Indexes, foreign keys, triggers and oddities, from the catalogs of MySQL and MariaDB.
 
-use super::grants;
-use crate::db::catalog::{Event, ForeignKey, Index, Seen, Traits, cell, first_cells, first_row};
+pub use super::foreign_keys::inbound_keys;
+use super::grants::Grants;
+use crate::db::catalog::{Event, Index, Seen, Traits, cell, first_cells, first_row};
 use crate::db::{Dialect, Driver};
-use crate::error::{Kind, Result};
+use crate::error::Result;
 use crate::schema::{Engine, TableName};
 
 /// A condition on two columns of an `information_schema` table.
@@ -31,79 +32,6 @@ pub async fn indexes(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<I
     Ok(rows.chunk_by(|left, right| left[2] == right[2]).filter_map(index).collect())
 }
 
-/// Each row is one column of a key: its name, its table's schema and name, its rule as InnoDB
-/// numbers them, and the two columns.
-///
-/// `information_schema` hides the keys of tables that the account has no grant on, though they
-/// cascade all the same. InnoDB's own list shows them all, given PROCESS.
-pub fn inbound_keys_sql(dialect: &dyn Dialect, table: &TableName, from_innodb: bool) -> String {
-    let (schema, name) = (dialect.text(&table.schema), dialect.text(&table.name));
-    if !from_innodb {
-        return format!(
-            "SELECT k.constraint_name, k.table_schema, k.table_name,
-               (SELECT FIELD(r.delete_rule, 'CASCADE', 'SET NULL')
-                FROM information_schema.referential_constraints r
-                WHERE r.constraint_schema = k.constraint_schema AND r.table_name = k.table_name
-                  AND r.constraint_name = k.constraint_name LIMIT 1),
-               k.column_name, k.referenced_column_name
-             FROM information_schema.key_column_usage k
-             WHERE k.referenced_table_schema = {schema} AND k.referenced_table_name = {name}
-             ORDER BY 2, 3, 1, k.ordinal_position"
-        );
-    }
-    // MariaDB spells these names as it spells their files, in which a slash only separates.
-    let mariadb = dialect.engine() == Engine::Mariadb;
-    let prefix = if mariadb { "innodb_sys" } else { "innodb" };
-    let spelt = |name: String| match mariadb {
-        true => format!("CONVERT(CONVERT(CAST({name} AS BINARY) USING filename) USING utf8mb4)"),
-        false => format!("CONVERT({name} USING utf8mb4)"),
-    };
-    let before = |column| spelt(format!("SUBSTRING_INDEX({column}, '/', 1)"));
-    let after = |column| spelt(format!("SUBSTR({column}, LOCATE('/', {column}) + 1)"));
-    let same = |found: String, wanted: &str| {
-        format!(
-            "IF(@@lower_case_table_names = 0, CAST({found} AS BINARY) = CAST({wanted} AS BINARY),
-               LOWER({found}) = LOWER({wanted}))"
-        )
-    };
-    format!(
-        "SELECT SUBSTR(k.id, LOCATE('/', k.id) + 1) AS name, {} AS place, {} AS source,
-           k.type & 3 AS rule, c.for_col_name, c.ref_col_name
-         FROM information_schema.{prefix}_foreign k
-           JOIN information_schema.{prefix}_foreign_cols c ON c.id = k.id
-         WHERE {} AND {} ORDER BY 2, 3, 1, c.pos",
-        before("k.for_name"),
-        after("k.for_name"),
-        same(before("k.ref_name"), &schema),
-        same(after("k.ref_name"), &name),
-    )
-}
-
-pub async fn inbound_keys(driver: &mut dyn Driver, table: &TableName) -> Result<Seen<ForeignKey>> {
-    let dialect = driver.dialect();
-    let (rows, complete) = match driver.query(&inbound_keys_sql(&*dialect, table, true)).await {
-        Err(error) if error.kind == Kind::Denied => {
-            (driver.query(&inbound_keys_sql(&*dialect, table, false)).await?, false)
-        }
-        rows => (rows?, true),
-    };
-    let key = |parts: &[Vec<Option<String>>]| {
-        let text = |column| cell(&parts[0], column).to_owned();
-        ForeignKey {
-            name: text(0),
-            from: TableName { schema: text(1), name: text(2) },
-            join: parts.iter().map(|it| (cell(it, 4).to_owned(), cell(it, 5).to_owned())).collect(),
-            action: match cell(&parts[0], 3) {
-                "0" => None,
-                "2" => Some("SET NULL"),
-                _ => Some("CASCADE"),
-            },
-        }
-    };
-    let items = rows.chunk_by(|left, right| left[..3] == right[..3]).map(key).collect();
-    Ok(Seen { items, complete })
-}
-
 pub fn triggers_sql(dialect: &dyn Dialect, table: &TableName, on: Event) -> String {
     format!(
         "SELECT trigger_name FROM information_schema.triggers
@@ -120,8 +48,7 @@ pub async fn triggers(
 ) -> Result<Seen<String>> {
     let sql = triggers_sql(&*driver.dialect(), table, on);
     let items = first_cells(&driver.query(&sql).await?);
-    let granted = first_cells(&driver.query("SHOW GRANTS").await?);
-    Ok(Seen { items, complete: grants::allow(&granted, "TRIGGER", table) })
+    Ok(Seen { items, complete: Grants::read(driver).await?.allow("TRIGGER", table) })
 }
 
 pub async fn traits(driver: &mut dyn Driver, table: &TableName) -> Result<Traits> {
@@ -167,7 +94,7 @@ pub async fn holds_on_database(
     privileges: &[&str],
     table: &TableName,
 ) -> Result<bool> {
-    let granted = first_cells(&driver.query("SHOW GRANTS").await?);
+    let grants = Grants::read(driver).await?;
     let any_table = TableName { schema: table.schema.clone(), name: String::new() };
-    Ok(privileges.iter().all(|privilege| grants::allow(&granted, privilege, &any_table)))
+    Ok(privileges.iter().all(|privilege| grants.allow(privilege, &any_table)))
 }

@@ -1,8 +1,10 @@
 //! MySQL and MariaDB.
 
 pub(super) mod catalog;
+pub(super) mod changes;
 mod connect;
 mod dialect;
+mod foreign_keys;
 mod grants;
 mod insert;
 pub(super) mod labels;
@@ -20,7 +22,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row as _, SqlSa
 use self::dialect::MysqlDialect;
 use super::catalog::{cell, first_row, lock_number};
 use super::link::{Link, Transaction, drain};
-use super::{Dialect, Driver, Server, Sink, TextRows, wire};
+use super::{Dialect, Driver, Role, Server, Sink, TextRows, wire};
 use crate::error::{Context, Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, Table, TableName};
@@ -171,9 +173,14 @@ impl Driver for Mysql {
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        if self.link.abandon()? {
-            let sql = format!("ROLLBACK; SET wait_timeout = {IDLE_SECONDS}");
-            self.execute(&sql).await.map_err(|error| self.link.distrust(error))?;
+        if !self.link.abandon()? {
+            return Ok(());
+        }
+        let sql = format!("ROLLBACK; SHOW WARNINGS; SET wait_timeout = {IDLE_SECONDS}");
+        let warnings = self.query(&sql).await.map_err(|error| self.link.distrust(error))?;
+        if self.link.role == Role::Delete && warnings.iter().any(|row| cell(row, 1) == "1196") {
+            let message = "a rollback could not undo its changes to a table with no transactions";
+            return Err(Error::new(Kind::PartialRollback, message));
         }
         Ok(())
     }
@@ -222,6 +229,10 @@ impl Driver for Mysql {
 
     async fn fingerprint(&mut self, tables: &[&TableName]) -> Result<String> {
         tables::fingerprint(self, tables).await
+    }
+
+    async fn lock_definitions(&mut self, tables: &[&TableName]) -> Result<Option<String>> {
+        tables::lock_definitions(self, tables).await.map(Some)
     }
 
     async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {

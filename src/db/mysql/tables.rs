@@ -1,9 +1,10 @@
 //! Finding, describing and creating MySQL and MariaDB tables.
 
-use super::catalog::{inbound_keys_sql, indexes, named, triggers_sql};
+use super::catalog::{indexes, named, triggers_sql};
+use super::foreign_keys::{listed_sql, visible_sql};
 use super::{Mysql, labels};
 use crate::db::catalog::{Event, cell, choose, choose_key, digest, readings, require_same_family};
-use crate::db::{Dialect, Driver};
+use crate::db::{Dialect, Driver, TextRows};
 use crate::error::{Kind, Result};
 use crate::schema::{Column, Table, TableName, Type};
 
@@ -113,7 +114,10 @@ pub async fn fingerprint(driver: &mut Mysql, tables: &[&TableName]) -> Result<St
             [
                 format!("SHOW CREATE TABLE {}", dialect.table(table)),
                 triggers_sql(&dialect, table, Event::Delete),
-                inbound_keys_sql(&dialect, table, sees_all_keys),
+                match sees_all_keys {
+                    true => listed_sql(&dialect, table),
+                    false => visible_sql(&dialect, table, None),
+                },
             ]
         });
         statements.collect::<Vec<_>>().join(";")
@@ -127,8 +131,22 @@ pub async fn fingerprint(driver: &mut Mysql, tables: &[&TableName]) -> Result<St
         }
         rows => rows?,
     };
+    Ok(digest_definitions(&rows))
+}
+
+/// Any statement that names a table keeps its metadata lock until the transaction ends.
+pub async fn lock_definitions(driver: &mut Mysql, tables: &[&TableName]) -> Result<String> {
+    let dialect = driver.dialect;
+    let statements = tables.iter().map(|table| {
+        let (name, triggers) = (dialect.table(table), triggers_sql(&dialect, table, Event::Delete));
+        format!("SELECT 1 FROM {name} WHERE 1 = 0 FOR UPDATE; SHOW CREATE TABLE {name}; {triggers}")
+    });
+    Ok(digest_definitions(&driver.query(&statements.collect::<Vec<_>>().join(";")).await?))
+}
+
+fn digest_definitions(rows: &TextRows) -> String {
     let cells = rows.iter().flatten().flatten();
-    Ok(digest(&cells.flat_map(|text| lasting_lines(text)).collect::<Vec<_>>().join("\n")))
+    digest(&cells.flat_map(|text| lasting_lines(text)).collect::<Vec<_>>().join("\n"))
 }
 
 /// A definition without what changes by itself or with the session: the next auto-increment

@@ -3,7 +3,7 @@
 use super::dialect::PostgresDialect;
 use crate::db::catalog::{Event, ForeignKey, Index, Seen, Traits, cell, first_cells, first_row};
 use crate::db::{Dialect, Driver};
-use crate::error::Result;
+use crate::error::{Kind, Result};
 use crate::schema::TableName;
 
 /// The table's oid. Unlike a cast to `regclass`, this needs no grant on its schema.
@@ -72,10 +72,13 @@ pub async fn indexes(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<I
 pub async fn inbound_keys(driver: &mut dyn Driver, table: &TableName) -> Result<Seen<ForeignKey>> {
     // Each partition, on either side, has a copy of its parent's constraint.
     let sql = format!(
-        "{} SELECT k.oid, conname, nspname, relname, confdeltype, own.attname, other.attname
+        "{} SELECT k.oid, conname, n.nspname, relname, confdeltype, own.attname, other.attname,
+                   home.nspname, oprname
          FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid
            JOIN pg_namespace n ON n.oid = relnamespace
            CROSS JOIN generate_subscripts(conkey, 1) part
+         JOIN pg_operator o ON o.oid = conpfeqop[part]
+         JOIN pg_namespace home ON home.oid = oprnamespace
            JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[part]
            JOIN pg_attribute other ON other.attrelid = confrelid AND other.attnum = confkey[part]
          WHERE contype = 'f' AND confrelid IN (TABLE tree) AND NOT EXISTS (
@@ -90,6 +93,7 @@ pub async fn inbound_keys(driver: &mut dyn Driver, table: &TableName) -> Result<
             name: text(1),
             from: TableName { schema: text(2), name: text(3) },
             join: parts.iter().map(|it| (cell(it, 5).to_owned(), cell(it, 6).to_owned())).collect(),
+            operators: parts.iter().map(|it| (cell(it, 7).into(), cell(it, 8).into())).collect(),
             action: match cell(&parts[0], 4) {
                 "c" => Some("CASCADE"),
                 "n" => Some("SET NULL"),
@@ -117,6 +121,16 @@ pub async fn triggers(
         if on == Event::Insert { 4 } else { 8 }
     );
     Ok(Seen { items: first_cells(&driver.query(&sql).await?), complete: true })
+}
+
+/// Selects the source of each delete trigger's function, with the trigger's arguments.
+pub fn delete_trigger_code_sql(table: &TableName) -> String {
+    format!(
+        "{} SELECT DISTINCT prosrc || ' ' || replace(encode(tgargs, 'escape'), chr(92) || '000', ' ')
+         FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+         WHERE tgrelid IN (TABLE tree) AND NOT tgisinternal AND tgtype & 8 > 0",
+        with_tree(table)
+    )
 }
 
 pub async fn traits(driver: &mut dyn Driver, table: &TableName) -> Result<Traits> {
@@ -169,4 +183,38 @@ pub async fn traits(driver: &mut dyn Driver, table: &TableName) -> Result<Traits
         unidentified: first_cells(&driver.query(&unidentified).await?),
         ..Traits::default()
     })
+}
+
+/// The columns of type `oid`, or of a domain or array over it, in which some row names a large object.
+pub async fn large_object_columns(
+    driver: &mut dyn Driver,
+    table: &TableName,
+) -> Result<Vec<String>> {
+    let sql = format!(
+        "WITH RECURSIVE typed (name, type, is_array) AS (
+             SELECT attname, atttypid, false FROM pg_attribute
+             WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped
+             UNION ALL SELECT name, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+                              is_array OR typtype <> 'd'
+             FROM typed JOIN pg_type t ON t.oid = type AND (typtype = 'd' OR typcategory = 'A'))
+         SELECT name, is_array FROM typed WHERE type = 'oid'::regtype",
+        oid(table)
+    );
+    let mut found = Vec::new();
+    for row in driver.query(&sql).await? {
+        let column = format!("_t.{}", PostgresDialect.name(cell(&row, 0)));
+        let named = if cell(&row, 1) == "t" { format!("ANY ({column})") } else { column };
+        let sql = format!(
+            "SELECT FROM {} AS _t WHERE EXISTS (SELECT FROM pg_largeobject_metadata)
+             AND EXISTS (SELECT FROM pg_largeobject_metadata o WHERE o.oid = {named}) LIMIT 1",
+            PostgresDialect.table(table)
+        );
+        match driver.query(&sql).await {
+            Ok(rows) if rows.is_empty() => {}
+            Err(error) if error.kind != Kind::Interrupted => return Err(error),
+            // A table too large to search may well name one.
+            _ => found.push(cell(&row, 0).to_owned()),
+        }
+    }
+    Ok(found)
 }

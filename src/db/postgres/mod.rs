@@ -1,6 +1,7 @@
 //! PostgreSQL.
 
 pub(super) mod catalog;
+pub(super) mod changes;
 mod connect;
 mod dialect;
 mod tables;

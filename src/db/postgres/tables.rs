@@ -44,7 +44,14 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
            attgenerated <> '',
            (SELECT collnamespace::regnamespace || '.' || quote_ident(collname)
             FROM pg_collation WHERE oid = attcollation AND attcollation <> t.typcollation),
-           (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation)
+           (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation),
+                (SELECT nspname FROM pg_opclass c
+                 JOIN pg_am am ON am.oid = opcmethod AND amname = 'btree'
+                 JOIN pg_amop ON amopfamily = opcfamily AND amopstrategy = 3
+                  AND amoplefttype = opcintype AND amoprighttype = opcintype
+                 JOIN pg_operator o ON o.oid = amopopr
+                 JOIN pg_namespace n ON n.oid = oprnamespace AND nspname <> 'pg_catalog'
+                 WHERE opcintype = t.oid AND opcdefault)
          FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd'
            JOIN pg_attribute a ON attrelid = {table} AND a.attnum = typed.attnum
          ORDER BY a.attnum",
@@ -55,6 +62,7 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         generated: cell(row, 5) == "t",
         collation: row.get(6).cloned().flatten(),
         nondeterministic: cell(row, 7) == "t",
+        operator_schema: row.get(8).cloned().flatten(),
         ..Column::new(cell(row, 0), cell(row, 1), kind(cell(row, 2), cell(row, 3)))
     };
     let mut columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();

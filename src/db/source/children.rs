@@ -7,7 +7,7 @@ use super::target::key_lists;
 use crate::db::{Dialect, Driver, Selection, Sink};
 use crate::error::Result;
 use crate::row::{Row, Rows, Value, family_id};
-use crate::schema::{Engine, Family, Join};
+use crate::schema::{Engine, Family, Join, Table};
 
 /// Streams one child table's rows, each with its family's id at the end.
 pub(super) async fn fetch(
@@ -60,6 +60,15 @@ pub(super) fn delete(
         return format!("DELETE FROM {table} WHERE ({own}) IN (SELECT {reached} FROM {rows})");
     }
     let parent = child.parent.unwrap_or_default();
+    if dialect.engine() == Engine::Postgres {
+        let (alias, above) = (format!("_m{member}"), format!("_m{parent}"));
+        return format!(
+            "DELETE FROM {} AS {alias} WHERE EXISTS (SELECT FROM {} AND {})",
+            dialect.table(&child.table.name),
+            reach(dialect, family, parent, roots),
+            joined(dialect, &child.join, &alias, (&above, &family.members[parent].table))
+        );
+    }
     let own: Vec<String> = child.join.iter().map(|(own, _)| dialect.name(own)).collect();
     let above = child.join.iter().map(|(_, above)| qualify(dialect, &format!("_m{parent}"), above));
     format!(
@@ -82,33 +91,21 @@ pub(super) fn delete_leaves(
     mut rows: Vec<Row<'_>>,
 ) -> Vec<(String, u64)> {
     let table = &selection.family.members[member].table;
-    let own: Vec<&Join> = selection
-        .references
-        .iter()
-        .filter(|it| it.member == member && it.from == table.name)
-        .map(|it| &it.join)
-        .collect();
+    let own = self_references(selection, member);
     if own.is_empty() || table.key.is_empty() || dialect.engine() == Engine::Postgres {
         return Vec::new();
     }
-    let side = |row: Row<'_>, join: &Join, is_referenced: bool| {
-        let mut values = Vec::new();
-        row.project(
-            join.iter().filter_map(|(from, to)| table.find(if is_referenced { to } else { from })),
-            &mut values,
-        );
-        values
-    };
+
     let keys = Keys::new(dialect, &dialect.name(&table.name.name), table, &table.key);
     let mut statements = Vec::new();
     loop {
         let used: HashSet<(&Join, Vec<u8>)> = own
             .iter()
-            .flat_map(|join| rows.iter().map(|row| (*join, side(*row, join, false))))
+            .flat_map(|join| rows.iter().map(|row| (*join, side(table, *row, join, false))))
             .collect();
         let mut leaves = Rows::default();
         for leaf in rows.extract_if(.., |row| {
-            own.iter().all(|join| !used.contains(&(*join, side(*row, join, true))))
+            own.iter().all(|join| !used.contains(&(*join, side(table, *row, join, true))))
         }) {
             leaves.push_with(|out| leaf.project(table.key_columns(), out));
         }
@@ -124,6 +121,26 @@ pub(super) fn delete_leaves(
     }
 }
 
+/// The foreign keys from a member's table to itself.
+pub(super) fn self_references(selection: &Selection, member: usize) -> Vec<&Join> {
+    let table = &selection.family.members[member].table;
+    let own = selection.references.iter().filter(|it| it.member == member && it.from == table.name);
+    own.map(|it| &it.join).collect()
+}
+
+pub(super) fn references_itself(table: &Table, row: Row<'_>, join: &Join) -> bool {
+    side(table, row, join, false) == side(table, row, join, true)
+}
+
+/// A row's values on one side of its table's key to itself.
+fn side(table: &Table, row: Row<'_>, join: &Join, is_referenced: bool) -> Vec<u8> {
+    let mut values = Vec::new();
+    let columns =
+        join.iter().filter_map(|(from, to)| table.find(if is_referenced { to } else { from }));
+    row.project(columns, &mut values);
+    values
+}
+
 /// The FROM and WHERE that lead from the roots down to a member.
 pub(super) fn reach(dialect: &dyn Dialect, family: &Family, member: usize, roots: &Rows) -> String {
     let root = family.root();
@@ -134,7 +151,7 @@ pub(super) fn reach(dialect: &dyn Dialect, family: &Family, member: usize, roots
     )
 }
 
-fn path(dialect: &dyn Dialect, family: &Family, member: usize) -> String {
+pub(super) fn path(dialect: &dyn Dialect, family: &Family, member: usize) -> String {
     let own = &family.members[member];
     let table = format!("{} AS _m{member}", dialect.table(&own.table.name));
     let Some(parent) = own.parent else { return table };
@@ -144,6 +161,7 @@ fn path(dialect: &dyn Dialect, family: &Family, member: usize) -> String {
         Engine::Sqlite => "CROSS JOIN",
         Engine::Postgres => "JOIN",
     };
-    let link = joined(dialect, &own.join, &format!("_m{member}"), &format!("_m{parent}"));
+    let above = (&*format!("_m{parent}"), &family.members[parent].table);
+    let link = joined(dialect, &own.join, &format!("_m{member}"), above);
     format!("{} {join} {table} ON {link}", path(dialect, family, parent))
 }

@@ -34,10 +34,13 @@ pub(super) fn joined(
     dialect: &dyn Dialect,
     join: &Join,
     referencing: &str,
-    referenced: &str,
+    (referenced, table): (&str, &Table),
 ) -> String {
     let equal = |(from, to): &(String, String)| {
-        format!("{} = {}", qualify(dialect, referenced, to), qualify(dialect, referencing, from))
+        let column = table.find(to).map(|column| &table.columns[column]);
+        let equals = column.map_or("=".to_owned(), |column| dialect.operator(column, "="));
+        let (to, from) = (qualify(dialect, referenced, to), qualify(dialect, referencing, from));
+        format!("{to} {equals} {from}")
     };
     join.iter().map(equal).collect::<Vec<_>>().join(" AND ")
 }
@@ -97,17 +100,20 @@ impl<'a> Keys<'a> {
         let literals = self.literals(position);
         let sign = |index: usize| if after == self.parts[index].descending { "<" } else { ">" };
         let or_equal = if inclusive { "=" } else { "" };
-        let name = |index: usize| &self.named[index].0;
+        let term = |index: usize, sign: &str| {
+            let (name, column) = &self.named[index];
+            format!("{name} {} {}", self.dialect.operator(column, sign), literals[index])
+        };
         let last = literals.len() - 1;
-        let mut test = format!("{} {}{or_equal} {}", name(last), sign(last), literals[last]);
+        let mut test = term(last, &format!("{}{or_equal}", sign(last)));
         if last == 0 {
             return test;
         }
         // The bound on the first column alone is what every planner can turn into a range.
-        let lead = format!("{} {}= {}", name(0), sign(0), literals[0]);
+        let lead = term(0, &format!("{}=", sign(0)));
         let one_direction =
             self.parts.iter().all(|part| part.descending == self.parts[0].descending);
-        if one_direction && !self.dialect.engine().speaks_mysql() {
+        if one_direction && !self.dialect.engine().speaks_mysql() && !self.has_own_operators() {
             return format!(
                 "{lead} AND ({}) {}{or_equal} ({})",
                 self.names(),
@@ -116,10 +122,14 @@ impl<'a> Keys<'a> {
             );
         }
         for index in (0..last).rev() {
-            let (name, literal) = (name(index), &literals[index]);
-            test = format!("({name} {} {literal} OR ({name} = {literal} AND {test}))", sign(index));
+            test = format!("({} OR ({} AND {test}))", term(index, sign(index)), term(index, "="));
         }
         format!("{lead} AND {test}")
+    }
+
+    /// Row comparisons and IN take no operator with a schema.
+    fn has_own_operators(&self) -> bool {
+        self.named.iter().any(|(_, column)| column.operator_schema.is_some())
     }
 
     pub(super) fn among(&self, keys: &Rows) -> String {
@@ -129,6 +139,18 @@ impl<'a> Keys<'a> {
         let tuple = |literals: Vec<String>| format!("({})", literals.join(","));
         match (self.named.as_slice(), self.dialect.engine()) {
             _ if keys.is_empty() => "1 = 0".to_owned(),
+            (named, _) if self.has_own_operators() => {
+                let equal = |(index, (name, column)): (usize, &(String, &Column))| {
+                    format!(
+                        "{name} {} _keys.column{}",
+                        self.dialect.operator(column, "="),
+                        index + 1
+                    )
+                };
+                let tests: Vec<String> = named.iter().enumerate().map(equal).collect();
+                let (list, tests) = (each(&tuple, ","), tests.join(" AND "));
+                format!("EXISTS (SELECT FROM (VALUES {list}) AS _keys WHERE {tests})")
+            }
             ([(name, column)], _) => {
                 let mut list = format!("{name} IN (");
                 for value in keys.iter().flat_map(Row::values) {

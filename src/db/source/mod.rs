@@ -1,6 +1,9 @@
 //! The statements of the loop, for any engine.
 
+mod chains;
 mod children;
+mod first_match;
+mod guard;
 mod keys;
 pub mod partition;
 mod predicate;
@@ -11,6 +14,7 @@ mod take;
 pub mod target;
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -22,6 +26,8 @@ use crate::row::{Key, Roster, Rows};
 use crate::schema::Family;
 use crate::selector::Hold;
 
+pub use chains::Chains;
+pub use first_match::FirstMatch;
 pub use predicate::{add_stored_spellings, count_matching};
 pub use read::SPARSE;
 pub use sample::fill_sample;
@@ -67,6 +73,8 @@ pub struct Scope {
     pub cutoff: Option<Timestamp>,
     /// The holds in each family member's log.
     pub holds: Vec<Vec<Hold>>,
+    /// The only rows that may be read as removable, where the `where` reads its own table.
+    pub first_match: Option<Arc<FirstMatch>>,
 }
 
 /// The root rows that one transaction may delete.
@@ -177,6 +185,8 @@ pub trait Source: Send {
     /// About how many rows are expired.
     async fn estimate(&mut self) -> Result<Option<u64>>;
 
+    /// Starts a deleting transaction. Fails with `Kind::SchemaChanged` rather than go on to a
+    /// DELETE that could not be rolled back.
     async fn begin(&mut self) -> Result<()>;
 
     /// Deletes the removable families of the span, and returns exactly what they held.
@@ -185,11 +195,13 @@ pub trait Source: Send {
     /// Deletes the removable families of the span, and returns the rows of each member.
     async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>>;
 
-    /// Fails with `Kind::SchemaChanged` unless the tables are as preflight saw them.
-    async fn confirm_schema(&mut self) -> Result<()>;
+    /// Fails with `Kind::SchemaChanged` unless the tables are as preflight saw them, and with
+    /// `Kind::UnexpectedChanges` if the server counted more than these rows of each member.
+    async fn confirm(&mut self, deleted: &[u64]) -> Result<()>;
 
     async fn commit(&mut self) -> Result<()>;
 
+    /// Fails with `Kind::PartialRollback` if the server says that some changes stay.
     async fn rollback(&mut self) -> Result<()>;
 
     /// Those of the keys whose rows nobody has locked. `None` if this server or account cannot tell.

@@ -17,6 +17,8 @@ pub(super) struct Predicate {
     pub(super) clause: Option<String>,
     pub(super) held: Option<String>,
     pub(super) referenced: Option<String>,
+    /// The part of `referenced` that no deletion of ours can end.
+    pub(super) referenced_from_outside: Option<String>,
     pub(super) highest: Option<String>,
     /// Whether a locked row that matches is sure to go on matching.
     pub(super) is_stable: bool,
@@ -58,9 +60,11 @@ impl Predicate {
             }
         }
 
-        let references = selection.references.iter();
-        let references =
-            references.map(|reference| reference_test(dialect, family, &root, reference));
+        let test = |reference: &Reference| reference_test(dialect, family, &root, reference);
+        let outside = selection
+            .references
+            .iter()
+            .filter(|it| family.tables().all(|table| table.name != it.from));
         let highest = selection.highest_id.zip(highest).and_then(|(column, key)| {
             let column = &table.columns[column];
             let mut test = format!("{} >= ", qualify(dialect, &root, &column.name));
@@ -74,7 +78,8 @@ impl Predicate {
                 && selection.references.is_empty(),
             clause: selection.clause.as_ref().map(|clause| format!("({clause})")),
             held: any(holds),
-            referenced: any(references.collect()),
+            referenced: any(selection.references.iter().map(test).collect()),
+            referenced_from_outside: any(outside.map(test).collect()),
             highest,
         })
     }
@@ -198,7 +203,8 @@ fn in_family(
     let own = &family.members[member];
     let Some(parent) = own.parent else { return test };
     let alias = alias_of(root, member);
-    let link = joined(dialect, &own.join, &alias, &alias_of(root, parent));
+    let above = (&*alias_of(root, parent), &family.members[parent].table);
+    let link = joined(dialect, &own.join, &alias, above);
     in_family(dialect, family, root, parent, exists(dialect, &own.table, &alias, &link, &test))
 }
 
@@ -216,10 +222,10 @@ fn belongs(
             let names = |alias: &str| Keys::new(dialect, alias, &own.table, &own.table.key).names();
             format!("({}) = ({})", names(alias), names(root))
         }
-        Some(0) => joined(dialect, &own.join, alias, root),
+        Some(0) => joined(dialect, &own.join, alias, (root, family.root())),
         Some(parent) => {
             let above = format!("_b{parent}");
-            let link = joined(dialect, &own.join, alias, &above);
+            let link = joined(dialect, &own.join, alias, (&above, &family.members[parent].table));
             let rest = belongs(dialect, family, root, parent, &above);
             exists(dialect, &family.members[parent].table, &above, &link, &rest)
         }
@@ -232,7 +238,8 @@ fn reference_test(
     root: &str,
     reference: &Reference,
 ) -> String {
-    let mut test = joined(dialect, &reference.join, "_r", &alias_of(root, reference.member));
+    let referenced = (&*alias_of(root, reference.member), &family.members[reference.member].table);
+    let mut test = joined(dialect, &reference.join, "_r", referenced);
     if let Some(member) = family.tables().position(|table| table.name == reference.from) {
         let own = belongs(dialect, family, root, member, "_r");
         test += &format!(" AND CASE WHEN {own} THEN 0 ELSE 1 END = 1");
@@ -257,7 +264,7 @@ pub(super) fn hold_test(
             dialect,
             ancestor,
             &above,
-            &joined(dialect, join, &alias_at(depth), &above),
+            &joined(dialect, join, &alias_at(depth), (&above, ancestor)),
             &test,
         );
     }

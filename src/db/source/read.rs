@@ -42,7 +42,7 @@ pub(super) async fn fetch_key(
 
 impl Text {
     /// The FROM and WHERE of a range, whatever its rows hold.
-    fn walk(&self, range: &Range) -> Result<String> {
+    pub(super) fn walk(&self, range: &Range) -> Result<String> {
         let mut test = self.keys(range.order).within(range);
         if let (Order::Age, Some(age)) = (range.order, &self.predicate()?.age) {
             test = format!("({}) AND {test}", age.before_range);
@@ -115,6 +115,9 @@ impl Session {
         );
         let (mut rows, mut is_cut) = (Rows::default(), false);
         let mut keep = |row: Row<'_>| {
+            if !text.row_matched_first(row) {
+                return;
+            }
             is_cut |= !rows.is_empty() && rows.bytes() + row.0.len() > max_bytes;
             if !is_cut {
                 rows.push(row);
@@ -130,8 +133,9 @@ impl Session {
     }
 
     pub(super) async fn removable_keys(&mut self, range: &Range) -> Result<Rows> {
-        fetch_keys(&mut *self.driver, &self.text.keys(Order::Key), &self.text.removable_in(range)?)
-            .await
+        let (keys, rest) = (self.text.keys(Order::Key), self.text.removable_in(range)?);
+        let found = fetch_keys(&mut *self.driver, &keys, &rest).await?;
+        Ok(found.iter().filter(|key| self.text.matched_first(*key)).collect())
     }
 
     pub(super) async fn find_families(&mut self, family: &Family, keys: &Rows) -> Result<Roster> {
@@ -171,6 +175,12 @@ impl Session {
                 Some("n") if range.order == Order::Key => census.no_age += count,
                 _ => {}
             }
+        }
+        if self.text.first_match.is_some() && census.removable > 0 {
+            // A count that stopped short of the range's end must not read all the rest.
+            let end = self.probe(range, rows).await?.or(range.end.clone());
+            census.removable =
+                self.removable_keys(&Range { end, ..range.clone() }).await?.len() as u64;
         }
         Ok(census)
     }
@@ -213,9 +223,8 @@ impl Session {
         }
     }
 
-    /// How many rows of a child table belong to the range's removable rows, for `plan`.
-    pub async fn count_children(&mut self, member: usize, range: &Range) -> Result<u64> {
-        let keys = self.removable_keys(range).await?;
+    /// How many rows of a child table belong to these roots, for `plan`.
+    pub async fn count_children(&mut self, member: usize, keys: &Rows) -> Result<u64> {
         let mut total = 0;
         for roots in key_lists(keys.iter()) {
             let rows =

@@ -1,23 +1,26 @@
 //! [`Source`] on a real connection.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::guard::Guard;
 use super::keys::Keys;
 use super::predicate::Predicate;
 use super::read::fetch_key;
-use super::{Census, Order, Page, Range, Scope, Source, Span, Taken, children};
+use super::{Census, FirstMatch, Order, Page, Range, Scope, Source, Span, Taken, children};
 use crate::db::{self, Dialect, Driver, Role, Selection, Server};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
 use crate::row::{Key, Roster, Row, Rows};
-use crate::schema::{Engine, Family, KeyPart, TableName};
+use crate::schema::{Engine, Family, KeyPart, Table, TableName};
 
 pub struct Session {
     pub(super) driver: Box<dyn Driver>,
     pub(super) text: Text,
+    pub(super) guard: Guard,
 }
 
 /// The pieces that statements are made of.
@@ -29,6 +32,7 @@ pub(super) struct Text {
     /// Where its rows are: the table itself, or one of its partitions.
     pub(super) from: String,
     predicate: Option<Predicate>,
+    pub(super) first_match: Option<Arc<FirstMatch>>,
 }
 
 impl Text {
@@ -76,7 +80,8 @@ impl Session {
         let dialect = driver.dialect();
         let name = &selection.family.root().name;
         let (root, from) = (dialect.name(&name.name), dialect.table(name));
-        Self { driver, text: Text { dialect, selection, root, from, predicate: None } }
+        let text = Text { dialect, selection, root, from, predicate: None, first_match: None };
+        Self { driver, text, guard: Guard::default() }
     }
 
     /// Whether a second connection's reads would hold up our own commits, as without SQLite's WAL.
@@ -85,6 +90,23 @@ impl Session {
             return Ok(false);
         }
         Ok(self.driver.query("PRAGMA journal_mode").await?.concat() != [Some("wal".to_owned())])
+    }
+
+    /// A hold stores its tables as they were, perhaps before an extension moved to another schema.
+    async fn add_operators(&mut self, scope: &mut Scope) -> Result<()> {
+        let mut live: HashMap<TableName, Option<Table>> = HashMap::new();
+        let ancestors = scope.holds.iter_mut().flatten().flat_map(|hold| &mut hold.ancestors);
+        for (_, stored) in ancestors.filter(|(_, table)| table.engine == Engine::Postgres) {
+            if !live.contains_key(&stored.name) {
+                live.insert(stored.name.clone(), self.driver.describe(&stored.name).await?);
+            }
+            let Some(Some(table)) = live.get(&stored.name) else { continue };
+            for column in &mut stored.columns {
+                let current = table.columns.iter().find(|it| it.name == column.name);
+                column.operator_schema = current.and_then(|it| it.operator_schema.clone());
+            }
+        }
+        Ok(())
     }
 
     pub fn driver(&mut self) -> &mut dyn Driver {
@@ -128,6 +150,9 @@ impl Source for Session {
     }
 
     async fn aim(&mut self, scope: &Scope) -> Result<()> {
+        let mut scope = scope.clone();
+        self.text.first_match = scope.first_match.take();
+        self.add_operators(&mut scope).await?;
         let text = &self.text;
         let mut highest = None;
         if let Some(column) = text.selection.highest_id {
@@ -137,7 +162,7 @@ impl Source for Session {
             highest = fetch_key(&mut *self.driver, &id, &rest).await?;
         }
         self.text.predicate =
-            Some(Predicate::new(&*text.dialect, &text.selection, scope, highest.as_ref())?);
+            Some(Predicate::new(&*text.dialect, &text.selection, &scope, highest.as_ref())?);
         Ok(())
     }
 
@@ -210,27 +235,21 @@ impl Source for Session {
     }
 
     async fn begin(&mut self) -> Result<()> {
-        self.driver.begin().await
+        self.driver.begin().await?;
+        self.start_guard().await
     }
 
     async fn take(&mut self, span: Span<'_>) -> Result<Taken> {
-        self.take_span(span).await
+        self.take_span(span).await.inspect_err(|error| self.note_failure(error))
     }
 
     async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>> {
-        self.purge_span(span).await
+        self.purge_span(span).await.inspect_err(|error| self.note_failure(error))
     }
 
-    async fn confirm_schema(&mut self) -> Result<()> {
-        let selection = &self.text.selection;
-        let tables: Vec<&TableName> = selection.family.tables().map(|table| &table.name).collect();
-        if self.driver.fingerprint(&tables).await? == selection.fingerprint {
-            return Ok(());
-        }
-        Err(Error::new(
-            Kind::SchemaChanged,
-            format!("the definition of {} changed", selection.family.root().label),
-        ))
+    async fn confirm(&mut self, deleted: &[u64]) -> Result<()> {
+        self.guard.accounted.iter_mut().zip(deleted).for_each(|(changes, rows)| *changes += rows);
+        self.finish_guard().await
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -143,7 +143,15 @@ impl Session {
         let (list, test) =
             (text.dialect.select_list(&named), text.removable_among(Span::Keys(&locked))?);
         let mut roster = Roster::default();
-        let mut add = |row: Row<'_>| roster.add(&family, 0, row);
+        // ON DELETE SET NULL may update a row that references itself just before it goes.
+        let (loops, mut looped) = (children::self_references(&text.selection, 0), 0);
+        let mut add = |row: Row<'_>| {
+            looped += loops
+                .iter()
+                .filter(|join| children::references_itself(family.root(), row, join))
+                .count();
+            roster.add(&family, 0, row);
+        };
         self.driver
             .fetch(
                 &format!("SELECT {list} FROM {from} WHERE {test}"),
@@ -152,6 +160,7 @@ impl Session {
             )
             .await?;
 
+        self.guard.accounted[0] += looped as u64;
         let mut counts = vec![roster.len() as u64; members.len()];
         for (member, rows) in members.iter().enumerate().skip(1) {
             counts[member] =
@@ -171,6 +180,11 @@ impl Session {
             }
             let sql = children::delete(&*self.text.dialect, &family, member, &roster.keys);
             self.delete_exactly(&sql, left).await?;
+            // What is left of a table that references itself does so in circles, to the same effect.
+            if family.root().engine != Engine::Postgres {
+                let loops = children::self_references(&self.text.selection, member).len();
+                self.guard.accounted[member] += left * loops as u64;
+            }
         }
         self.delete_exactly(&roots, counts[0]).await?;
         Ok(Taken { roster, counts })

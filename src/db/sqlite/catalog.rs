@@ -89,6 +89,7 @@ pub async fn inbound_keys(driver: &mut dyn Driver, table: &TableName) -> Result<
             name: format!("the key on {}", columns.join(", ")),
             from: in_main(cell(&parts[0], 0)),
             join: parts.iter().map(|it| (cell(it, 3).to_owned(), cell(it, 4).to_owned())).collect(),
+            operators: Vec::new(),
             action: rules.into_iter().find(|rule| *rule == cell(&parts[0], 2)),
         }
     };

@@ -85,8 +85,13 @@ impl Sqlite {
             .or_kind(Kind::Failed, "opening the file")?
             .set_progress_handler(STEPS, move || theirs.has_time());
         let dialect = SqliteDialect { encoding: Encoding::Utf8 };
-        let mut driver =
-            Self { link: Link::new(connection, role, classify), path, dialect, shared };
+        let mut driver = Self {
+            link: Link::new(connection, role, classify),
+            path,
+            dialect,
+            shared,
+            fingerprint: None,
+        };
         let rows = driver.query("SELECT encoding FROM pragma_encoding").await;
         let rows = rows.map_err(|error| match error.kind {
             Kind::Failed => Error::refused(error.message),

@@ -35,6 +35,8 @@ pub struct Sqlite {
     path: PathBuf,
     dialect: SqliteDialect,
     shared: Arc<Shared>,
+    /// The last fingerprint, after the schema's version and the tables that it was taken of.
+    fingerprint: Option<((TextRows, Vec<TableName>), String)>,
 }
 
 impl Sqlite {
@@ -172,7 +174,14 @@ impl Driver for Sqlite {
     }
 
     async fn fingerprint(&mut self, tables: &[&TableName]) -> Result<String> {
-        tables::fingerprint(self, tables).await
+        // Taking it reads every table's foreign keys.
+        let version = self.query("PRAGMA schema_version").await?;
+        let subject = (version, tables.iter().copied().cloned().collect());
+        let known = match self.fingerprint.take().filter(|(known, _)| *known == subject) {
+            Some(known) => known,
+            None => (subject, tables::fingerprint(self, tables).await?),
+        };
+        Ok(self.fingerprint.insert(known).1.clone())
     }
 
     async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {

@@ -113,3 +113,8 @@ fn without_the_digest_comparison_it_finds_a_loss() {
 fn without_the_reused_key_rule_it_finds_a_loss() {
     assert_finds_a_loss(Some(Flaw::TrustsReusedKey), false);
 }
+
+#[test]
+fn trusting_a_rollback_that_warned_it_finds_a_loss() {
+    assert_finds_a_loss(Some(Flaw::TrustsWarnedRollback), false);
+}

@@ -103,8 +103,11 @@ impl World {
         let live: Vec<&Record> =
             self.servers.iter().flat_map(|server| server.rows.values()).collect();
         let weather = &self.weather;
-        let was_interrupted =
-            weather.crashes + weather.database_faults + weather.store_faults > 0.0;
+        let was_interrupted = weather.crashes
+            + weather.database_faults
+            + weather.store_faults
+            + weather.partial_rollbacks
+            > 0.0;
         // The promise allows a second copy only after a rollback of the source, or a change in a recovery.
         let may_duplicate =
             weather.has_failover || weather.has_clone || weather.has_writes && was_interrupted;

@@ -39,6 +39,8 @@ pub(super) struct Weather {
     pub(super) lost_checkpoints: f64,
     pub(super) database_faults: f64,
     pub(super) store_faults: f64,
+    /// A batch fails its last check, and the rollback warns and may leave rows deleted.
+    pub(super) partial_rollbacks: f64,
 }
 
 pub(super) struct World {
@@ -64,6 +66,7 @@ impl World {
         let mut sometimes = |chance: f64| if dice.bool() { chance * dice.f64() } else { 0.0 };
         let (crashes, lost_checkpoints) = (sometimes(1.0).sqrt(), sometimes(1.0));
         let (database_faults, store_faults) = (sometimes(0.06), sometimes(0.04));
+        let partial_rollbacks = sometimes(0.4).powi(2);
         let weather = Weather {
             home: [Home::Files, Home::Files, Home::Files, Home::Table, Home::Table, Home::Nowhere]
                 [dice.usize(..6)],
@@ -79,6 +82,7 @@ impl World {
             lost_checkpoints,
             database_faults,
             store_faults,
+            partial_rollbacks,
         };
         let mut world = Self {
             dice,

@@ -9,6 +9,45 @@ each_engine!(
     a_table_swapped_mid_run_is_checked_again,
 );
 
+on_engines!([mysql, mariadb]:
+    a_table_that_loses_its_transactions_mid_run_loses_no_row,
+    a_rollback_that_warns_is_checked_against_the_table,
+);
+
+fn a_table_that_loses_its_transactions_mid_run_loses_no_row(engine: Engine) {
+    let changes = [
+        "ALTER TABLE events ENGINE = MyISAM",
+        "CREATE TABLE fresh LIKE events; ALTER TABLE fresh ENGINE = MyISAM;
+         INSERT INTO fresh SELECT * FROM events; RENAME TABLE events TO stale, fresh TO events",
+    ];
+    for change in changes {
+        let (sandbox, output) = change_after_two_batches(engine, change);
+        assert_eq!(output.exits(1).says("MyISAM").json()["reason"], "schema_changed");
+        assert_eq!(sandbox.count("events"), 80);
+        sandbox.assert_each_event_once(100);
+    }
+}
+
+/// An allowed trigger writes to a table with no transactions, so every rollback warns.
+fn a_rollback_that_warns_is_checked_against_the_table(engine: Engine) {
+    let options = if engine == Engine::Mysql {
+        &["skip_log_bin=1", "gtid_mode=OFF", "enforce_gtid_consistency=OFF"][..]
+    } else {
+        &[]
+    };
+    let sandbox = Sandbox::on(&Server::private(engine, options));
+    sandbox.load_events(100);
+    sandbox.sql("CREATE TABLE notes (id BIGINT) ENGINE = MyISAM");
+    sandbox.sql(
+        "CREATE TRIGGER noted AFTER DELETE ON events FOR EACH ROW BEGIN INSERT INTO notes VALUES (OLD.id);
+         IF OLD.id = 7 THEN SIGNAL SQLSTATE '45000'; END IF; END",
+    );
+    let summary =
+        sandbox.policy("allow_triggers = ['noted']").ebbtide("run --json").exits(5).json();
+    assert_eq!((&summary["deleted"], &summary["kept"]["failed"]), (&49.into(), &1.into()));
+    sandbox.assert_each_event_once(100);
+}
+
 fn change_after_two_batches(engine: Engine, change: &str) -> (Sandbox, Output) {
     let sandbox = Sandbox::with_events(engine, 100);
     sandbox.batches_of(10);

@@ -20,7 +20,7 @@ fn tune_measures_each_size_on_rows_that_it_really_archives(engine: Engine) {
     );
     assert!(rungs.iter().any(|rung| rung["size"] == result["recommended"]), "{result}");
     assert_eq!(result["run"]["deleted"], 6_000 - sandbox.count("events"));
-    assert!((1_105..1_500).contains(&result["run"]["deleted"].as_u64().unwrap()), "{result}");
+    assert!((1_000..=1_105).contains(&result["run"]["deleted"].as_u64().unwrap()), "{result}");
 
     sandbox
         .ebbtide("tune old --yes")

@@ -26,6 +26,8 @@ pub(in crate::run::simulation) struct Connection {
     /// A COMMIT that the server is still working on. The session lasts until it ends.
     commit: Option<JoinHandle<()>>,
     is_broken: bool,
+    /// The open transaction's rollback will warn.
+    is_irreversible: bool,
 }
 
 fn encode(numbers: &[i64]) -> Key {
@@ -108,6 +110,7 @@ impl Connection {
             taken: Vec::new(),
             commit: None,
             is_broken: false,
+            is_irreversible: false,
         }
     }
 
@@ -315,8 +318,14 @@ impl Source for Connection {
         Ok(self.take(span).await?.counts)
     }
 
-    async fn confirm_schema(&mut self) -> Result<()> {
-        self.ping().await
+    async fn confirm(&mut self, _deleted: &[u64]) -> Result<()> {
+        self.ping().await?;
+        self.is_irreversible = self.world.strikes(|weather| weather.partial_rollbacks);
+        if !self.is_irreversible {
+            return Ok(());
+        }
+        let kind = if self.world.roll(0..2) == 0 { Kind::SchemaChanged } else { Kind::Interrupted };
+        Err(Error::new(kind, "the table lost its transactions"))
     }
 
     async fn commit(&mut self) -> Result<()> {
@@ -351,8 +360,19 @@ impl Source for Connection {
     }
 
     async fn rollback(&mut self) -> Result<()> {
-        self.taken.clear();
-        self.call(Server::unlock_rows).await
+        let mut stay_deleted = std::mem::take(&mut self.taken);
+        if !std::mem::take(&mut self.is_irreversible) {
+            return self.call(Server::unlock_rows).await;
+        }
+        self.ping().await?;
+        stay_deleted.retain(|_| self.world.roll(0..3) == 0);
+        let mut world = self.world.lock();
+        let server = &mut world.servers[self.server];
+        let records: Vec<Record> =
+            stay_deleted.iter().filter_map(|key| server.rows.remove(key)).collect();
+        server.unlock_rows(self.session);
+        world.committed(&records);
+        Err(Error::new(Kind::PartialRollback, "the rollback did not undo everything"))
     }
 
     async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>> {

@@ -1,0 +1,45 @@
+//! A `where` that reads the policy's own tables matches other rows as rows go.
+
+use super::mentions::{after_each, mentions};
+use super::{Checks, Finding};
+use crate::db::catalog;
+use crate::error::Result;
+use crate::schema::Family;
+
+/// Gives whether the rule may be such a one.
+pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<bool> {
+    let clause = checks
+        .policy
+        .clause
+        .as_ref()
+        .filter(|clause| clause.contains('(') || mentions(clause, "in"));
+    let Some(clause) = clause.filter(|_| checks.deletes()) else { return Ok(false) };
+    // SQLite reads a table in `x IN name`, and the servers in `(TABLE name)`.
+    let has_subquery = mentions(clause, "select")
+        || mentions(clause, "table")
+        || after_each(clause, "in").iter().any(|next| next != "(");
+    // A name before a dot only says whose column follows.
+    let reads = |name: &String| {
+        let places = after_each(clause, name);
+        places.iter().any(|next| next == "(" || has_subquery && next != ".")
+    };
+    let relatives = catalog::relatives(checks.driver, family).await?;
+    let own = family.tables().map(|table| &table.name).chain(&relatives).map(|it| &it.name);
+    let cause = match own.filter(|_| has_subquery).find(|name| reads(name)) {
+        Some(table) => format!("reads {table}"),
+        None => {
+            match catalog::views_and_functions(checks.driver, clause).await?.into_iter().find(reads)
+            {
+                Some(name) => format!("uses {name}, which may read {}", family.root().label),
+                None => return Ok(false),
+            }
+        }
+    };
+    let message = format!(
+        "the policy's `where` {cause}, so what it matches can change as rows go. A run takes only \
+         rows that matched at its start, but the next run may match more"
+    );
+    let remedy = "Make sure that the rule is still right once its rows have gone.";
+    checks.add(Finding::warning("where", message).remedy(remedy));
+    Ok(true)
+}
