@@ -105,3 +105,16 @@ def into(lab: Lab, engine: str) -> None:
     report("rate against pt-archiver, 1 worker (the default)", ratio(peer, one), least=2)
     report("rate against pt-archiver, 2 workers", ratio(peer, two))
     report_memory(one, two)
+
+
+def change_count(lab: Lab, engine: str) -> None:
+    """purge and archive with each batch's count of changes, against the same without it"""
+    table = reference(lab, engine)
+    workers = 1 if engine == "sqlite" else 2
+    for action in ["purge", "archive"]:
+        contenders = {
+            f"{action}, unchecked": lab.ebbtide(table, action, workers, 'waive = ["changes"]'),
+            f"{action}, checked": lab.ebbtide(table, action, workers),
+        }
+        unchecked, checked = in_turn(lab.runs, contenders)
+        report(f"rate of a checked {action}", ratio(unchecked, checked), least=0.95)
