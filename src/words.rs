@@ -1,4 +1,4 @@
-//! Numbers and suggestions, as a message spells them.
+//! Numbers, names and suggestions, as a message spells them.
 
 /// `1 file`, `1,200 files`
 pub fn counted(number: u64, noun: &str) -> String {
@@ -8,6 +8,11 @@ pub fn counted(number: u64, noun: &str) -> String {
         None => format!("{noun}s"),
     };
     format!("{} {plural}", indicatif::HumanCount(number))
+}
+
+/// A name as one word of a command that will be pasted into a shell.
+pub fn shell_word(name: &str) -> std::borrow::Cow<'_, str> {
+    shlex::try_quote(name).unwrap_or("NAME".into())
 }
 
 /// The known name that was most likely meant, if any is close.

@@ -1,6 +1,6 @@
 //! What the catalogs say about a table and its surroundings, in one vocabulary for all engines.
 
-use super::{Dialect, Driver, TextRows, mysql, postgres, sqlite};
+use super::{Driver, TextRows, mysql, postgres, sqlite};
 use crate::error::{Error, Result};
 use crate::schema::{Column, Engine, Family, Join, KeyPart, Table, TableName, Type};
 
@@ -161,13 +161,6 @@ pub async fn relatives(driver: &mut dyn Driver, family: &Family) -> Result<Vec<T
         relatives.extend(postgres::catalog::relatives(driver, &table.name).await?);
     }
     Ok(relatives)
-}
-
-/// The statement that an operator can run to index these columns.
-pub fn create_index(dialect: &dyn Dialect, table: &TableName, columns: &[&str]) -> String {
-    let name = dialect.name(&format!("{}_{}", table.name, columns.join("_")));
-    let columns: Vec<_> = columns.iter().map(|column| dialect.name(column)).collect();
-    format!("CREATE INDEX {name} ON {} ({});", dialect.table(table), columns.join(", "))
 }
 
 /// A result's cell, with NULL as the empty string.

@@ -5,7 +5,7 @@ use jiff::civil::Date;
 
 use super::{Checks, Finding, keys};
 use crate::db::sample::{self, AgeSample};
-use crate::db::{AgeTests, catalog, session};
+use crate::db::{AgeTests, advice, catalog, session};
 use crate::error::Result;
 use crate::policy::Expiry;
 use crate::schema::{Column, Engine, Table, Type};
@@ -110,10 +110,9 @@ async fn index(
         first && index.ordered && !index.prefixed
     };
     let Some(best) = indexes.iter().filter(leads).min_by_key(|index| index.columns.len()) else {
-        let statement =
-            catalog::create_index(&*checks.driver.dialect(), &root.name, &[&column.name]);
+        let remedy = advice::create_index(checks.driver, &root.name, &[&column.name]).await?;
         let message = format!("{} has no index, so {whole_table}", column.name);
-        checks.add(Finding::note("age_index", message).remedy(format!("Run: {statement}")));
+        checks.add(Finding::note("age_index", message).remedy(remedy));
         return Ok(None);
     };
     Ok(Some(best.name.clone()).filter(|name| !name.is_empty()))

@@ -8,6 +8,7 @@ use crate::db::source::target::{self, Target, Writer};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, KeyPart, Member, Table, TableName};
+use crate::words::shell_word;
 
 const SUFFIX: &str = "_restored";
 
@@ -210,6 +211,7 @@ impl Shape {
             table.label,
             triggers.join(", ")
         );
+        let first = shell_word(first);
         Err(Error::refused(message).advise(format!("Nothing was changed. To accept that, add --allow-trigger {first}, or name it in allow_triggers.")))
     }
 }

@@ -8,7 +8,7 @@ use crate::cli::{Globals, complain};
 use crate::error::{Error, Result};
 use crate::policy::Policy;
 use crate::selector::Rounding;
-use crate::words::counted;
+use crate::words::{counted, shell_word};
 
 #[derive(clap::Args)]
 pub struct EraseArgs {
@@ -100,7 +100,7 @@ pub async fn expire(args: ExpireArgs, globals: &Globals) -> Result<u8> {
                 format!("keep_archive = \"{period}\" of {} is new or shorter", name(&policy));
             let advice = format!(
                 "Nothing was changed. It destroys the only copy, so accept it once: ebbtide expire {} --yes",
-                policy.name
+                shell_word(&policy.name)
             );
             code = worse(code, complain(&Error::refused(message).advise(advice)));
         }

@@ -9,6 +9,7 @@ mod values;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -25,6 +26,8 @@ use crate::schema::{Column, Engine, Table, TableName};
 
 /// How much COPY data is sent at a time.
 const COPY_BYTES: usize = 256 << 10;
+/// Enough to read any one partition.
+const SLOW_TIME: Duration = Duration::from_hours(12);
 
 pub struct Postgres {
     link: Link<PgConnection>,
@@ -132,6 +135,17 @@ impl Driver for Postgres {
 
     async fn execute(&mut self, sql: &str) -> Result<u64> {
         self.run(sql, |_| Ok(())).await
+    }
+
+    async fn execute_slow(&mut self, sql: &str) -> Result<()> {
+        let limit = |time: Duration| format!("SET statement_timeout = {}", time.as_millis());
+        self.execute(&limit(SLOW_TIME)).await?;
+        let mut connection = self.link.take()?;
+        let work = connection.execute(sqlx::raw_sql(AssertSqlSafe(sql)));
+        let outcome = tokio::time::timeout(SLOW_TIME, work).await.ok();
+        let done = self.link.settle(connection, outcome);
+        let restored = self.execute(&limit(self.link.role.statement_time())).await;
+        done.and(restored).map(drop)
     }
 
     async fn query(&mut self, sql: &str) -> Result<TextRows> {

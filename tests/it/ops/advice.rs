@@ -132,3 +132,66 @@ fn an_unknown_key_is_named_and_only_a_near_one_is_suggested() {
         assert!(!name.starts_with("password") || !refusal.mentions("hunter2"), "{refusal}");
     }
 }
+
+#[test]
+fn a_name_in_an_advised_command_stays_one_word() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
+    sandbox.policy("keep_archive = '1 year'");
+    let file = sandbox.read("ebbtide.toml").replace("policies.old", "policies.'old events'");
+    sandbox.write("ebbtide.toml", file);
+    sandbox.run();
+    sandbox.sql("CREATE TRIGGER \"note it\" AFTER INSERT ON events BEGIN SELECT 1; END");
+    let advised = |arguments: &str, start: &str, end: char| {
+        let said = sandbox.ebbtide(arguments).exits(2).stderr;
+        said.split_once(start).unwrap().1.split(end).next().unwrap().to_owned()
+    };
+    let restore = "restore 'old events' --in-place";
+    let option = advised(restore, "To accept that, add ", ',');
+    sandbox.ebbtide(&format!("{restore} {option}")).exits(0);
+    sandbox.ebbtide(&advised("expire", "once: ebbtide ", '\n')).exits(0);
+}
+
+each_engine!(the_advised_index_is_built_beside_the_application);
+fn the_advised_index_is_built_beside_the_application(engine: Engine) {
+    let sandbox = Sandbox::new(engine);
+    sandbox.sql(&match engine {
+        Engine::Sqlite => {
+            "CREATE TABLE events (id INTEGER PRIMARY KEY, created_at DATE)".to_owned()
+        }
+        _ => partitioned_table(engine),
+    });
+    // An index of another column has the obvious name.
+    sandbox.sql("CREATE INDEX events_created_at ON events (id)");
+    let remedy = remedies(&sandbox, "age_index").remove(0);
+    let (statements, caution) = remedy.rsplit_once(';').unwrap();
+    let safeguard = engine.pick("CONCURRENTLY", "LOCK = NONE", "quiet time");
+    assert!(
+        remedy.contains(safeguard) && caution.is_empty() != (engine == Engine::Sqlite),
+        "{remedy}"
+    );
+    paste(&sandbox.session(), &[statements.to_owned()]);
+    let plan = sandbox.ebbtide("plan").exits(0);
+    assert!(!plan.mentions("has no index"), "{plan}");
+}
+
+#[test]
+fn a_postgres_index_on_a_child_lets_writes_through() {
+    let sandbox = Sandbox::with_events(Engine::Postgres, 20);
+    sandbox.sql("CREATE TABLE notes (id int PRIMARY KEY, event_id bigint REFERENCES events)");
+    let remedies = remedies(sandbox.policy("children = ['notes']"), "child_index");
+    let open = sandbox.session();
+    open.sql("BEGIN; INSERT INTO notes VALUES (1, 1)");
+    std::thread::scope(|scope| {
+        let building = sandbox.session();
+        scope.spawn(move || paste(&building, &remedies));
+        wait_until("the build to wait for the open transaction", || {
+            let waiting =
+                "pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+            sandbox.count(waiting) > 0
+        });
+        let write = sandbox.try_sql("SET lock_timeout = '5s'; INSERT INTO notes VALUES (2, 2)");
+        open.sql("COMMIT");
+        write.unwrap();
+    });
+    assert_eq!(sandbox.run()["deleted"], 10);
+}
