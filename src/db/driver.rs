@@ -69,6 +69,12 @@ pub trait Driver: Send {
     /// Runs one statement, and returns how many rows it changed.
     async fn execute(&mut self, sql: &str) -> Result<u64>;
 
+    /// The same, for a statement that reads a whole table and blocks no write. On PostgreSQL it is
+    /// free of the role's time limit.
+    async fn execute_slow(&mut self, sql: &str) -> Result<()> {
+        self.execute(sql).await.map(drop)
+    }
+
     async fn query(&mut self, sql: &str) -> Result<TextRows>;
 
     /// Streams a statement whose result is [`Dialect::select_list`] of these columns.

@@ -56,7 +56,7 @@ fn postgres_reads_a_returning_partition_only_where_that_blocks_no_write() {
         assert_eq!(parts(&sandbox), ["p1", "p2", "p3"][nth - 1..]);
         sandbox.assert_each_event_once(40);
         let scans = sandbox.rows("SELECT statement LIKE '%VALIDATE%', time_limit FROM watch.scans");
-        assert_eq!(scans, [["t", "30s"], ["t", "30s"]]);
+        assert_eq!(scans, [["t", "12h"], ["t", "12h"]]);
         assert_eq!(sandbox.count("pg_constraint WHERE conname LIKE '%ebbtide%'"), 0);
     }
 }

@@ -41,13 +41,12 @@ impl Session {
         }
         self.unfence(partition).await?;
         self.driver
-            .execute(&format!(
+            .execute_slow(&format!(
                 "{OUTWAIT_VACUUM}; LOCK {private}; SET LOCAL lock_timeout = '200ms';
                  INSERT INTO {table} ({columns}) OVERRIDING SYSTEM VALUE SELECT {columns} FROM {private};
                  DROP TABLE {private}"
             ))
             .await
-            .map(drop)
     }
 
     async fn attach(&mut self, partition: &Partition) -> Result<()> {
@@ -63,7 +62,7 @@ impl Session {
             );
             self.atomically(&[OUTWAIT_VACUUM.to_owned(), add]).await?;
         }
-        self.driver.execute(&validate(&private)).await?;
+        self.driver.execute_slow(&validate(&private)).await?;
         let mut attach = vec![
             OUTWAIT_VACUUM.to_owned(),
             format!("ALTER TABLE {private} RENAME TO {}", dialect.name(&partition.name.name)),
@@ -80,7 +79,7 @@ impl Session {
                 );
                 self.driver.execute(&fence).await?;
             }
-            self.driver.execute(&validate(&quoted)).await?;
+            self.driver.execute_slow(&validate(&quoted)).await?;
             attach.push(format!("ALTER TABLE {quoted} DROP CONSTRAINT {check}"));
         }
         for _ in 1..SLOW_ATTACH_TRIES {
