@@ -6,7 +6,7 @@ use super::AgeTests;
 use crate::error::{Error, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, Type};
-use crate::selector::{Age, AgeFormat, DAY_MICROS, Limit, Part};
+use crate::selector::{Age, AgeFormat, DAY_MICROS, Limit, Part, Period, Rounding, Selector};
 
 /// A real day, perhaps with a time and an offset: text that a server can cast without an error.
 const ISO_8601: &str = "^([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])\
@@ -24,6 +24,26 @@ pub fn tests(
     at: Timestamp,
 ) -> Result<AgeTests> {
     against(engine, c, column, age, &Limit::new(engine, column, age, at, Part::All)?)
+}
+
+/// Whether a row lies within a selector's bounds. A hold cannot rule out a row with no age.
+pub fn within(
+    engine: Engine,
+    c: &str,
+    column: &Column,
+    age: &Age,
+    selector: &Selector,
+) -> Result<String> {
+    let Period { since, before } = Period::new(engine, column, age, selector)?;
+    let (mut ageless, mut outside) = ("1 = 0".to_owned(), String::new());
+    for (limit, negation) in [(since, ""), (before, "NOT ")] {
+        let Some(limit) = limit else { continue };
+        let tests = against(engine, c, column, age, &limit)?;
+        outside += &format!("WHEN {negation}{} THEN 0 ", tests.before);
+        ageless = tests.ageless;
+    }
+    let if_ageless = u8::from(selector.rounding == Rounding::Outward);
+    Ok(format!("CASE WHEN {ageless} THEN {if_ageless} {outside}ELSE 1 END = 1"))
 }
 
 fn against(engine: Engine, c: &str, column: &Column, age: &Age, limit: &Limit) -> Result<AgeTests> {

@@ -226,6 +226,10 @@ pub(super) async fn count(attempt: &Attempt, enough: u64) -> Flow<Recount> {
 /// Sorts what the recount found by what the last pass learnt of it.
 fn conclude(attempt: &Attempt, census: Census, spared: Kept) -> Flow {
     let Census { removable, held, referenced, highest_id, no_age, .. } = census;
+    let is_idle = attempt.runner.totals(|totals| totals.deleted) == 0;
+    if let Some(found) = recount::all_referenced(&attempt.selection, &census).filter(|_| is_idle) {
+        tracing::warn!("{}. {}", found.message, found.remedy.unwrap_or_default());
+    }
     let failed = removable.min(spared.failed);
     let locked = (removable - failed).min(spared.locked);
     let changed = removable - failed - locked;

@@ -11,7 +11,7 @@ use super::forecast::ChainSearch;
 use super::hold_escapes::Reach;
 use super::hold_index::{HoldIndex, Naming};
 use super::limits::Limits;
-use super::recount::Recount;
+use super::recount::{Recount, all_referenced};
 use super::runner::Sizes;
 use super::{Kept, into, pace};
 use crate::archive::{Log, Store};
@@ -126,14 +126,14 @@ async fn look(
             rows: None,
         });
     }
-    let index = HoldIndex::read(&store, server.now).await?;
+    let index = HoldIndex::read(&store, HoldIndex::clock(server)).await?;
     let naming = &Naming::of(config, &policy.database.name);
     let reach = Reach { naming, family, server: &server.identity };
     preview.note("holds", reach.refuse_escapes(&index, policy, session.driver()).await)?;
     let (kin, mut holds) = (index.kin(naming, policy, family, &[reach.server]), Vec::new());
     for table in family.tables().filter(|_| policy.action != Action::Copy) {
         let log = Log::open(&store, &policy.database.name, &table.label, None).await?;
-        holds.push(kin.holds(&store, &log, server.now).await?);
+        holds.push(kin.holds(&store, &log, HoldIndex::clock(server)).await?);
         for (partition, _) in log.detached_partitions() {
             let message = format!(
                 "the partition {partition} may be detached, and the application then misses its rows"
@@ -209,6 +209,7 @@ async fn count(
         is_exact &= is_all;
     }
     (preview.rows, preview.exact) = (Some(census.removable), is_exact);
+    preview.findings.extend(all_referenced(selection, &census).filter(|_| preview.exact));
     preview.kept = Kept {
         held: census.held,
         referenced: census.referenced,

@@ -1,12 +1,16 @@
 //! Counting what is expired, in bounded statements.
 
+use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use jiff::Timestamp;
 
+use crate::db::Selection;
 use crate::db::source::{Census, Order, Range, Source};
 use crate::error::{Error, Result};
+use crate::preflight::Finding;
 use crate::row::Key;
+use crate::schema::TableName;
 
 /// A count that can be made one window at a time.
 pub struct Recount {
@@ -84,6 +88,32 @@ pub(super) async fn next_window(
     let (window, rest) = range.split(boundary);
     *left = Some(rest);
     Ok(Some(window))
+}
+
+/// A warning for a count in which references keep every expired row that no hold keeps.
+pub(super) fn all_referenced(selection: &Selection, census: &Census) -> Option<Finding> {
+    if census.removable > 0 || census.referenced == 0 {
+        return None;
+    }
+    let root = selection.family.root();
+    let label =
+        |from: &TableName| match from.schema == root.name.schema && root.label == root.name.name {
+            true => from.name.clone(),
+            false => format!("{}.{}", from.schema, from.name),
+        };
+    let is_outside = |from: &&TableName| selection.family.tables().all(|own| own.name != **from);
+    let others = selection.references.iter().map(|reference| &reference.from).filter(is_outside);
+    let others = Vec::from_iter(others.map(label).collect::<BTreeSet<_>>());
+    let unheld = if census.held > 0 { " that no hold keeps" } else { "" };
+    let message =
+        format!("every expired row of {}{unheld} is still referenced, so none can go", root.label);
+    Some(Finding::warning("references", message).remedy(match others.is_empty() {
+        true => "They can go once the rows that reference them have expired too.".to_owned(),
+        false => format!(
+            "To remove the referencing rows with them, add: children = {others:?}. \
+             Or give those rows a policy of their own."
+        ),
+    }))
 }
 
 /// How long the oldest removable row near the start of a range has been expired, in seconds.

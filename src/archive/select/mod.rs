@@ -1,6 +1,7 @@
 //! The row selector, applied to archived rows with no database at hand.
 
 mod alike;
+mod case;
 mod wanted;
 
 pub use wanted::parse_decimal;

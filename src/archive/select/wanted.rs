@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use jiff::civil::Time;
 
 use super::alike::Alike;
+use super::case::Case;
 use crate::error::{Error, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, Type};
@@ -24,6 +25,7 @@ pub struct Wanted {
     texts: BTreeSet<String>,
     bytes: BTreeSet<Vec<u8>>,
     ignores_case: bool,
+    case: Case,
     ignores_ascii_case: bool,
     ignores_padding: bool,
     /// A decimal too wide for Parquet is text, and its zeros do not count.
@@ -43,6 +45,7 @@ impl Wanted {
             ignores_case: collation.ends_with("_ci")
                 || column.ignores_case
                 || declared.ends_with("citext"),
+            case: Case::of(&collation),
             ignores_ascii_case: collation == "nocase",
             ignores_zeros: engine != Engine::Sqlite
                 && matches!(declared.split('(').next(), Some("numeric" | "decimal")),
@@ -125,7 +128,7 @@ impl Wanted {
         match text {
             _ if self.ignores_zeros => without_zeros(text.trim()).into(),
             _ if !text.chars().any(char::is_uppercase) => text.into(),
-            _ if self.ignores_case => text.to_lowercase().into(),
+            _ if self.ignores_case => self.case.lower(text).into(),
             _ if self.ignores_ascii_case => text.to_ascii_lowercase().into(),
             _ => text.into(),
         }

@@ -87,6 +87,18 @@ impl Dialect for PostgresDialect {
             let texts: Vec<_> = values.iter().map(|value| self.text(value)).collect();
             return Ok(typed::any_of(&format!("{quoted}::text"), &texts));
         }
+        // IN takes no operator with a schema. Left untyped, the array gets the operator's type.
+        if column.operator_schema.is_some() {
+            let element = |value: &String| {
+                format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\""))
+            };
+            let array = format!("{{{}}}", values.iter().map(element).collect::<Vec<_>>().join(","));
+            return Ok(format!(
+                "{quoted} {} ANY ({})",
+                self.operator(column, "="),
+                self.text(&array)
+            ));
+        }
         let literals = values.iter().map(|value| match column.kind {
             // Left untyped, it is not cut to the length of a domain.
             Type::Text => Ok(self.text(value)),

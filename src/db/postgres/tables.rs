@@ -51,7 +51,8 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
                   AND amoplefttype = opcintype AND amoprighttype = opcintype
                  JOIN pg_operator o ON o.oid = amopopr
                  JOIN pg_namespace n ON n.oid = oprnamespace AND nspname <> 'pg_catalog'
-                 WHERE opcintype = t.oid AND opcdefault)
+                 WHERE opcintype = t.oid AND opcdefault),
+           t.typname = 'citext'
          FROM typed JOIN pg_type t ON t.oid = type AND typtype <> 'd'
            JOIN pg_attribute a ON attrelid = {table} AND a.attnum = typed.attnum
          ORDER BY a.attnum",
@@ -63,6 +64,7 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         collation: row.get(6).cloned().flatten(),
         nondeterministic: cell(row, 7) == "t",
         operator_schema: row.get(8).cloned().flatten(),
+        ignores_case: cell(row, 9) == "t",
         ..Column::new(cell(row, 0), cell(row, 1), kind(cell(row, 2), cell(row, 3)))
     };
     let mut columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();

@@ -4,6 +4,7 @@ mod chains;
 mod children;
 mod first_match;
 mod guard;
+mod held;
 mod keys;
 pub mod partition;
 mod predicate;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::held::{any_hold, hold_test};
 use super::keys::{Keys, joined, qualify};
 use super::{COUNT_LIMIT, Scope};
 use crate::db::{AgeTests, Dialect, Driver, Reference, Selection};
@@ -46,18 +47,11 @@ impl Predicate {
         // A hold stands in the log of each table below it too. The topmost copy says it all.
         let mut seen = HashSet::new();
         let mut holds = Vec::new();
-        for (member, hold) in scope
-            .holds
-            .iter()
-            .enumerate()
-            .flat_map(|(member, holds)| holds.iter().map(move |hold| (member, hold)))
-        {
-            if seen.insert(&hold.id) {
-                let alias = alias_of(&root, member);
-                let test = hold_test(dialect, &family.members[member].table, &alias, hold)
-                    .map_err(|error| error.during(format!("cannot apply hold {}", hold.id)))?;
-                holds.push(in_family(dialect, family, &root, member, test));
-            }
+        for (member, own) in scope.holds.iter().enumerate() {
+            let own: Vec<_> = own.iter().filter(|hold| seen.insert(&hold.id)).collect();
+            let test =
+                any_hold(dialect, &family.members[member].table, &alias_of(&root, member), &own)?;
+            holds.extend(test.map(|test| in_family(dialect, family, &root, member, test)));
         }
 
         let test = |reference: &Reference| reference_test(dialect, family, &root, reference);
@@ -138,10 +132,14 @@ pub async fn add_stored_spellings(
             }
             _ => table.engine == Engine::Mariadb && declared.starts_with("inet"),
         };
-        for value in values.clone().iter().filter(|_| is_parsed) {
-            let cast = format!("SELECT CAST({} AS {declared})", dialect.text(value));
-            let stored = driver.query(&cast).await?.into_iter().flatten().flatten().next();
-            values.extend(stored.filter(|stored| !values.contains(stored)));
+        let mut known: HashSet<String> = values.iter().cloned().collect();
+        for typed in values.clone().chunks(1_000).filter(|_| is_parsed) {
+            let cast = |value: &String| format!("CAST({} AS {declared})", dialect.text(value));
+            let casts: Vec<_> = typed.iter().map(cast).collect();
+            let stored = driver.query(&format!("SELECT {}", casts.join(", "))).await?;
+            values.extend(
+                stored.into_iter().flatten().flatten().filter(|it| known.insert(it.clone())),
+            );
         }
     }
     Ok(())
@@ -171,15 +169,25 @@ pub(super) fn column_of<'a>(table: &'a Table, name: &str) -> Result<&'a Column> 
     table.find(name).map(|index| &table.columns[index]).ok_or_else(missing)
 }
 
-fn all(tests: Vec<String>) -> String {
+pub(super) fn all(tests: Vec<String>) -> String {
     if tests.is_empty() { "1 = 1".to_owned() } else { tests.join(" AND ") }
 }
 
-fn any(tests: Vec<String>) -> Option<String> {
-    (!tests.is_empty()).then(|| format!("(({}))", tests.join(") OR (")))
+/// A balanced tree, since SQLite takes no expression that is more than 1,000 deep.
+pub(super) fn any(mut tests: Vec<String>) -> Option<String> {
+    while tests.len() > 1 {
+        tests = tests.chunks(16).map(|tests| format!("({})", tests.join(") OR ("))).collect();
+    }
+    tests.pop().map(|test| format!("({test})"))
 }
 
-fn exists(dialect: &dyn Dialect, table: &Table, alias: &str, link: &str, test: &str) -> String {
+pub(super) fn exists(
+    dialect: &dyn Dialect,
+    table: &Table,
+    alias: &str,
+    link: &str,
+    test: &str,
+) -> String {
     // A hold taken over from another MySQL shard names that shard's database, and means ours.
     let from = match dialect.engine().speaks_mysql() && table.label == table.name.name {
         true => dialect.name(&table.name.name),
@@ -247,50 +255,4 @@ fn reference_test(
     let used =
         format!("EXISTS (SELECT 1 FROM {} AS _r WHERE {test})", dialect.table(&reference.from));
     in_family(dialect, family, root, reference.member, used)
-}
-
-pub(super) fn hold_test(
-    dialect: &dyn Dialect,
-    table: &Table,
-    alias: &str,
-    hold: &Hold,
-) -> Result<String> {
-    let alias_at = |depth: usize| if depth == 0 { alias.to_owned() } else { format!("_a{depth}") };
-    let held = hold.ancestors.last().map_or(table, |(_, ancestor)| ancestor);
-    let mut test = selector_test(dialect, held, &alias_at(hold.ancestors.len()), hold)?;
-    for (depth, (join, ancestor)) in hold.ancestors.iter().enumerate().rev() {
-        let above = alias_at(depth + 1);
-        test = exists(
-            dialect,
-            ancestor,
-            &above,
-            &joined(dialect, join, &alias_at(depth), (&above, ancestor)),
-            &test,
-        );
-    }
-    Ok(test)
-}
-
-fn selector_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold) -> Result<String> {
-    let mut tests = Vec::new();
-    for (name, values) in &hold.selector.matches {
-        let column = column_of(table, name)?;
-        tests.push(format!(
-            "({})",
-            dialect.matches(&qualify(dialect, alias, &column.name), column, values)?
-        ));
-    }
-    for (bound, is_start) in [(hold.selector.since, true), (hold.selector.before, false)] {
-        let Some(bound) = bound else { continue };
-        let undated = || Error::refused("--since and --before need a policy with an age_column");
-        let age = hold.age.as_ref().ok_or_else(undated)?;
-        let column = column_of(table, &age.column)?;
-        let AgeTests { before, ageless, .. } =
-            dialect.age(&qualify(dialect, alias, &column.name), column, age, bound)?;
-        tests.push(match is_start {
-            true => format!("CASE WHEN ({before}) OR ({ageless}) THEN 0 ELSE 1 END = 1"),
-            false => format!("({before})"),
-        });
-    }
-    Ok(all(tests))
 }

@@ -11,6 +11,7 @@ each_engine!(
     a_day_expires_only_when_all_of_it_has,
     a_column_with_no_readable_age_is_refused,
     nanoseconds_are_refused,
+    a_run_warns_when_every_expired_row_is_referenced,
 );
 each_server!(
     a_zoneless_age_needs_its_zone_where_the_server_is_not_in_utc,
@@ -150,6 +151,21 @@ fn nanoseconds_are_refused(engine: Engine) {
     let s = with_ages(Sandbox::new(engine), "BIGINT", &["1577836800000000000"], false);
     for format in ["unix_micros", "unix_seconds"] {
         refused(s.policy(&format!("age_format = '{format}'"))).says("nanoseconds");
+    }
+}
+
+fn a_run_warns_when_every_expired_row_is_referenced(engine: Engine) {
+    let s = with_ages(Sandbox::new(engine), "DATE", &["'2001-01-01'", "'2001-01-02'"], true);
+    s.sql(
+        "CREATE TABLE notes (id INTEGER PRIMARY KEY, t INTEGER, FOREIGN KEY (t) REFERENCES t (id))",
+    );
+    s.sql("INSERT INTO notes VALUES (1, 1), (2, 2)");
+    for command in ["plan", "run"] {
+        s.ebbtide(command).exits(0).says("every expired row").says("children = [\"notes\"]");
+    }
+    s.sql("DELETE FROM notes WHERE id = 1");
+    for command in ["plan", "run"] {
+        assert!(!s.ebbtide(command).exits(0).mentions("every expired row"));
     }
 }
 

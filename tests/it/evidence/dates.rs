@@ -100,6 +100,26 @@ fn a_host_clock_that_is_ahead_ends_no_hold() {
     assert_archived(&s, [4]);
 }
 
+/// Each policy of the fixture has `--since 2013-03-01 --before 2013-04-01`, and its archive.
+#[test]
+fn a_dated_hold_in_the_first_format_keeps_what_its_author_meant() {
+    let s = Sandbox::new(Engine::Sqlite);
+    let fixture = project_file("tests/fixtures/dated-holds-1/.");
+    tool(std::process::Command::new("cp").arg("-r").arg(fixture).arg(s.folder()));
+    s.sql(&s.read("source.sql"));
+    s.ebbtide("verify").exits(0);
+    s.ebbtide("expire --yes").exits(0);
+    // Its author may have meant UTC, so the hold also keeps the one day that only UTC reaches.
+    let kept = [("west", [1, 2, 3, 4]), ("east", [2, 3, 4, 5])];
+    for (table, ids) in kept {
+        assert_eq!(s.archived(&format!("main/{table}"), "id"), ids);
+    }
+    s.ebbtide("run").exits(0);
+    for (table, ids) in kept {
+        assert_eq!(s.ints(&format!("SELECT id FROM {table} ORDER BY id")), ids);
+    }
+}
+
 /// The fixture's table has an id for each day from 1 January 2013, and lost its first to expiry.
 #[test]
 fn a_split_and_a_dated_hold_in_the_second_format_still_open() {

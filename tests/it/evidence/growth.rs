@@ -1,8 +1,52 @@
 //! Costs that must not grow faster than the work: many holds, many values, and daily expiry.
 
 use jiff::{SignedDuration, Timestamp};
+use sha2::{Digest, Sha256};
 
 use super::*;
+
+fn sha256(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
+}
+
+/// Writes what `hold add` would for the numbers in a range, in far less time than it takes.
+/// The model is the only entry of `events`' log, a hold on the value 1000000.
+fn repeat_hold(s: &Sandbox, numbers: std::ops::RangeInclusive<u64>) {
+    let read = |folder| fs::read_to_string(&s.files(folder)[0]).unwrap();
+    let model = read("archive/main/events/log");
+    let mut entry: Value = serde_json::from_str(&model).unwrap();
+    let id = entry["hold"].as_str().unwrap().to_owned();
+    let side_file = read("archive/main/events/control/holds");
+    entry.as_object_mut().unwrap().remove("checksum");
+    let mut previous = sha256(&model);
+    for number in numbers {
+        let own_id = format!("{number:012x}");
+        let side_file =
+            side_file.replace(&id, &own_id).replace("\"1000000\"", &format!("\"{number}\""));
+        let hash = sha256(&side_file);
+        s.write(&format!("archive/main/events/control/holds/{own_id}-{hash:.8}.json"), side_file);
+        (entry["hold"], entry["sha256"]) = (own_id.into(), hash.into());
+        (entry["sequence"], entry["previous"]) = (number.into(), previous.into());
+        let body = format!("{},", entry.to_string().strip_suffix('}').unwrap());
+        let file = format!("{body}\n\"checksum\":\"{}\"}}\n", sha256(&body));
+        previous = sha256(&file);
+        s.write(&format!("archive/main/events/log/{number:012}.json"), file);
+    }
+}
+
+each_engine!(a_table_takes_holds_up_to_a_stated_limit);
+
+fn a_table_takes_holds_up_to_a_stated_limit(engine: Engine) {
+    let s = Sandbox::new(engine);
+    s.sql("CREATE TABLE events (id INTEGER PRIMARY KEY, kind INTEGER)");
+    s.sql("INSERT INTO events VALUES (1, 1), (2, 1), (3, 2), (2000, 1), (2001, 1)");
+    // Holds on two columns cannot be joined into one list.
+    add_hold(s.policy_where("events", "id > 0"), "old --match id=1000000 --match kind=1");
+    repeat_hold(&s, 2..=2_000);
+    s.run();
+    assert_eq!(s.ints("SELECT id FROM events ORDER BY id"), [2, 2000]);
+    s.ebbtide("hold add old --match id=1 --reason r").exits(2).says("2000 holds in force");
+}
 
 /// Makes `t` with one row for each hour since `hours` ago, in no order, and a child for each.
 fn shuffled_hours(hours: i64) -> Sandbox {

@@ -8,6 +8,8 @@ mod format;
 mod growth;
 mod holds;
 mod lost_holds;
+mod random_ages;
+mod random_matches;
 mod renamed;
 mod report;
 mod tampering;
@@ -74,6 +76,12 @@ fn found_ids(find: Command) -> Vec<i64> {
     let mut ids: Vec<_> = rows.iter().map(|row| row["id"].as_i64().unwrap()).collect();
     ids.sort_unstable();
     ids
+}
+
+fn seeded() -> fastrand::Rng {
+    let seed = std::env::var("EBBTIDE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
+    println!("EBBTIDE_TEST_SEED={seed}");
+    fastrand::Rng::with_seed(seed)
 }
 
 fn entry_path(s: &Sandbox, sequence: u64) -> PathBuf {

@@ -41,7 +41,7 @@ pub fn encode(hold: Hold) -> Result<Bytes> {
 /// The bytes have the hash that the log gives, so what cannot be read is from a later release.
 pub fn decode(id: &str, bytes: &[u8]) -> Result<Hold> {
     let hold = match serde_json::from_slice(bytes) {
-        Ok(SideFile { version: 1, body: Body::Flat(hold), .. }) => widened(hold),
+        Ok(SideFile { version: 1, body: Body::Flat(hold), .. }) => with_operators(widened(hold)),
         Ok(SideFile { version: 2, body: Body::Nested { hold }, .. }) => hold,
         _ => {
             let message = format!("hold {id} is in a format that this release cannot read");
@@ -49,6 +49,18 @@ pub fn decode(id: &str, bytes: &[u8]) -> Result<Hold> {
         }
     };
     Ok(Hold { selector: hold.selector.rounded(Rounding::Outward), ..hold })
+}
+
+/// Version 1 may lack the schema of a type's operators. The name of a `citext` has it wherever
+/// the search path does not.
+fn with_operators(mut hold: Hold) -> Hold {
+    for column in hold.ancestors.iter_mut().flat_map(|(_, table)| &mut table.columns) {
+        if let Some(schema) = column.declared.strip_suffix(".citext") {
+            let quoted = schema.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+            column.operator_schema.get_or_insert(quoted.unwrap_or(schema).replace("\"\"", "\""));
+        }
+    }
+    hold
 }
 
 /// Version 1 stored a date with no offset as if it were in UTC. Its author may have meant either

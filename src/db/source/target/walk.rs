@@ -2,7 +2,7 @@
 
 use super::Target;
 use crate::db::Driver;
-use crate::db::source::predicate::hold_test;
+use crate::db::source::held::hold_test;
 use crate::db::source::read::fetch_key;
 use crate::db::source::{Order, Range};
 use crate::error::Result;
