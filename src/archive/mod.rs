@@ -24,7 +24,7 @@ mod tests;
 pub mod text;
 
 pub use copy::CopyWriter;
-pub use examine::{Examined, Examiner, Findings, Trust};
+pub use examine::{UNSIGNED_IN_SIGNED_LOG,Examined, Examiner, Findings, Trust};
 pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
 pub use log::holds::Placed;

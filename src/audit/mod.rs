@@ -1,5 +1,6 @@
 //! The evidence: checking an archive, searching it, holding rows, and destroying them on record.
 
+pub mod endorse;
 pub mod erase;
 pub mod expire;
 pub mod find;

@@ -126,6 +126,10 @@ async fn look(
             rows: None,
         });
     }
+    if config.signing_key.is_none() {
+        let log = Log::open(&store, &policy.database.name, &family.root().label, None).await?;
+        preview.note("signing", log.check_signer())?;
+    }
     let index = HoldIndex::read(&store, HoldIndex::clock(server)).await?;
     let naming = &Naming::of(config, &policy.database.name);
     let reach = Reach { naming, family, server: &server.identity };

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
 
-use super::{Findings, KeyUse, Trust};
+use super::{Findings, KeyUse, Trust, UNSIGNED_IN_SIGNED_LOG};
 use crate::archive::log::HINT;
 use crate::archive::log::entry::unwrap_signed;
 use crate::archive::log::shelf::{Shelf, file_name, sequence_of};
-use crate::archive::{Entry, Head, Inventory, PublicKey, Store, escape, sha256};
+use crate::archive::{Entry, Event, Head, Inventory, PublicKey, Store, escape, sha256};
 use crate::error::{Kind, Result};
 
 /// A listing can miss entries that are created while it is made, so a short gap is read anyway.
@@ -24,6 +24,9 @@ pub struct Chain {
     pub head: Option<Head>,
     pub keys: Vec<KeyUse>,
     pub unsigned: u64,
+    pub endorsed: Vec<u64>,
+    /// Unsigned entries after a signed one, which a later entry may yet endorse.
+    unendorsed: BTreeSet<u64>,
     /// The expected hashes that were met.
     pub met: BTreeSet<String>,
     shelf: Shelf,
@@ -42,6 +45,8 @@ impl Chain {
             head: None,
             keys: Vec::new(),
             unsigned: 0,
+            endorsed: Vec::new(),
+            unendorsed: BTreeSet::new(),
             met: BTreeSet::new(),
             shelf: Shelf(database.within(&format!("{folder}/log"))),
             head_is_sound: true,
@@ -88,6 +93,7 @@ impl Chain {
             let problem = format!("was removed: the log once had {} entries", hint.sequence);
             findings.damage(self.place(self.last() + 1), problem);
         }
+        self.report_unendorsed(findings);
         Ok(())
     }
 
@@ -97,7 +103,14 @@ impl Chain {
         while let Some(bytes) = self.shelf.bytes(self.last() + 1).await? {
             self.take(self.last() + 1, Ok(&bytes), trust, findings);
         }
+        self.report_unendorsed(findings);
         Ok(self.last() > before)
+    }
+
+    fn report_unendorsed(&mut self, findings: &mut Findings) {
+        for sequence in std::mem::take(&mut self.unendorsed) {
+            findings.damage(self.place(sequence), UNSIGNED_IN_SIGNED_LOG);
+        }
     }
 
     fn take(
@@ -149,8 +162,9 @@ impl Chain {
         match (&entry.key, signature) {
             (None, None) => {
                 self.unsigned += 1;
-                let excused = trust.unsigned_start && self.keys.is_empty();
-                if !trust.keys.is_empty() && !excused {
+                if !self.keys.is_empty() {
+                    self.unendorsed.insert(sequence);
+                } else if !trust.keys.is_empty() && !trust.unsigned_start {
                     findings.damage(self.place(sequence), "is unsigned");
                 }
             }
@@ -165,6 +179,8 @@ impl Chain {
                 if trusted.is_none() && !trust.keys.is_empty() {
                     findings
                         .damage(self.place(sequence), format!("is signed by another key, {key}"));
+                } else if let Event::Endorse { entries, .. } = &entry.event {
+                    self.endorsed.extend(entries.iter().filter(|one| self.unendorsed.remove(one)));
                 }
                 match self.keys.iter_mut().find(|used| used.key == key) {
                     Some(used) => used.last = sequence,

@@ -17,6 +17,9 @@ use crate::error::{Kind, Result};
 
 const MOST_LISTED: usize = 1000;
 
+/// The one problem that `endorse` can mend.
+pub const UNSIGNED_IN_SIGNED_LOG: &str = "is unsigned, and follows a signed entry";
+
 /// What the one who checks knows from elsewhere.
 #[derive(Default)]
 pub struct Trust {
@@ -72,6 +75,8 @@ pub struct Examined {
     pub rows_in_tables: u64,
     pub keys: Vec<KeyUse>,
     pub unsigned: u64,
+    /// The unsigned entries that a later, signed one accepts.
+    pub endorsed: Vec<u64>,
     /// Work that was under way, or that a crash left for the next run.
     pub unfinished: Vec<String>,
     #[serde(skip)]
@@ -238,6 +243,7 @@ impl Examiner<'_> {
             rows_in_tables: in_tables.iter().map(|one| one.taken).fold(0, u64::saturating_add),
             keys: chain.keys.clone(),
             unsigned: chain.unsigned,
+            endorsed: chain.endorsed.clone(),
             unfinished,
             heads_met: chain.met.clone(),
             in_tables,

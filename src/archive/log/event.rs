@@ -107,6 +107,11 @@ pub enum Event {
         rule: Value,
         keep_archive: String,
     },
+    /// The signer accepts these earlier entries, which have no signature of their own.
+    Endorse {
+        entries: Vec<u64>,
+        reason: String,
+    },
     /// An erasure or an expiry went through every file. Its `rewrite` entries have the counts.
     Sweep {
         #[serde(flatten)]

@@ -53,7 +53,6 @@ pub struct Log {
 #[derive(Default)]
 struct Tail {
     head: Option<Head>,
-    signed: bool,
     state: State,
     claimed: bool,
     superseded: Option<Error>,
@@ -148,9 +147,16 @@ impl Log {
         self.tail().head.clone()
     }
 
-    /// Whether an entry from us would be the first unsigned one after a signed one.
-    pub fn lacks_signer(&self) -> bool {
-        self.signer.is_none() && self.tail().signed
+    /// Refuses a writer that has no key, once any entry is signed.
+    pub fn check_signer(&self) -> Result<()> {
+        if self.signer.is_some() || !self.tail().state.signed {
+            return Ok(());
+        }
+        let (database, table) = (&self.database, &self.table);
+        let message = format!("the log of {database}/{table} is signed, and no signing_key is set");
+        Err(Error::refused(message).advise(
+            "Set signing_key in the policy file. If the key is lost, make a new one with `ebbtide keygen`.",
+        ))
     }
 
     pub async fn contains(&self, head: &Head) -> Result<bool> {
@@ -206,14 +212,9 @@ impl Log {
     /// After `Kind::Superseded` the entry is not in the log. After any other error it may be.
     pub async fn append(&self, event: Event) -> Result<Head> {
         let _turn = self.turn.lock().await;
-        if self.lacks_signer() {
-            tracing::warn!(
-                "the log of {} is signed and no signing_key is set, so verify will name this entry",
-                self.table
-            );
-        }
-        self.confirm_head().await?;
         for _ in 0..APPEND_TRIES {
+            self.check_signer()?;
+            self.confirm_head().await?;
             let entry = self.next_entry(event.clone())?;
             let (sequence, bytes) = (entry.sequence, entry.encode(self.signer.as_deref())?);
             let head = Head { sequence, hash: sha256(&bytes) };
@@ -302,7 +303,7 @@ impl Log {
         }
         tail.state.apply(&entry);
         tail.removed.retain(|path| !entry.removed.contains(path));
-        tail.signed = entry.key.is_some();
+
         tail.head = Some(Head { sequence: entry.sequence, hash });
         Ok(())
     }

@@ -38,6 +38,9 @@ pub struct State {
     pub approved: BTreeMap<String, String>,
     pub small: Vec<Small>,
     pub runs: Vec<RunRecord>,
+    /// Whether any entry is signed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub signed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -107,6 +110,7 @@ impl State {
 
     pub fn apply(&mut self, entry: &Entry) {
         let sequence = entry.sequence;
+        self.signed |= entry.key.is_some();
         self.retired.retain(|path| !entry.removed.contains(path));
         match &entry.event {
             Event::Announce { draft, paths } => {
@@ -185,7 +189,10 @@ impl State {
             Event::Approve { policy, keep_archive, .. } => {
                 self.approved.insert(policy.clone(), keep_archive.clone());
             }
-            Event::Refusal { .. } | Event::Restore { .. } | Event::Sweep { .. } => {}
+            Event::Refusal { .. }
+            | Event::Restore { .. }
+            | Event::Endorse { .. }
+            | Event::Sweep { .. } => {}
         }
     }
 

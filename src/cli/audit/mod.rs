@@ -1,6 +1,7 @@
 //! The commands that work on an archive.
 
 mod destroy;
+mod endorse;
 mod find;
 mod hold;
 mod report;
@@ -31,6 +32,8 @@ pub enum Command {
     Expire(destroy::ExpireArgs),
     /// Write the auditor's report as one HTML page
     Report(report::Args),
+    /// Accept, under your signature, the unsigned entries in a signed log
+    Endorse(endorse::Args),
     /// Make an Ed25519 key for signing the log
     Keygen {
         /// Gets the private key. The public half goes to FILE.pub
@@ -49,6 +52,7 @@ impl Command {
             Self::Erase(args) => destroy::erase(args, globals).await,
             Self::Expire(args) => destroy::expire(args, globals).await,
             Self::Report(args) => report::execute(args, globals).await,
+            Self::Endorse(args) => endorse::execute(args, globals).await,
             Self::Keygen { file } => keygen(&file, globals.json),
         }
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{open_archive, printable};
-use crate::archive::{PublicKey, Store, Trust};
+use crate::archive::{PublicKey, Store, Trust, UNSIGNED_IN_SIGNED_LOG};
 use crate::audit::verify::{Request, Verdict, tables_of, verify};
 use crate::cli::output::{json_line, line};
 use crate::cli::{Globals, progress};
@@ -159,6 +159,10 @@ fn print(verdict: &Verdict, json: bool) -> u8 {
         if table.unsigned > 0 && !table.keys.is_empty() {
             say(format!("  {} with no signature", counted(table.unsigned, "entry")));
         }
+        if !table.endorsed.is_empty() {
+            let numbers: Vec<_> = table.endorsed.iter().map(u64::to_string).collect();
+            say(format!("  endorsed by a later entry: {}", numbers.join(", ")));
+        }
         table.unfinished.iter().for_each(|work| say(format!("  unfinished: {work}")));
     }
     verdict.not_covered.iter().for_each(|gap| say(format!("not checked: {gap}")));
@@ -169,6 +173,9 @@ fn print(verdict: &Verdict, json: bool) -> u8 {
         .any(|found| found.problem == "is unsigned" && found.place.ends_with("/000000000001.json"))
     {
         line("If the log began before signing did, give --allow-unsigned-start.");
+    }
+    if damage.iter().any(|found| found.problem == UNSIGNED_IN_SIGNED_LOG) {
+        line("To review the unsigned entries and accept them: ebbtide endorse DATABASE/TABLE");
     }
     if verdict.intact && verdict.tables.iter().any(|table| !table.unfinished.is_empty()) {
         line("A run is under way or was cut short. The next one settles what is unfinished.");

@@ -137,10 +137,67 @@ fn only_a_head_kept_elsewhere_shows_a_removed_tail() {
     s.ebbtide(&format!("{VERIFY} --expect-head {}", &head[..8])).exits(2).says("64 hex digits");
 }
 
+/// Adds a fifth entry, as a release that let a writer go without its key did.
+fn append_unsigned(s: &Sandbox) {
+    let previous = hex::encode(Sha256::digest(fs::read(entry_path(s, 4)).unwrap()));
+    fs::copy(entry_path(s, 4), entry_path(s, 5)).unwrap();
+    forge(s, 5, false, |_| {
+        let mut entry = entries(s).remove(3);
+        let keys = entry.as_object_mut().unwrap();
+        keys.retain(|key, _| !["key", "checksum", "signature"].contains(&key.as_str()));
+        (entry["sequence"], entry["previous"]) = (5.into(), previous.as_str().into());
+        entry.to_string().strip_suffix('}').unwrap().to_owned() + ","
+    });
+}
+
+#[test]
+fn nothing_unsigned_enters_a_signed_log() {
+    let (s, head) = signed_shop();
+    let restore = s.command("restore main/orders --archive archive --to").arg(&s.url);
+    restore.run().exits(0).says("this restore is not in the log");
+    assert_eq!(s.count("orders_restored"), 20);
+    add_orders(&s, [30], "2010-06-01 12:00:00");
+    s.unset("signing_key");
+    for command in [
+        "plan",
+        "run",
+        "hold add old --reason r",
+        "erase old --match id=1 --reason r --yes",
+        "restore old --in-place",
+    ] {
+        s.ebbtide(command).exits(2).says("no signing_key is set");
+    }
+    assert_eq!((s.count("orders"), s.files("archive/.holds").len()), (5, 0));
+    assert_eq!(s.ebbtide(&format!("{VERIFY} --json")).exits(0).json()["tables"][0]["head"], head);
+}
+
+#[test]
+fn an_endorsement_by_a_trusted_key_makes_a_log_sound_again() {
+    let (s, _) = signed_shop();
+    append_unsigned(&s);
+    s.ebbtide("verify").exits(4).says("ebbtide endorse");
+    let endorse = "endorse main/orders --reason 'our own restore' --yes";
+    s.unset("signing_key").ebbtide(endorse).exits(2).says("no signing_key is set");
+    sign(&s, "next");
+    let listed = s.ebbtide("endorse main/orders --json").exits(0).json();
+    assert_eq!((&listed["entries"][0]["sequence"], entries(&s).len()), (&5.into(), 5));
+
+    s.ebbtide(endorse).exits(0).says("are endorsed");
+    assert_damage(&s, VERIFY, "000000000005.json", "is unsigned");
+    for verify in ["verify", &format!("{VERIFY} --public-key next.pub")] {
+        s.ebbtide(verify).exits(0).says("endorsed by a later entry: 5");
+    }
+    s.ebbtide(endorse).exits(0).says("No entry needs endorsing");
+    s.run();
+    forge(&s, 5, false, |body| body.replace("\"deleted\":20", "\"deleted\":2"));
+    assert_damage(&s, "verify", "000000000006.json", "does not follow");
+}
+
 #[test]
 fn an_unsigned_entry_is_named() {
     let (s, _) = signed_shop();
-    s.unset("signing_key").run();
+    append_unsigned(&s);
+    assert_damage(&s, "verify", "000000000005.json", "is unsigned");
     assert_damage(&s, VERIFY, "000000000005.json", "is unsigned");
     assert_damage(&s, &format!("{VERIFY} --allow-unsigned-start"), "05.json", "is unsigned");
     forge(&s, 4, false, str::to_owned);
