@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::db::source::Range;
-use crate::error::{Context, Kind, Result};
+use crate::error::{Context, Error, Kind, Result};
 
 pub use sqlite::FILE_NAME;
 
@@ -30,6 +30,9 @@ pub trait Shelf: Send + Sync {
 
     /// Leaves no trace of removed records on disk.
     async fn scrub(&self) -> Result<()>;
+
+    /// Changes whenever finished writes may have been undone. `None` if that cannot be known.
+    fn epoch(&self) -> Option<String>;
 }
 
 /// An unfinished pass of one policy over one table.
@@ -55,6 +58,14 @@ pub struct BatchRecord {
     pub spared: Vec<Positions<u32>>,
     /// Rows deleted from each table of the family.
     pub counts: Vec<u64>,
+}
+
+/// How far into an open segment batches may have gone. It is written before each batch.
+#[derive(Serialize, Deserialize)]
+struct Reach {
+    /// No batch has had this position of the roster, or a later one.
+    end: usize,
+    epoch: Option<String>,
 }
 
 /// The newest log entry that this host has seen.
@@ -109,7 +120,29 @@ impl Checkpoints {
         self.write(&format!("segment/{segment}"), &number.to_string(), batch).await;
     }
 
+    /// The first position that no batch had, unless a later write of it may have been lost.
+    pub async fn reach(&self, segment: &str) -> Option<usize> {
+        let (_, reach) = self.read::<Reach>(&format!("reach/{segment}")).await.pop()?;
+        (reach.epoch? == self.shelf.epoch()?).then_some(reach.end)
+    }
+
+    /// Returns whether a reach is on record, which the next call takes as `is_on_record`.
+    ///
+    /// A reach that is too short would cost rows, so it fails if it can neither move nor remove one.
+    pub async fn save_reach(&self, segment: &str, end: usize, is_on_record: bool) -> Result<bool> {
+        let group = format!("reach/{segment}");
+        let reach = serde_json::json!(Reach { end, epoch: self.shelf.epoch() });
+        let is_saved =
+            warn_if_failed(self.shelf.put(&group, "", reach.to_string()).await).is_some();
+        if is_on_record && !is_saved {
+            let removed = self.shelf.remove(&group, None).await;
+            removed.map_err(|error| Error { kind: Kind::Storage, ..error })?;
+        }
+        Ok(is_saved)
+    }
+
     pub async fn end_segment(&self, segment: &str) {
+        warn_if_failed(self.shelf.remove(&format!("reach/{segment}"), None).await);
         warn_if_failed(self.shelf.remove(&format!("segment/{segment}"), None).await);
     }
 

@@ -1,7 +1,7 @@
 //! The checkpoint store's file.
 
 use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ const SCHEMA: &str = "
 
 pub(super) struct SqliteShelf {
     connection: Mutex<SqliteConnection>,
+    epoch: Option<String>,
 }
 
 impl SqliteShelf {
@@ -48,8 +49,17 @@ impl SqliteShelf {
             return Err(Error::refused(message)
                 .advise("Upgrade Ebbtide, or give this release a `state` folder of its own."));
         }
-        Ok(Self { connection: Mutex::new(connection) })
+        Ok(Self { connection: Mutex::new(connection), epoch: epoch_of(&path) })
     }
+}
+
+/// Writes are not flushed, so only the same file in the same boot is sure to have them all.
+fn epoch_of(path: &Path) -> Option<String> {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let file = path.metadata().ok()?;
+    let born = file.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    let born = born.unwrap_or_default().as_nanos();
+    Some(format!("{} {} {} {born}", boot.trim(), file.dev(), file.ino()))
 }
 
 async fn connect(path: &Path) -> sqlx::Result<(SqliteConnection, i64)> {
@@ -100,6 +110,10 @@ impl Shelf for SqliteShelf {
             .bind(name);
         let done = delete.execute(&mut *self.connection.lock().await).await;
         done.map(drop).or_kind(Kind::Failed, "cannot remove a checkpoint")
+    }
+
+    fn epoch(&self) -> Option<String> {
+        self.epoch.clone()
     }
 
     async fn scrub(&self) -> Result<()> {

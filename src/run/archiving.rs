@@ -88,6 +88,7 @@ async fn work_through(
         fates: vec![Fate::Spared; size],
         batches: 0,
         rejected: 0,
+        has_reach: false,
     };
     let drained = crew.drain(&mut feed).await;
     let SegmentFeed { fates, rejected, .. } = feed;
@@ -118,6 +119,8 @@ struct SegmentFeed<'a> {
     fates: Vec<Fate>,
     batches: u64,
     rejected: u64,
+    /// Whether the checkpoint store says how far batches have gone.
+    has_reach: bool,
 }
 
 #[async_trait]
@@ -145,6 +148,9 @@ impl Feed for SegmentFeed<'_> {
         if members.is_empty() {
             return Ok(None);
         }
+        let checkpoints = &self.attempt.runner.logs.checkpoints;
+        self.has_reach =
+            checkpoints.save_reach(self.segment.id(), self.next, self.has_reach).await?;
         let is_range = is_range && members.len() > 1;
         Ok(Some(Batch::Listed(Listed::archived(self.segment, members, is_range))))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::into::{self, Destination};
 use super::logs::Logs;
 use super::partition;
-use crate::archive::{Control, Counts, Log, SegmentInfo, Unsealed};
+use crate::archive::{Control, Counts, Inventory, Log, SegmentInfo, Unsealed};
 use crate::checkpoint::BatchRecord;
 use crate::db::Server;
 use crate::db::session::is_multi_primary;
@@ -14,9 +14,11 @@ use crate::db::source::Source;
 use crate::error::{Error, Kind, Result};
 use crate::policy::Action;
 use crate::row::{Digest, Fate, Roster, Row, Rows};
-use crate::schema::Family;
+use crate::schema::{Family, Table};
 
 const PROBE_ROWS: usize = 2_000;
+/// How many rows past a segment's reach must bear it out.
+const REACH_SAMPLE: usize = 32;
 
 pub(super) struct Settling<'a> {
     pub(super) logs: &'a Logs,
@@ -88,13 +90,54 @@ impl Settling<'_> {
         }
         if info.into.is_some() {
             let stored = into::Unsettled::read(&self.control(), &segment, self.destination).await?;
-            let fates = self.judge(&info, stored.roster(), records, source).await?;
+            let mut fates = self.judge(&info, stored.roster(), records, source).await?;
+            let unreached = self.unreached(segment.id(), &mut fates).await;
+            if unreached.contains(&Fate::Unconfirmed) && !self.may_share_copies(&info).await {
+                unreached.fill(Fate::Spared);
+            }
             stored.seal(segment, &fates).await?;
             return Ok(count(&fates));
         }
-        let fates = self.judge(&info, &segment.roster().await?, records, source).await?;
+        let mut fates = self.judge(&info, &segment.roster().await?, records, source).await?;
+        self.unreached(segment.id(), &mut fates).await.fill(Fate::Spared);
         segment.seal(&fates).await?;
         Ok(count(&fates))
+    }
+
+    /// The fates of the rows that no batch can have had, if there is proof of that.
+    ///
+    /// A checkpoint that was put back from a backup stops short of the truth. Batches go in order,
+    /// so the rows just past its reach are then gone from the source.
+    async fn unreached<'f>(&self, segment: &str, fates: &'f mut [Fate]) -> &'f mut [Fate] {
+        let reach = self.logs.checkpoints.reach(segment).await;
+        let rest = reach.and_then(|reach| fates.get_mut(reach..)).unwrap_or_default();
+        let sample = &rest[..rest.len().min(REACH_SAMPLE)];
+        let present = sample.iter().filter(|fate| **fate == Fate::Spared).count();
+        let is_borne_out = sample.first() == Some(&Fate::Spared)
+            && 2 * present > sample.len()
+            && !rest.contains(&Fate::Deleted);
+        if is_borne_out { rest } else { &mut [] }
+    }
+
+    /// Whether another table's policy may have deleted a row on the strength of our copy of it.
+    async fn may_share_copies(&self, info: &SegmentInfo) -> bool {
+        let overlaps = |other: &SegmentInfo| {
+            let is_ours = |table: &Table| info.family.tables().any(|own| own.name == table.name);
+            other.into.is_some() && other.family.tables().any(is_ours)
+        };
+        let look = async {
+            for (database, table) in self.logs.store.tables().await? {
+                if database == self.logs.database && table != self.table {
+                    let log = Log::open(&self.logs.store, &database, &table, None).await?;
+                    if Inventory::read(&log).await?.segments().any(|other| overlaps(&other.info)) {
+                        return Ok(true);
+                    }
+                }
+            }
+            Ok::<_, Error>(false)
+        };
+        // Behind a unique key, so may a policy with another archive.
+        self.destination.is_none_or(Destination::has_unique_key) || look.await.unwrap_or(true)
     }
 
     /// A copy is dropped only if we know that we spared its row, or the identical row is there.

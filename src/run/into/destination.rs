@@ -78,6 +78,10 @@ impl Destination {
         self.tables.lock().await
     }
 
+    pub(in crate::run) fn has_unique_key(&self) -> bool {
+        self.targets.iter().any(|target| target.is_unique)
+    }
+
     pub(super) async fn watcher(&self) -> MutexGuard<'_, Box<dyn Tables>> {
         self.watcher.as_ref().unwrap_or(&self.tables).lock().await
     }

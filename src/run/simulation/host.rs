@@ -58,16 +58,25 @@ pub(super) fn describe(server: &Server) -> db::Server {
     }
 }
 
-type Records = Arc<Mutex<BTreeMap<(String, String), String>>>;
+type Records = BTreeMap<(String, String), String>;
+
+/// A host's checkpoint store.
+#[derive(Default)]
+struct Disk {
+    records: Records,
+    /// What a power cut would leave.
+    flushed: Records,
+    boots: u64,
+}
 
 pub(super) struct Host {
     world: Shared,
-    records: Records,
+    disk: Arc<Mutex<Disk>>,
 }
 
 impl Host {
     pub(super) fn new(world: &Shared) -> Self {
-        Self { world: world.clone(), records: Records::default() }
+        Self { world: world.clone(), disk: Arc::default() }
     }
 
     /// One run, which may be stopped by a signal or killed at any moment.
@@ -90,7 +99,11 @@ impl Host {
             () = fate => {}
         }
         if self.world.strikes(|weather| weather.lost_checkpoints) {
-            self.records.lock().unwrap().clear();
+            let disk = &mut *self.disk.lock().unwrap();
+            if self.world.roll(0..2) == 0 {
+                disk.flushed.clear();
+            }
+            (disk.records, disk.boots) = (disk.flushed.clone(), disk.boots + 1);
         }
     }
 
@@ -110,7 +123,7 @@ impl Host {
                 signer: None,
                 checkpoints: Checkpoints::on(Box::new(FaultyShelf(
                     world.clone(),
-                    self.records.clone(),
+                    self.disk.clone(),
                 ))),
                 archive: "simulated".to_owned(),
                 database: "main".to_owned(),
@@ -219,8 +232,8 @@ impl Gate for SimulatedSite {
     fn enlist_reader(&self, _session: Option<u64>) {}
 }
 
-/// Loses some writes, as a full disk or a power cut would.
-struct FaultyShelf(Shared, Records);
+/// Fails some writes, as a full disk would, and flushes only now and then.
+struct FaultyShelf(Shared, Arc<Mutex<Disk>>);
 
 #[async_trait]
 impl Shelf for FaultyShelf {
@@ -229,12 +242,16 @@ impl Shelf for FaultyShelf {
         if self.0.strikes(|weather| weather.lost_checkpoints / 3.0) {
             return Err(Error::failed("the write was lost"));
         }
-        self.1.lock().unwrap().insert((group.to_owned(), name.to_owned()), value);
+        let disk = &mut *self.1.lock().unwrap();
+        disk.records.insert((group.to_owned(), name.to_owned()), value);
+        if self.0.roll(0..4) == 0 {
+            disk.flushed = disk.records.clone();
+        }
         Ok(())
     }
 
     async fn list(&self, group: &str) -> Result<Vec<(String, String)>> {
-        let records = self.1.lock().unwrap();
+        let records = &self.1.lock().unwrap().records;
         Ok(records
             .iter()
             .filter(|((own, _), _)| own == group)
@@ -243,10 +260,17 @@ impl Shelf for FaultyShelf {
     }
 
     async fn remove(&self, group: &str, name: Option<&str>) -> Result<()> {
-        self.1.lock().unwrap().retain(|(own_group, own), _| {
+        if self.0.strikes(|weather| weather.lost_checkpoints / 3.0) {
+            return Err(Error::failed("the removal was lost"));
+        }
+        self.1.lock().unwrap().records.retain(|(own_group, own), _| {
             own_group != group || name.is_some_and(|name| name != own)
         });
         Ok(())
+    }
+
+    fn epoch(&self) -> Option<String> {
+        Some(self.1.lock().unwrap().boots.to_string())
     }
 
     async fn scrub(&self) -> Result<()> {

@@ -13,6 +13,7 @@ mod lost_copies;
 mod partitions;
 mod restore;
 mod schema_changes;
+mod settling;
 mod workers;
 mod write_access;
 
