@@ -5,6 +5,9 @@ pub(super) enum Flaw {
     IgnoresDigests,
     TrustsReusedKey,
     TrustsWarnedRollback,
+    TrustsCopies,
+    IgnoresHolds,
+    AcknowledgesEarly,
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use super::attempt::{Attempt, Link};
+use super::flaw::{self, Flaw};
 use super::hold_escapes::Reach;
 use super::hold_index::{self, HoldIndex, Kin, KinLog};
 use super::runner::{Halt, Runner};
@@ -61,6 +62,9 @@ pub(super) async fn read(
         revisions.push((own.clone(), own.hold_revision()));
         holds.push(own.holds(now).await?);
     }
+    if flaw::is(Flaw::IgnoresHolds) {
+        holds.iter_mut().for_each(Vec::clear);
+    }
     // We still have the lock after reading them, so any later runner reads them too.
     leader.lock().await.ping().await?;
     for (log, revision) in revisions.iter().filter(|(_, revision)| *revision > 0) {
@@ -95,6 +99,9 @@ async fn new_revision(log: Arc<Log>, revision: u64) -> Result<()> {
     while log.hold_revision() == revision {
         tokio::time::sleep(LOG_POLL).await;
         log.refresh().await?;
+    }
+    if flaw::is(Flaw::AcknowledgesEarly) {
+        log.acknowledge_holds(log.hold_revision()).await?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::attempt::Attempt;
+use super::flaw::{self, Flaw};
 use super::into;
 use crate::archive::{OpenSegment, SegmentInfo, SegmentWriter, Stamps};
 use crate::error::Result;
@@ -29,6 +30,7 @@ pub(super) enum Copies {
 impl Copies {
     pub(super) async fn confirm(&self, members: &[u32]) -> Result<()> {
         match self {
+            _ if flaw::is(Flaw::TrustsCopies) => Ok(()),
             Copies::Files(stamps) => stamps.confirm().await,
             Copies::Table(copies) => copies.confirm(members).await,
         }

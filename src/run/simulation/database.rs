@@ -43,6 +43,11 @@ impl Server {
         Self { identity, rows, sessions, slots, row_locks, deletes }
     }
 
+    /// Whether no runner's connection has a slot.
+    pub(super) fn is_free(&self) -> bool {
+        self.slots.iter().all(Option::is_none)
+    }
+
     pub(super) fn release_application_locks(&mut self) {
         self.unlock_rows(APPLICATION);
     }

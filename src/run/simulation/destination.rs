@@ -19,6 +19,12 @@ pub(super) struct History {
 }
 
 impl History {
+    /// Returns the versions that the old tables take with them.
+    pub(super) fn swap_for_empty(&mut self) -> Vec<i64> {
+        let versions = self.versions().collect();
+        self.rows.clear();
+        versions
+    }
     pub(super) fn versions(&self) -> impl Iterator<Item = i64> + '_ {
         self.rows.iter().map(|(table, row)| match row.row().get(usize::from(table == "parents")) {
             Some(Value::Int(version)) => version,

@@ -7,7 +7,9 @@
 
 mod database;
 mod destination;
+mod holds;
 mod host;
+mod loss;
 mod oracle;
 mod store;
 mod world;
@@ -42,7 +44,12 @@ fn simulate(seed: u64, ignores_locks: bool) -> Result<(), String> {
 
 /// Runners come and go, and are killed, while the application writes and servers fail over.
 async fn storm(world: &Shared, hosts: &[Arc<Host>]) {
+    if world.lock().weather.has_early_hold {
+        holds::place(world).await;
+    }
     let mut background = JoinSet::new();
+    background.spawn(holds::place_now_and_then(world.clone()));
+    background.spawn(loss::strike(world.clone()));
     background.spawn(database::application(world.clone()));
     background.spawn(database::operator(world.clone()));
     let mut runners = JoinSet::new();
@@ -91,30 +98,46 @@ fn no_seed_breaks_an_invariant() {
 }
 
 #[track_caller]
-fn assert_finds_a_loss(flaw: Option<Flaw>, ignores_locks: bool) {
+fn assert_finds(wanted: &str, home: Home, flaw: Option<Flaw>, ignores_locks: bool) {
     flaw::ACTIVE.set(flaw);
-    let is_file_archive = |seed: &u64| World::new(*seed, false).weather.home == Home::Files;
-    let mut violations =
-        (0..5_000).filter(is_file_archive).filter_map(|seed| simulate(seed, ignores_locks).err());
-    assert!(violations.any(|violation| violation.contains(oracle::LOST)), "no seed lost a row");
+    let seeds = (0..5_000).filter(|seed| World::new(*seed, false).weather.home == home);
+    let mut violations = seeds.filter_map(|seed| simulate(seed, ignores_locks).err());
+    assert!(violations.any(|violation| violation.contains(wanted)), "no seed says: {wanted}");
 }
 
 #[test]
 fn without_the_lock_it_finds_a_loss() {
-    assert_finds_a_loss(None, true);
+    assert_finds(oracle::LOST, Home::Files, None, true);
 }
 
 #[test]
 fn without_the_digest_comparison_it_finds_a_loss() {
-    assert_finds_a_loss(Some(Flaw::IgnoresDigests), false);
+    assert_finds(oracle::LOST, Home::Files, Some(Flaw::IgnoresDigests), false);
 }
 
 #[test]
 fn without_the_reused_key_rule_it_finds_a_loss() {
-    assert_finds_a_loss(Some(Flaw::TrustsReusedKey), false);
+    assert_finds(oracle::LOST, Home::Files, Some(Flaw::TrustsReusedKey), false);
+}
+
+#[test]
+fn without_confirming_the_copies_it_finds_a_delete_after_their_loss() {
+    for home in [Home::Files, Home::Table] {
+        assert_finds(oracle::COPY_IS_GONE, home, Some(Flaw::TrustsCopies), false);
+    }
+}
+
+#[test]
+fn without_obeying_holds_it_finds_a_held_row_deleted() {
+    assert_finds(oracle::HELD, Home::Files, Some(Flaw::IgnoresHolds), false);
+}
+
+#[test]
+fn with_a_hold_acknowledged_before_batches_end_it_finds_a_held_row_deleted() {
+    assert_finds(oracle::HELD, Home::Nowhere, Some(Flaw::AcknowledgesEarly), false);
 }
 
 #[test]
 fn trusting_a_rollback_that_warned_it_finds_a_loss() {
-    assert_finds_a_loss(Some(Flaw::TrustsWarnedRollback), false);
+    assert_finds(oracle::LOST, Home::Files, Some(Flaw::TrustsWarnedRollback), false);
 }

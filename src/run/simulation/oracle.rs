@@ -12,6 +12,8 @@ use super::database::Record;
 use super::world::{CUTOFF, Home, World};
 
 pub(super) const LOST: &str = "is lost";
+pub(super) const COPY_IS_GONE: &str = "was deleted after its copy had gone";
+pub(super) const HELD: &str = "was deleted under an acknowledged hold";
 
 /// Every version of a row, child or parent, has a number of its own in the column `version`.
 #[derive(Default)]
@@ -19,6 +21,12 @@ pub(super) struct Archived {
     stored: BTreeMap<String, Vec<i64>>,
     named: BTreeSet<String>,
     open_segments: BTreeSet<String>,
+}
+
+impl Archived {
+    pub(super) fn paths(&self) -> impl Iterator<Item = &String> {
+        self.stored.keys()
+    }
 }
 
 #[derive(Deserialize)]
@@ -66,7 +74,13 @@ impl World {
         self.check_nothing_is_lost();
     }
 
-    pub(super) fn committed(&mut self, records: &[Record]) {
+    pub(super) fn committed(&mut self, session: i64, keys: &[i64], records: &[Record]) {
+        if let Some(key) = keys.iter().find(|key| self.holds.acknowledged.contains(key)) {
+            self.violate(format!("key {key} {HELD}"));
+        }
+        if self.loss.committed.as_mut().is_some_and(|sessions| !sessions.insert(session)) {
+            self.check_copies_are_in_place(records);
+        }
         if let Some(young) = records.iter().find(|record| record.age >= CUTOFF) {
             self.violate(format!("version {} was deleted before it expired", young.version));
         }
@@ -74,7 +88,18 @@ impl World {
         self.check_nothing_is_lost();
     }
 
+    fn check_copies_are_in_place(&mut self, records: &[Record]) {
+        let files = self.archived.named.iter().filter(|path| !self.loss.hides(path));
+        let in_files = files.filter_map(|path| self.archived.stored.get(path)).flatten().copied();
+        let in_place: BTreeSet<i64> = in_files.chain(self.history.versions()).collect();
+        let gone = records.iter().flat_map(Record::versions).find(|one| !in_place.contains(one));
+        if let Some(version) = gone.filter(|_| self.weather.home != Home::Nowhere) {
+            self.violate(format!("version {version} {COPY_IS_GONE}"));
+        }
+    }
+
     /// How many copies of each version are durable in their final place, and named by the log.
+    /// Those that somebody else took away count too.
     fn copies(&self) -> BTreeMap<i64, usize> {
         let in_files = self
             .archived
@@ -86,6 +111,7 @@ impl World {
         let mut copies = BTreeMap::new();
         in_files
             .chain(self.history.versions())
+            .chain(self.loss.swapped_out.iter().copied())
             .for_each(|version| *copies.entry(version).or_default() += 1);
         copies
     }
@@ -100,17 +126,21 @@ impl World {
 
     pub(super) fn check_end(&mut self) {
         self.check_nothing_is_lost();
-        let live: Vec<&Record> =
-            self.servers.iter().flat_map(|server| server.rows.values()).collect();
+        let rows = self.servers.iter().flat_map(|server| &server.rows);
+        let unheld = rows.filter(|(key, _)| !self.holds.attempted.contains(key));
+        let live: Vec<&Record> = unheld.map(|(_, record)| record).collect();
         let weather = &self.weather;
         let was_interrupted = weather.crashes
             + weather.database_faults
             + weather.store_faults
             + weather.partial_rollbacks
-            > 0.0;
+            > 0.0
+            || weather.has_loss;
         // The promise allows a second copy only after a rollback of the source, or a change in a recovery.
         let may_duplicate =
             weather.has_failover || weather.has_clone || weather.has_writes && was_interrupted;
+        // Tables that were swapped out keep the copies of rows that were then spared.
+        let may_duplicate = may_duplicate || !self.loss.swapped_out.is_empty();
         let copies = self.copies();
         let extra =
             copies.iter().find(|(version, copies)| **copies > 1 || !self.deleted.contains(version));

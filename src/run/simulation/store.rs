@@ -1,11 +1,13 @@
 //! An object store whose writes fail, succeed and say that they failed, or land after a crash.
 
 use std::fmt;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
@@ -23,6 +25,24 @@ fn fault(world: &Shared) -> Result<()> {
     }
 }
 
+/// What a request reads.
+fn visible(world: &Shared, location: Option<&Path>) -> Arc<InMemory> {
+    let world = world.lock();
+    match world.loss.hides(location.map_or("", Path::as_ref)) {
+        true => Arc::default(),
+        false => world.objects.clone(),
+    }
+}
+
+/// What a request changes.
+fn writable(world: &Shared) -> Result<Arc<InMemory>> {
+    let world = world.lock();
+    match world.loss.is_unmounted {
+        true => Err(Error::Generic { store: "simulated", source: "it is not mounted".into() }),
+        false => Ok(world.objects.clone()),
+    }
+}
+
 #[async_trait]
 impl ObjectStore for FaultyStore {
     async fn put_opts(
@@ -36,8 +56,7 @@ impl ObjectStore for FaultyStore {
         // A request that has left goes on without its sender.
         let request = tokio::spawn(async move {
             world.delay().await;
-            let objects = world.lock().objects.clone();
-            let result = objects.put_opts(&location, payload.clone(), options).await?;
+            let result = writable(&world)?.put_opts(&location, payload.clone(), options).await?;
             world.lock().object_written(location.as_ref(), Bytes::from(payload));
             fault(&world).map(|()| result)
         });
@@ -49,8 +68,7 @@ impl ObjectStore for FaultyStore {
         if self.0.roll(0..4) == 0 {
             fault(&self.0)?;
         }
-        let objects = self.0.lock().objects.clone();
-        objects.get_opts(location, options).await
+        visible(&self.0, Some(location)).get_opts(location, options).await
     }
 
     fn delete_stream(
@@ -63,8 +81,7 @@ impl ObjectStore for FaultyStore {
             async move {
                 world.delay().await;
                 fault(&world)?;
-                let objects = world.lock().objects.clone();
-                objects.delete(&location).await?;
+                writable(&world)?.delete(&location).await?;
                 world.lock().object_removed(location.as_ref());
                 fault(&world).map(|()| location)
             }
@@ -73,12 +90,11 @@ impl ObjectStore for FaultyStore {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.0.lock().objects.list(prefix)
+        visible(&self.0, prefix).list(prefix)
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        let objects = self.0.lock().objects.clone();
-        objects.list_with_delimiter(prefix).await
+        visible(&self.0, prefix).list_with_delimiter(prefix).await
     }
 
     async fn put_multipart_opts(

@@ -9,6 +9,8 @@ use object_store::memory::InMemory;
 
 use super::database::{Record, Server};
 use super::destination::History;
+use super::holds::Holds;
+use super::loss::Loss;
 use super::oracle::Archived;
 
 /// 2020-01-01, in the seconds of the age column.
@@ -35,6 +37,10 @@ pub(super) struct Weather {
     pub(super) has_rival: bool,
     pub(super) has_failover: bool,
     pub(super) has_clone: bool,
+    pub(super) has_loss: bool,
+    /// Whether a hold is placed before the first run, and how many are placed among the runs.
+    pub(super) has_early_hold: bool,
+    pub(super) later_holds: usize,
     pub(super) crashes: f64,
     pub(super) lost_checkpoints: f64,
     pub(super) database_faults: f64,
@@ -53,6 +59,8 @@ pub(super) struct World {
     pub(super) history: History,
     pub(super) objects: Arc<InMemory>,
     pub(super) archived: Archived,
+    pub(super) holds: Holds,
+    pub(super) loss: Loss,
     /// The versions of the rows that our transactions deleted, on any server.
     pub(super) deleted: BTreeSet<i64>,
     /// Numbers row versions and connections.
@@ -67,6 +75,8 @@ impl World {
         let (crashes, lost_checkpoints) = (sometimes(1.0).sqrt(), sometimes(1.0));
         let (database_faults, store_faults) = (sometimes(0.06), sometimes(0.04));
         let partial_rollbacks = sometimes(0.4).powi(2);
+        // A clone has locks of its own, so no runner there can answer for a hold on the original.
+        let has_clone = dice.u8(..8) == 0;
         let weather = Weather {
             home: [Home::Files, Home::Files, Home::Files, Home::Table, Home::Table, Home::Nowhere]
                 [dice.usize(..6)],
@@ -77,7 +87,10 @@ impl World {
             has_writes: dice.u8(..4) > 0,
             has_rival: dice.u8(..3) == 0,
             has_failover: dice.u8(..6) == 0,
-            has_clone: dice.u8(..8) == 0,
+            has_clone,
+            has_loss: dice.u8(..4) == 0,
+            has_early_hold: dice.u8(..6) == 0,
+            later_holds: if has_clone { 0 } else { dice.usize(..8).saturating_sub(4) },
             crashes,
             lost_checkpoints,
             database_faults,
@@ -93,6 +106,8 @@ impl World {
             history: History::default(),
             objects: Arc::default(),
             archived: Archived::default(),
+            holds: Holds::default(),
+            loss: Loss::default(),
             deleted: BTreeSet::new(),
             counter: 0,
             violation: None,
@@ -129,6 +144,8 @@ impl World {
 
     pub(super) fn calm_down(&mut self) {
         self.is_calm = true;
+        self.loss.is_unmounted = false;
+        self.loss.hidden.clear();
         self.servers.iter_mut().for_each(Server::release_application_locks);
     }
 

@@ -21,6 +21,8 @@ pub(in crate::run::simulation) struct Connection {
     server: usize,
     session: i64,
     family: Arc<Family>,
+    /// The keys that the holds of its scope keep.
+    held: Vec<i64>,
     /// The keys that the open transaction has deleted.
     taken: Vec<i64>,
     /// A COMMIT that the server is still working on. The session lasts until it ends.
@@ -94,6 +96,10 @@ fn expired(mut found: Found) -> Found {
     found
 }
 
+fn removable(found: Found, held: &[i64]) -> Found {
+    expired(found).into_iter().filter(|(key, _)| !held.contains(key)).collect()
+}
+
 impl Connection {
     pub(in crate::run::simulation) fn open(
         world: &Shared,
@@ -107,6 +113,7 @@ impl Connection {
             server,
             session,
             family,
+            held: Vec::new(),
             taken: Vec::new(),
             commit: None,
             is_broken: false,
@@ -204,6 +211,8 @@ impl Source for Connection {
 
     async fn aim(&mut self, scope: &Scope) -> Result<()> {
         assert_eq!(scope.cutoff.map(Timestamp::as_second), Some(CUTOFF));
+        let values = scope.holds.iter().flatten().flat_map(|hold| &hold.selector.matches[0].1);
+        self.held = values.map(|key| key.parse().unwrap()).collect();
         Ok(())
     }
 
@@ -226,7 +235,7 @@ impl Source for Connection {
     }
 
     async fn read(&mut self, range: &Range, _max_bytes: usize) -> Result<Page> {
-        let mut found = expired(self.call(|server, _| server.within(range)).await?);
+        let mut found = removable(self.call(|server, _| server.within(range)).await?, &self.held);
         let fitting = self.world.roll(1..12) as usize;
         let cut = found
             .get(fitting)
@@ -237,7 +246,7 @@ impl Source for Connection {
 
     async fn read_keys(&mut self, range: &Range) -> Result<Rows> {
         Ok(block(
-            expired(self.call(|server, _| server.within(range)).await?)
+            removable(self.call(|server, _| server.within(range)).await?, &self.held)
                 .iter()
                 .map(|(key, _)| encode(&[*key])),
         ))
@@ -264,7 +273,9 @@ impl Source for Connection {
         found.truncate(rows);
         Ok(Census {
             seen: found.len() as u64,
-            removable: expired(found).len() as u64,
+            held: expired(found.clone()).iter().filter(|(key, _)| self.held.contains(key)).count()
+                as u64,
+            removable: removable(found, &self.held).len() as u64,
             ..Census::default()
         })
     }
@@ -294,13 +305,14 @@ impl Source for Connection {
                 "rolled back",
             ));
         }
+        let held = self.held.clone();
         let take = |server: &mut Server, session: i64| {
             let covered = match span {
                 Span::Range(range, _) => server.within(range),
                 Span::Keys(keys) => server.among(keys),
             };
             let is_free = covered.iter().all(|(key, _)| !server.row_locks.contains_key(key));
-            let found = is_free.then(|| expired(covered))?;
+            let found = is_free.then(|| removable(covered, &held))?;
             server.row_locks.extend(found.iter().map(|(key, _)| (*key, session)));
             Some(found)
         };
@@ -345,9 +357,9 @@ impl Source for Connection {
             if server.sessions.contains(&session) {
                 let records: Vec<Record> =
                     keys.iter().filter_map(|key| server.rows.remove(key)).collect();
-                server.deletes.extend(keys.into_iter().zip(records.clone()));
+                server.deletes.extend(keys.iter().copied().zip(records.clone()));
                 server.unlock_rows(session);
-                world.committed(&records);
+                world.committed(session, &keys, &records);
             }
         }));
         if is_slow && self.world.strikes(|weather| weather.database_faults * 10.0) {
@@ -371,7 +383,7 @@ impl Source for Connection {
         let records: Vec<Record> =
             stay_deleted.iter().filter_map(|key| server.rows.remove(key)).collect();
         server.unlock_rows(self.session);
-        world.committed(&records);
+        world.committed(self.session, &stay_deleted, &records);
         Err(Error::new(Kind::PartialRollback, "the rollback did not undo everything"))
     }
 
