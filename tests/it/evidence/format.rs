@@ -29,45 +29,6 @@ fn a_history_table_in_the_first_format_still_verifies_and_restores() {
     s.ebbtide("verify").exits(4).says("items_old in shop has lost or changed 1 archived row");
 }
 
-/// Runs the page's shell blocks that use nothing of ours, and returns what they print.
-fn follow_the_auditors_page(s: &Sandbox) -> String {
-    let page = fs::read_to_string(project_file("docs/auditing.md")).unwrap();
-    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    let script: String = blocks.filter(|block| !block.contains("ebbtide ")).collect();
-    let script = script.replace("/srv/archive/shop", s.path("archive/main").to_str().unwrap());
-    let mut shell = std::process::Command::new("sh");
-    let output = shell.arg("-c").arg(script).current_dir(s.folder()).output().unwrap();
-    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
-}
-
-#[test]
-fn an_auditor_can_check_the_archive_with_common_tools() {
-    let s = shop(Engine::Sqlite);
-    sign(&s, "ebbtide.key");
-    s.run();
-    let erased =
-        s.ebbtide("erase old --match id=4 --reason 'Löschung №1' --yes --json").exits(0).json();
-    let said = follow_the_auditors_page(&s);
-    assert_eq!(said.matches(".parquet: OK").count(), 2, "{said}");
-    assert_eq!(
-        said.matches("Signature Verified Successfully").count(),
-        entries(&s).len(),
-        "{said}"
-    );
-    assert!(said.contains(&format!("head {}", erased["head"].as_str().unwrap())), "{said}");
-    assert!(!said.contains("BROKEN") && !said.contains("FAILED"), "{said}");
-
-    let seal = fs::read_to_string(entry_path(&s, 3)).unwrap();
-    fs::write(entry_path(&s, 3), seal.replace("\"deleted\":20", "\"deleted\":2")).unwrap();
-    fs::write(&s.files("archive/main/items/data")[0], "changed").unwrap();
-    let said = follow_the_auditors_page(&s);
-    for complaint in
-        [".parquet: FAILED", "BROKEN before orders/log/000000000004.json", "Verification Failure"]
-    {
-        assert!(said.contains(complaint), "{said}");
-    }
-}
-
 #[test]
 fn duckdb_sees_real_types_and_the_exact_value_beside_a_misfit() {
     let s = Sandbox::new(Engine::Postgres);

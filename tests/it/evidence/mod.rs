@@ -1,6 +1,7 @@
 //! The evidence: signatures, `verify`, holds, `find`, `erase`, `expire` and the report.
 
 mod bucket;
+mod by_hand;
 mod dates;
 mod destroying;
 mod finding;
