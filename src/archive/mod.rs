@@ -12,6 +12,7 @@ mod inventory;
 mod log;
 mod merge;
 mod reader;
+mod replaced;
 mod rewrite;
 mod seal;
 mod segment;
@@ -24,7 +25,7 @@ mod tests;
 pub mod text;
 
 pub use copy::CopyWriter;
-pub use examine::{UNSIGNED_IN_SIGNED_LOG,Examined, Examiner, Findings, Trust};
+pub use examine::{Examined, Examiner, Findings, Trust, UNSIGNED_IN_SIGNED_LOG};
 pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
 pub use log::holds::Placed;

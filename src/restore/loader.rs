@@ -19,10 +19,15 @@ const MAX_FAILED: u64 = 200;
 
 const MAX_TRIES: usize = 8;
 
+/// By table.
+pub(super) type Reports = BTreeMap<String, TableReport>;
+
 pub(super) struct Loader<'a> {
     restore: &'a Restore,
     writer: Writer,
-    reports: BTreeMap<String, TableReport>,
+    reports: Reports,
+    /// By table, rows that we restored and will meet again. They were not there already.
+    met_twice: HashMap<String, u64>,
     /// In a table with no key, how often each row has come so far: equal rows are all restored.
     repeats: HashMap<Digest, u32>,
     is_root: bool,
@@ -42,7 +47,7 @@ impl<'a> Loader<'a> {
         Self {
             restore,
             writer,
-            reports: BTreeMap::new(),
+            reports: BTreeMap::new(), met_twice: HashMap::new(),
             repeats: HashMap::new(),
             is_root: true,
             is_stopped: false,
@@ -73,8 +78,34 @@ impl<'a> Loader<'a> {
         self.has_work_left = true;
     }
 
-    pub(super) async fn finish(mut self) -> (BTreeMap<String, TableReport>, bool) {
+    pub(super) fn reports(&self) -> &Reports {
+        &self.reports
+    }
+
+    pub(super) fn added_since(&self, before: &Reports) -> Reports {
+        let mut added = self.reports.clone();
+        for (table, report) in &mut added {
+            let Some(before) = before.get(table) else { continue };
+            report.restored -= before.restored;
+            report.take_back(before);
+        }
+        added
+    }
+
+    /// Says that the rows behind these counts will come once more, from another file.
+    pub(super) fn expect_again(&mut self, counted: &Reports) {
+        for (table, counted) in counted {
+            *self.met_twice.entry(table.clone()).or_default() += counted.restored;
+            self.reports.entry(table.clone()).and_modify(|report| report.take_back(counted));
+        }
+    }
+
+    pub(super) async fn finish(mut self) -> (Reports, bool) {
         self.writer.close().await;
+        for (table, report) in &mut self.reports {
+            let met_twice = self.met_twice.get(table).copied().unwrap_or_default();
+            report.present = report.present.saturating_sub(met_twice);
+        }
         (self.reports, self.is_stopped || self.has_work_left)
     }
 

@@ -6,6 +6,7 @@
 mod files;
 mod history;
 mod loader;
+mod segments;
 mod shape;
 
 use std::collections::BTreeMap;
@@ -55,6 +56,13 @@ pub struct TableReport {
 }
 
 impl TableReport {
+    /// Subtracts the counts that a second reading of the same rows would give again.
+    fn take_back(&mut self, counted: &Self) {
+        self.present -= counted.present;
+        self.conflicts -= counted.conflicts;
+        self.failed -= counted.failed;
+        self.missing -= counted.missing;
+    }
     pub fn left_out(&self) -> u64 {
         self.conflicts + self.failed + self.missing
     }
@@ -76,6 +84,8 @@ pub struct Report {
 pub struct Prepared {
     restore: Restore,
     segments: Vec<Segment>,
+    /// The newest log entry when the segments were chosen.
+    horizon: u64,
     layout: shape::Layout,
     writer: Writer,
 }
@@ -84,19 +94,15 @@ impl Restore {
     pub async fn prepare(self) -> Result<Prepared> {
         let inventory = Inventory::read(&self.log).await?;
         inventory.check(&self.selector)?;
-        // Newest first: where a key was reused and only one row can have it, that is the later one.
-        let is_ours = |segment: &&Segment| !self.other_policies.contains(&segment.info.policy);
-        let has_rows =
-            |segment: &&Segment| !segment.files.is_empty() || segment.info.into.is_some();
-        let segments: Vec<Segment> =
-            inventory.segments().rev().filter(is_ours).filter(has_rows).cloned().collect();
+        let horizon = self.log.head().map_or(0, |head| head.sequence);
+        let segments = segments::choose(&self, inventory.segments());
         if segments.is_empty() {
             return Err(Error::refused(format!("the archive holds no rows of {}", self.name))
                 .advise("Nothing was changed. Purged and copied rows cannot be restored."));
         }
         let mut writer = Writer::connect(&self.to).await?;
         let layout = self.shape.lay_out(&mut writer, &segments).await?;
-        Ok(Prepared { restore: self, segments, layout, writer })
+        Ok(Prepared { restore: self, segments, horizon, layout, writer })
     }
 }
 
@@ -112,13 +118,13 @@ impl Prepared {
     }
 
     pub async fn run(self, hold: Option<String>) -> Result<Report> {
-        let Self { restore, segments, layout, writer } = self;
+        let Self { restore, segments, horizon, layout, writer } = self;
         if restore.selector == Selector::default() {
             let rows = segments.iter().map(|segment| segment.rows(0).max(segment.taken)).sum();
             restore.progress.update(|now| now.expected = Some(rows));
         }
         let mut loader = Loader::new(&restore, writer);
-        let copied = copy_all(&restore, &segments, &layout, &mut loader).await;
+        let copied = segments::restore(&restore, segments, horizon, &layout, &mut loader).await;
         let (mut tables, is_stopped) = loader.finish().await;
         let mut reports = layout.labels().map(|label| {
             tables.remove(label).unwrap_or_else(|| TableReport {
@@ -153,21 +159,4 @@ impl Prepared {
     }
 }
 
-async fn copy_all(
-    restore: &Restore,
-    segments: &[Segment],
-    layout: &shape::Layout,
-    loader: &mut Loader<'_>,
-) -> Result<()> {
-    let share_a_table = |one: &Segment, other: &Segment| {
-        one.info.into.is_some()
-            && (&one.info.into, &one.info.family) == (&other.info.into, &other.info.family)
-    };
-    for alike in segments.chunk_by(share_a_table) {
-        match &alike[0].info.into {
-            None => files::restore(&alike[0], &restore.selector, layout, loader).await?,
-            Some(record) => history::restore(restore, alike, record, layout, loader).await?,
-        }
-    }
-    Ok(())
-}
+

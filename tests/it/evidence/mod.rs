@@ -12,6 +12,7 @@ mod lost_holds;
 mod random_ages;
 mod random_matches;
 mod renamed;
+mod replaced;
 mod report;
 mod tampering;
 
