@@ -4,16 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::output::{self, count};
 use super::selector::SelectorArgs;
 use super::{Globals, logging, progress, signals, summary};
 use crate::archive::{Log, Store};
-use crate::audit::hold::{self, Order};
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Error, Result};
 use crate::policy::{Config, Endpoint, Location, Policy};
-use crate::restore::{Report, Restore, Shape};
+use crate::restore::{Home, Report, Restore, Shape};
 use crate::run::{self, Custody, Outcome, pace};
 use crate::words::counted;
 
@@ -102,6 +99,7 @@ async fn request(
             renamed: args.rename_column.clone(),
             skipped: args.skip_column.clone(),
         },
+        home: None,
         databases: BTreeMap::new(),
         gate: None,
         progress: Arc::default(),
@@ -123,7 +121,7 @@ async fn from_archive(args: &Args, archive: &str, url: &str) -> Result<Report> {
         );
     }
     let progress = restore.progress.clone();
-    progress::show(&args.policy, &progress, restore.prepare().await?.run(None)).await
+    progress::show(&args.policy, &progress, restore.prepare().await?.run()).await
 }
 
 async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
@@ -169,20 +167,10 @@ async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
         pace::start(config, &paced, &Store::open(&config.archive)?, &table, progress.clone())
             .await?;
     restore.gate = Some(pacer.gate());
-    let work = async {
-        let prepared = restore.prepare().await?;
-        if !is_home {
-            return prepared.run(None).await;
-        }
-        let until =
-            Timestamp::now().checked_add(args.hold_for).or_kind(Kind::Refused, "--hold-for")?;
-        let order = Order {
-            selector: prepared.restored_rows(policy.cutoff(Timestamp::now())?),
-            reason: "restored in place".to_owned(),
-            until: Some(until),
-        };
-        prepared.run(Some(hold::place(config, &policy, order).await?)).await
-    };
+    restore.home =
+        is_home.then(|| Home { config: config.clone(), policy, hold_for: args.hold_for });
+
+    let work = async { restore.prepare().await?.run().await };
     let report = progress::show(&args.policy, &progress, work).await;
     pacer.finish().await;
     report
@@ -227,5 +215,6 @@ fn describe(report: &Report) -> String {
         lines.push("  No archived row matches.".to_owned());
     }
     lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));
+    lines.extend(report.head.iter().map(|head| format!("  head {head}")));
     lines.join("\n")
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use tokio::time::Instant;
 
+use super::keys::Keys;
 use super::shape::Mapping;
 use super::{Restore, TableReport};
 use crate::db::source::MAX_KEY_LIST;
@@ -30,6 +31,7 @@ pub(super) struct Loader<'a> {
     met_twice: HashMap<String, u64>,
     /// In a table with no key, how often each row has come so far: equal rows are all restored.
     repeats: HashMap<Digest, u32>,
+    keys: Keys,
     is_root: bool,
     is_stopped: bool,
     has_work_left: bool,
@@ -47,8 +49,10 @@ impl<'a> Loader<'a> {
         Self {
             restore,
             writer,
-            reports: BTreeMap::new(), met_twice: HashMap::new(),
+            reports: BTreeMap::new(),
+            met_twice: HashMap::new(),
             repeats: HashMap::new(),
+            keys: Keys::default(),
             is_root: true,
             is_stopped: false,
             has_work_left: false,
@@ -100,13 +104,13 @@ impl<'a> Loader<'a> {
         }
     }
 
-    pub(super) async fn finish(mut self) -> (Reports, bool) {
+    pub(super) async fn finish(mut self) -> (Reports, Keys, bool) {
         self.writer.close().await;
         for (table, report) in &mut self.reports {
             let met_twice = self.met_twice.get(table).copied().unwrap_or_default();
             report.present = report.present.saturating_sub(met_twice);
         }
-        (self.reports, self.is_stopped || self.has_work_left)
+        (self.reports, self.keys, self.is_stopped || self.has_work_left)
     }
 
     /// Returns the positions of the rows that are not in the table afterwards.
@@ -151,6 +155,13 @@ impl<'a> Loader<'a> {
                     report.restored += restored as u64;
                     report.conflicts += conflicts.len() as u64;
                     report.present += (group.len() - restored - conflicts.len()) as u64;
+                    if self.is_root && self.restore.home.is_some() {
+                        let is_there =
+                            |position: &usize| conflicts.binary_search(position).is_err();
+                        for position in group.clone().filter(is_there) {
+                            self.keys.add(&mapping.target.table, rows.row(position));
+                        }
+                    }
                     rejected.extend(conflicts);
                     tries = 0;
                     self.restore.progress.update(|now| {

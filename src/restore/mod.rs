@@ -5,6 +5,8 @@
 
 mod files;
 mod history;
+mod hold;
+mod keys;
 mod loader;
 mod segments;
 mod shape;
@@ -22,6 +24,7 @@ use crate::error::{Error, Result};
 use crate::policy::{Database, Endpoint};
 use crate::run::{Gate, Outcome, Progress};
 use crate::selector::Selector;
+pub use hold::Home;
 use loader::Loader;
 pub use shape::Shape;
 
@@ -34,6 +37,8 @@ pub struct Restore {
     pub selector: Selector,
     pub to: Endpoint,
     pub shape: Shape,
+    /// Set where the rows return to a table from which a run would take them again.
+    pub home: Option<Home>,
     /// Where to find rows that were archived `into` a table.
     pub databases: BTreeMap<String, Arc<Database>>,
     pub gate: Option<Arc<dyn Gate>>,
@@ -78,6 +83,9 @@ pub struct Report {
     pub children: Vec<TableReport>,
     /// The hold that keeps rows restored in place from the next run.
     pub hold: Option<String>,
+    /// The hash of the restore's log entry. `None` if it could not be written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head: Option<String>,
 }
 
 /// A restore that has passed its checks, and has inserted nothing yet.
@@ -92,6 +100,9 @@ pub struct Prepared {
 
 impl Restore {
     pub async fn prepare(self) -> Result<Prepared> {
+        if self.home.is_some() {
+            self.log.check_signer().map_err(|error| error.during("cannot hold restored rows"))?;
+        }
         let inventory = Inventory::read(&self.log).await?;
         inventory.check(&self.selector)?;
         let horizon = self.log.head().map_or(0, |head| head.sequence);
@@ -109,7 +120,7 @@ impl Restore {
 impl Prepared {
     /// The selector, narrowed to the ages that the archive holds, so that a hold over the restored
     /// rows does not also keep the rows that expire after them.
-    pub fn restored_rows(&self, cutoff: Option<Timestamp>) -> Selector {
+    fn restored_rows(&self, cutoff: Option<Timestamp>) -> Selector {
         let ends = self.segments.iter().map(|segment| Some(segment.file(0)?.ages?.1));
         let newest =
             ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()).or(cutoff);
@@ -117,7 +128,12 @@ impl Prepared {
         Selector { before: selector.before.into_iter().chain(newest).min(), ..selector }
     }
 
-    pub async fn run(self, hold: Option<String>) -> Result<Report> {
+    pub async fn run(self) -> Result<Report> {
+        let mut first_hold = None;
+        if let Some(home) = &self.restore.home {
+            let wanted = self.restored_rows(home.policy.cutoff(Timestamp::now())?);
+            first_hold = Some((home.begin(&self.restore.log, wanted.clone()).await?, wanted));
+        }
         let Self { restore, segments, horizon, layout, writer } = self;
         if restore.selector == Selector::default() {
             let rows = segments.iter().map(|segment| segment.rows(0).max(segment.taken)).sum();
@@ -125,7 +141,13 @@ impl Prepared {
         }
         let mut loader = Loader::new(&restore, writer);
         let copied = segments::restore(&restore, segments, horizon, &layout, &mut loader).await;
-        let (mut tables, is_stopped) = loader.finish().await;
+        let (mut tables, keys, is_stopped) = loader.finish().await;
+        let mut hold = None;
+        if let Some((home, (first, wanted))) = restore.home.as_ref().zip(first_hold) {
+            let is_whole = copied.is_ok() && !is_stopped;
+            let left = home.finish(&restore.log, first.clone(), &wanted, &keys, is_whole).await;
+            hold = left.unwrap_or_else(|error| Some(first.stays(&error)));
+        }
         let mut reports = layout.labels().map(|label| {
             tables.remove(label).unwrap_or_else(|| TableReport {
                 table: label.to_owned(),
@@ -139,7 +161,8 @@ impl Prepared {
             false if is_stopped => Outcome::Stopped,
             false => Outcome::Complete,
         };
-        let report = Report { policy: restore.name.clone(), outcome, root, children, hold };
+        let policy = restore.name.clone();
+        let mut report = Report { policy, outcome, root, children, hold, head: None };
         // The selector's values are not for the log, which outlives an erasure.
         let columns: Vec<&String> =
             restore.selector.matches.iter().map(|(column, _)| column).collect();
@@ -150,13 +173,13 @@ impl Prepared {
             "before": restore.selector.before,
             "result": report,
         });
-        if let Err(error) =
-            restore.log.append(Event::Restore { policy: restore.name, details }).await
-        {
-            tracing::warn!("this restore is not in the log: {error}");
+        match restore.log.append(Event::Restore { policy: restore.name, details }).await {
+            Ok(head) => report.head = Some(head.hash),
+            Err(error) => tracing::warn!("this restore is not in the log: {}", error.message),
+        }
+        if let (Err(_), Some(id)) = (&copied, &report.hold) {
+            tracing::warn!("hold {id} keeps the rows that were restored so far");
         }
         copied.map(|()| report)
     }
 }
-
-

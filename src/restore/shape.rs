@@ -83,6 +83,9 @@ impl Shape {
                 }
             };
             self.check_triggers(writer, &table).await?;
+            if missing.last() != Some(&layout.tables.len()) {
+                check_access(writer, &table).await?;
+            }
             layout.tables.push((label, table));
         }
         versions.iter().try_for_each(|member| layout.mapping(member).map(drop))?;
@@ -214,6 +217,17 @@ impl Shape {
         let first = shell_word(first);
         Err(Error::refused(message).advise(format!("Nothing was changed. To accept that, add --allow-trigger {first}, or name it in allow_triggers.")))
     }
+}
+
+async fn check_access(writer: &mut Writer, table: &Table) -> Result<()> {
+    let (cause, remedy) = if let Some((cause, remedy)) = target::read_only(writer.driver()).await? {
+        (format!("the database {cause}"), remedy)
+    } else if let Some(grant) = target::lacks_to_write(writer.driver(), table, false).await? {
+        (format!("this account may not insert into {}", table.label), format!("Run: {grant}"))
+    } else {
+        return Ok(());
+    };
+    Err(Error::refused(cause).advise(format!("Nothing was changed. {remedy}")))
 }
 
 /// SQLite lets a primary key be NULL, so a run walks such a table by its rowid. But rowids are

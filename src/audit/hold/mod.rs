@@ -66,9 +66,9 @@ impl Heads {
     }
 }
 
-/// Holds rows on this policy's own database only, and returns the hold's id.
-pub async fn place(config: &Arc<Config>, policy: &Arc<Policy>, order: Order) -> Result<String> {
-    Ok(add(config, std::slice::from_ref(policy), &order, false, PATIENCE).await?.id)
+/// Holds rows on this policy's own database only.
+pub async fn place(config: &Config, policy: &Arc<Policy>, order: &Order) -> Result<Added> {
+    add(config, std::slice::from_ref(policy), order, false, PATIENCE).await
 }
 
 /// Takes one policy, once for each of its shards. Succeeds only when no runner can delete the rows.

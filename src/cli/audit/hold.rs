@@ -138,8 +138,14 @@ fn row(hold: &Listed) -> Vec<String> {
 }
 
 fn describe(selector: &Selector, dates: Option<&Dates>) -> String {
+    const MOST_SHOWN: usize = 20;
     let matches =
-        selector.matches.iter().map(|(column, values)| format!("{column}={}", values.join("|")));
+        selector.matches.iter().map(|(column, values)| match values.split_at_checked(MOST_SHOWN) {
+            Some((shown, rest @ [_, ..])) => {
+                format!("{column}={} and {} more", shown.join("|"), rest.len())
+            }
+            _ => format!("{column}={}", values.join("|")),
+        });
     let parts: Vec<_> = matches.chain(dates.map(Dates::to_string)).collect();
     if parts.is_empty() { "all".to_owned() } else { parts.join(" and ") }
 }

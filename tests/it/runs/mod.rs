@@ -12,6 +12,7 @@ mod into;
 mod lost_copies;
 mod partitions;
 mod restore;
+mod restore_holds;
 mod schema_changes;
 mod settling;
 mod workers;
