@@ -153,6 +153,7 @@ async fn take_and_drop(
         partition: Some(partition.name.name.clone()),
         ..attempt.segment_info(cutoff)
     };
+    let mut copies = Vec::new();
     if attempt.runner.policy.action == Action::Purge {
         segments.push((Tally::open(&attempt.log, info).await?.id().to_owned(), rows as usize));
     } else {
@@ -161,6 +162,7 @@ async fn take_and_drop(
             Copier::new(attempt, attempt.reader.clone(), info, scanner).in_full_segments(attempt);
         while !copier.is_done() {
             let segment = copier.next(attempt).await?.segment;
+            copies.extend(segment.iter().map(|segment| (segment.copies(), segment.roster().len())));
             segments
                 .extend(segment.map(|segment| (segment.id().to_owned(), segment.roster().len())));
         }
@@ -169,6 +171,9 @@ async fn take_and_drop(
         }
     }
     failpoint::reach("partition-archived").await;
+    for (copies, size) in copies {
+        copies.confirm(&Vec::from_iter(0..size as u32)).await?;
+    }
     attempt.check()?;
     match session(&mut **attempt.leader.lock().await)?.drop_private(partition).await {
         Ok(()) => Ok(Some(rows)),

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::budget::Budget;
+use super::into::Witness;
 use super::logs::Logs;
 use super::site::Site;
 use super::{ChildCounts, Kept, Progress, Reason};
@@ -74,6 +75,7 @@ pub(super) struct Totals {
     pub(super) log: Option<Arc<Log>>,
     pub(super) server: Option<String>,
     pub(super) engine: Option<Engine>,
+    pub(super) witness: Witness,
 }
 
 pub(super) struct Runner {

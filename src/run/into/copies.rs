@@ -1,12 +1,31 @@
 //! Confirming, before each batch, that the destination still holds the batch's rows.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::destination::Destination;
 use super::ledger::Sheet;
 use crate::db::source::target::{Tables, Target, key_lists};
 use crate::error::{Error, Kind, Result};
+use crate::row::{Digest, Fate, Key};
+
+/// A row that this run has moved, which shows whether the table was emptied between two segments.
+#[derive(Clone, Default)]
+pub(in crate::run) struct Witness(Arc<Mutex<Option<MovedRow>>>);
+
+#[derive(Clone)]
+struct MovedRow {
+    /// Of the source's definition, on which the key and the digest depend.
+    fingerprint: String,
+    key: Key,
+    digest: Digest,
+}
+
+impl Witness {
+    fn row(&self) -> MutexGuard<'_, Option<MovedRow>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// What a segment wrote to its destination.
 pub(in crate::run) struct Copies {
@@ -15,6 +34,8 @@ pub(in crate::run) struct Copies {
     pub(super) rejected: Vec<bool>,
     /// For each sheet, the lines that the destination took, in the order of their families.
     by_family: Vec<Vec<usize>>,
+    witness: Witness,
+    fingerprint: String,
 }
 
 impl Copies {
@@ -22,6 +43,8 @@ impl Copies {
         destination: Arc<Destination>,
         sheets: Vec<Sheet>,
         rejected: Vec<bool>,
+        witness: Witness,
+        fingerprint: String,
     ) -> Self {
         let order = |sheet: &Sheet| {
             let family = |line: &usize| sheet.lines[*line].family;
@@ -31,7 +54,18 @@ impl Copies {
             lines
         };
         let by_family = sheets.iter().map(order).collect();
-        Self { destination, sheets, rejected, by_family }
+        Self { destination, sheets, rejected, by_family, witness, fingerprint }
+    }
+
+    /// Makes the last row that left the source the run's witness.
+    pub(super) fn note_moved(&self, fates: &[Fate]) {
+        if let Some(line) = fates.iter().rposition(|fate| *fate == Fate::Deleted) {
+            *self.witness.row() = Some(MovedRow {
+                fingerprint: self.fingerprint.clone(),
+                key: self.sheets[0].keys.row(line).to_key(),
+                digest: self.sheets[0].lines[line].digest,
+            });
+        }
     }
 
     /// Fails unless the tables are defined as they were, and still hold these families.
@@ -57,6 +91,15 @@ impl Copies {
             if !holds(tables, target, sheet, lines).await? {
                 return Err(self.lost(target, "no longer holds the rows that were copied to it"));
             }
+        }
+        let moved = self.witness.row().clone().filter(|row| row.fingerprint == self.fingerprint);
+        // Once a segment is enough, since a later loss takes the segment's own rows too.
+        if let Some(MovedRow { key, digest, .. }) = moved {
+            let found = tables.holdings(&targets[0], &key_lists([key.row()].into_iter())).await?;
+            if !found.copies.contains_key(&digest) {
+                return Err(self.lost(&targets[0], "has lost rows that this run moved to it"));
+            }
+            self.witness.row().take();
         }
         if tables.definition(targets).await? != *definition {
             let message = format!("the destination {} was altered", targets[0].table.label);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::copies::Copies;
+use super::copies::{Copies, Witness};
 use super::destination::Destination;
 use super::ledger::{self, Line, Sheet};
 use super::stored::Stored;
@@ -24,6 +24,7 @@ pub(in crate::run) struct Draft {
     log: Arc<Log>,
     control: Control,
     info: SegmentInfo,
+    witness: Witness,
     roster: Roster,
     tables: Vec<Rows>,
     /// Their lines lack `copies_before` until the destination has been asked.
@@ -45,6 +46,7 @@ impl Draft {
             log: attempt.log.clone(),
             control,
             info,
+            witness: attempt.runner.totals(|totals| totals.witness.clone()),
             roster: Roster::default(),
             tables,
             sheets,
@@ -99,9 +101,9 @@ impl Draft {
         self.insert_all(&sheets, &before, &mut rejected).await?;
         self.destination.flush().await?;
         failpoint::reach("opened").await;
-        let Self { destination, control, info, roster, .. } = self;
+        let Self { destination, control, info, witness, roster, .. } = self;
         Ok(Stored {
-            copies: Arc::new(Copies::new(destination, sheets, rejected)),
+            copies: Arc::new(Copies::new(destination, sheets, rejected, witness, info.fingerprint)),
             control,
             tally,
             family: info.family,

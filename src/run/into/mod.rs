@@ -7,7 +7,7 @@ mod ledger;
 mod receipts;
 mod stored;
 
-pub(super) use copies::Copies;
+pub(super) use copies::{Copies, Witness};
 pub(super) use destination::Destination;
 pub use destination::{inspect, targets_of};
 pub(super) use draft::Draft;

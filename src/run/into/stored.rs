@@ -42,6 +42,7 @@ impl Stored {
     }
 
     pub(in crate::run) async fn seal(self, fates: &[Fate]) -> Result<()> {
+        self.copies.note_moved(fates);
         let (Copies { destination, sheets, .. }, name) =
             (&*self.copies, ledger::file_name(self.id()));
         let counts =

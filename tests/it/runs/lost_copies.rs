@@ -123,3 +123,17 @@ fn an_identical_copy_of_a_file_will_do() {
     run.wait().exits(0);
     sandbox.assert_each_event_once(200);
 }
+
+each_engine!(a_table_that_is_lost_between_two_segments_stops_the_next_batch);
+fn a_table_that_is_lost_between_two_segments_stops_the_next_batch(engine: Engine) {
+    for change in ["DELETE FROM events_history", "DROP TABLE events_history"] {
+        let sandbox = Sandbox::with_events(engine, 20);
+        archive_into_history(&sandbox, "events");
+        let run = held_at(&sandbox, "before-recount");
+        sandbox.sql(change);
+        sandbox.sql("UPDATE events SET created_at = '2001-01-01 00:00:00' WHERE id = 20");
+        run.release("before-recount");
+        run.wait().exits(1).says("has lost rows that this run moved to it");
+        assert_eq!(sandbox.count("events"), 10);
+    }
+}

@@ -10,6 +10,7 @@ each_server!(
     a_row_that_must_stay_keeps_its_partition,
     an_insert_racing_the_detach_is_kept,
     a_long_query_sends_the_partition_to_batches,
+    a_partition_whose_file_is_lost_is_not_dropped,
 );
 
 /// Ten rows in each of 2001, 2002, January 2003 and June 2003. The cutoff is March 2003.
@@ -65,6 +66,17 @@ fn wholly_expired_partitions_are_dropped_and_the_rest_goes_by_batches(engine: En
             assert_eq!(sandbox.ebbtide("restore old --json").exits(0).json()["restored"], 30);
         }
     }
+}
+
+fn a_partition_whose_file_is_lost_is_not_dropped(engine: Engine) {
+    let sandbox = partitioned(engine);
+    let run = held_at(&sandbox, "partition-archived");
+    std::fs::remove_file(&sandbox.files("archive/main/events/data")[0]).unwrap();
+    run.release("partition-archived");
+    run.wait().exits(1).says("is missing");
+    assert_eq!(sandbox.count("events"), 40);
+    sandbox.run();
+    sandbox.assert_each_event_once(40);
 }
 
 fn a_crash_at_any_step_of_a_drop_is_settled(engine: Engine) {
