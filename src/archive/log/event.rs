@@ -125,7 +125,7 @@ pub enum Event {
 impl Event {
     /// The oldest version of the format that has this event.
     pub(super) fn version(&self) -> u32 {
-        if matches!(self, Event::Split { .. }) { 2 } else { 1 }
+        if matches!(self, Event::Split { .. } | Event::Endorse { .. }) { 2 } else { 1 }
     }
 
     /// Whether only the holder of the table's lock writes such an entry.

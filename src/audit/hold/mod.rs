@@ -234,7 +234,9 @@ impl Site {
         }
         let mut open = Vec::new();
         for table in family.tables() {
-            open.push(with_room(logs.open(&policy.database.name, &table.label).await?)?);
+            let log = logs.open(&policy.database.name, &table.label).await?;
+            log.check_signer().map_err(|error| error.during("the hold is not placed"))?;
+            open.push(with_room(log)?);
         }
         Ok(Self {
             policy: policy.clone(),
