@@ -31,6 +31,13 @@ fn a_history_table_in_the_first_format_still_verifies_and_restores() {
     s.ebbtide("verify").exits(4).says("items_old in shop has lost or changed 1 archived row");
 }
 
+#[test]
+fn an_endorsement_in_the_second_format_still_verifies() {
+    let fixture = project_file("tests/fixtures/endorsed-2");
+    let verify = Command::new(&fixture, "verify --archive archive --public-key key.pub");
+    verify.run().exits(0).says("endorsed by a later entry: 5");
+}
+
 /// Two runs that crashed after their second commit, one to files and one to a table.
 fn with_open_segments() -> Sandbox {
     let s = Sandbox::new(Engine::Sqlite);
