@@ -1,4 +1,4 @@
-//! A bucket of one test's own, on the shared MinIO.
+//! A bucket that one test has to itself, on the shared MinIO.
 
 use std::path::Path;
 use std::process::Command;
@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use object_store::aws::AmazonS3Builder;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::server::{number_in, servers};
+use super::server::{read_port, servers_folder};
 use super::{admin_password, block_on, tool, unique_name};
 
 #[derive(Clone)]
@@ -18,17 +18,18 @@ pub struct Bucket {
 
 impl Bucket {
     pub fn create() -> Self {
-        let bucket = Self { name: unique_name(), port: number_in(&servers().join("minio/port")) };
+        let bucket =
+            Self { name: unique_name(), port: read_port(&servers_folder().join("minio/port")) };
         bucket.request("PUT", "", "");
         bucket
     }
 
-    /// The value for `archive`.
+    /// The value for `archive` in a policy file.
     pub fn location(&self) -> String {
         format!("s3://{}/archive", self.name)
     }
 
-    /// A signed request. The path follows the bucket's name: `/archive/key`, or `?versioning=`.
+    /// Sends a signed request. `path` comes after the bucket's name: `/archive/key`, or `?versioning=`.
     pub fn request(&self, method: &str, path: &str, body: &str) -> String {
         tool(
             Command::new("curl")
@@ -46,7 +47,7 @@ impl Bucket {
             builder.with_config(name.to_lowercase().parse().unwrap(), value)
         };
         let builder = AmazonS3Builder::new().with_bucket_name(&self.name);
-        let store = variables().into_iter().fold(builder, configure).build().unwrap();
+        let store = aws_variables().into_iter().fold(builder, configure).build().unwrap();
         block_on(async {
             for object in store.list(None).try_collect::<Vec<_>>().await.unwrap() {
                 let bytes = store.get(&object.location).await.unwrap().bytes().await.unwrap();
@@ -58,17 +59,18 @@ impl Bucket {
     }
 }
 
-/// Every process gets these: an S3 client that finds no credentials asks a cloud's address for some.
-pub(super) fn variables() -> Vec<(&'static str, String)> {
+/// Every process gets these. Without credentials, an S3 client would contact the cloud metadata
+/// address, which no test may do.
+pub(super) fn aws_variables() -> Vec<(&'static str, String)> {
     let mut variables = vec![
         ("AWS_ACCESS_KEY_ID", "admin".to_owned()),
         ("AWS_SECRET_ACCESS_KEY", admin_password()),
         ("AWS_REGION", "us-east-1".to_owned()),
         ("AWS_ALLOW_HTTP", "true".to_owned()),
     ];
-    let port = servers().join("minio/port");
+    let port = servers_folder().join("minio/port");
     if port.exists() {
-        variables.push(("AWS_ENDPOINT", format!("http://127.0.0.1:{}", number_in(&port))));
+        variables.push(("AWS_ENDPOINT", format!("http://127.0.0.1:{}", read_port(&port))));
     }
     variables
 }

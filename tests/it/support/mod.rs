@@ -17,8 +17,8 @@ pub use sandbox::{Sandbox, User};
 pub use server::Server;
 pub use session::Session;
 
-/// Long enough for a loaded machine. Only a failing test waits for all of it.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The limit on any wait. It allows for a loaded machine, and only a failing test reaches it.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Engine {
@@ -29,7 +29,7 @@ pub enum Engine {
 }
 
 impl Engine {
-    /// The spelling for this engine. MariaDB takes MySQL's.
+    /// Returns the argument that is meant for this engine. MariaDB gets the MySQL one.
     pub fn pick<T>(self, postgres: T, mysql: T, sqlite: T) -> T {
         match self {
             Engine::Postgres => postgres,
@@ -47,8 +47,8 @@ impl Engine {
     }
 }
 
-/// Makes the tests `f::mysql` and `f::mariadb` of `fn f(engine: Engine)`:
-/// `on_engines!([mysql, mariadb]: f, g);`
+/// Turns each `fn f(engine: Engine)` into one test for each listed engine. For example,
+/// `on_engines!([mysql, mariadb]: f);` makes the tests `f::mysql` and `f::mariadb`.
 macro_rules! on_engines {
     ($engines:tt: $($test:ident),+ $(,)?) => {
         $($crate::support::on_engines!(@module $test $engines);)+
@@ -67,13 +67,14 @@ macro_rules! on_engines {
     (@engine sqlite) => { $crate::support::Engine::Sqlite };
 }
 
+/// Like `on_engines!`, for all four engines.
 macro_rules! each_engine {
     ($($test:ident),+ $(,)?) => {
         $crate::support::on_engines!([postgres, mysql, mariadb, sqlite]: $($test),+);
     };
 }
 
-/// Every engine but SQLite.
+/// Like `on_engines!`, for every engine except SQLite.
 macro_rules! each_server {
     ($($test:ident),+ $(,)?) => {
         $crate::support::on_engines!([postgres, mysql, mariadb]: $($test),+);
@@ -82,19 +83,21 @@ macro_rules! each_server {
 
 pub(crate) use {each_engine, each_server, on_engines};
 
+/// Polls until the condition is true. `what` describes it in the failure message.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
 }
 
+/// Polls until the function returns a value, and returns that value.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
-        if let Some(found) = look() {
+        if let Some(found) = poll() {
             return found;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting: {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting: {what}");
         let pause = start.elapsed() / 10;
         std::thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(200)));
     }
@@ -107,10 +110,10 @@ pub fn project_file(path: &str) -> std::path::PathBuf {
 
 /// The password of `admin` on every server.
 pub fn admin_password() -> String {
-    setting("EBBTIDE_TEST_PASSWORD")
+    required_env("EBBTIDE_TEST_PASSWORD")
 }
 
-/// Runs another program to its end, and returns what it printed. It must succeed.
+/// Runs a program other than Ebbtide, asserts that it succeeds, and returns its standard output.
 #[track_caller]
 pub fn tool(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
@@ -120,7 +123,7 @@ pub fn tool(command: &mut std::process::Command) -> String {
     stdout.into_owned()
 }
 
-fn setting(name: &str) -> String {
+fn required_env(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use tests/run"))
 }
 

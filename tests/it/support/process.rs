@@ -1,4 +1,4 @@
-//! Running the binary: to its end, or in the background with signals and fail points.
+//! Runs the binary, either to completion or in the background, with signals and fail points.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -14,7 +14,7 @@ use super::{bucket, tool, wait_for};
 
 pub struct Command {
     inner: std::process::Command,
-    /// Holds what it prints, and the markers of its fail points.
+    /// A folder for the process's output and the marker files of its fail points.
     scratch: TempDir,
     fail_points: Vec<String>,
 }
@@ -25,16 +25,16 @@ impl Command {
         Self::under(&[], folder, arguments)
     }
 
-    /// The same, started by another program that takes a command line, such as `prlimit`.
+    /// Like [`Command::new`], but started through a wrapper program such as `prlimit`.
     pub fn under(wrapper: &[&str], folder: &Path, arguments: &str) -> Self {
-        // Another build shows whether a new test fails without its mend.
+        // Pointing this at an older build shows whether a new test fails without its fix.
         let other = std::env::var("EBBTIDE_TEST_BINARY");
         let words =
             [wrapper, &[other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_ebbtide"))]].concat();
         let mut inner = std::process::Command::new(words[0]);
         inner.args(&words[1..]).args(shlex::split(arguments).unwrap()).current_dir(folder);
         inner.env_clear().env("HOME", folder).env("PATH", std::env::var_os("PATH").unwrap());
-        inner.envs(bucket::variables());
+        inner.envs(bucket::aws_variables());
         Self { inner, scratch: TempDir::new().unwrap(), fail_points: Vec::new() }
     }
 
@@ -48,13 +48,13 @@ impl Command {
         self
     }
 
-    /// Exits 137 at `step`, or at `step@n`, the n-th time there.
+    /// Makes the process exit 137 at a fail point. `step@n` means the n-th time it gets there.
     pub fn crash_at(mut self, step: &str) -> Self {
         self.fail_points.push(format!("{step}=crash"));
         self
     }
 
-    /// Waits at `step` or `step@n` until [`Process::release`].
+    /// Makes the process wait at the fail point `step` or `step@n` until [`Process::release`].
     pub fn hold_at(mut self, step: &str) -> Self {
         self.fail_points.push(format!("{step}=hold:{}", self.scratch.path().join(step).display()));
         self
@@ -73,7 +73,7 @@ impl Command {
     }
 }
 
-/// Killed when dropped. If the test is failing, its log is shown.
+/// A running `ebbtide`. Dropping it kills the process, and prints its log if the test is failing.
 pub struct Process {
     child: Child,
     scratch: TempDir,
@@ -99,13 +99,14 @@ impl Process {
         assert!(met, "the process ended while waiting for: {what}\n{}", self.printed("stdout"));
     }
 
-    /// Waits until it stands at a step given to [`Command::hold_at`].
+    /// Waits until the process reaches a step given to [`Command::hold_at`].
     #[track_caller]
     pub fn wait_at(&mut self, step: &str) {
         let marker = self.file(step);
         self.wait_until(step, || marker.exists());
     }
 
+    /// Lets the process continue from a step given to [`Command::hold_at`].
     pub fn release(&self, step: &str) {
         std::fs::remove_file(self.file(step)).unwrap();
     }
@@ -116,7 +117,7 @@ impl Process {
         self.wait_until(text, || read(&log).contains(text));
     }
 
-    /// What it has printed so far.
+    /// What the process has written to standard output so far.
     pub fn stdout(&self) -> String {
         self.printed("stdout")
     }
@@ -125,12 +126,12 @@ impl Process {
         self.printed("stderr")
     }
 
-    /// Takes a name such as `TERM`, `HUP` or `STOP`.
+    /// Sends a Unix signal, given by a name such as `TERM`, `HUP` or `STOP`.
     pub fn signal(&self, name: &str) {
         tool(std::process::Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]));
     }
 
-    /// `kill -9`. The code is 137, unless it had already ended.
+    /// Sends SIGKILL and waits. The exit code is 137, unless the process had already ended.
     pub fn kill(mut self) -> Output {
         self.child.kill().unwrap();
         self.wait()
@@ -186,13 +187,14 @@ impl Output {
         self
     }
 
-    /// Asserts that either stream holds the text.
+    /// Asserts that standard output or standard error contains the text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.mentions(text), "expected {text:?} in {self}");
         self
     }
 
+    /// Whether standard output or standard error contains the text.
     pub fn mentions(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
     }

@@ -7,15 +7,17 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
+/// How a connection is cut, relative to the statement that triggers the cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cut {
     /// The server never gets the statement.
     Before,
-    /// The client is cut off, but its session lives on, and gets the statement at [`Proxy::resume`].
+    /// The client is disconnected, but its session on the server stays open. The server gets the
+    /// statement late, at [`Proxy::resume`].
     During,
     /// The server runs the statement, and the answer is lost.
     After,
-    /// The client's connection is reset, as by a server that closed it with the request unread.
+    /// The client gets a TCP reset, as when a server closes a connection without reading from it.
     Reset,
 }
 
@@ -31,7 +33,7 @@ struct State {
     counts: Vec<(String, usize)>,
     cuts: usize,
     stalled: bool,
-    withholding: bool,
+    delaying_statement: bool,
     closed: bool,
     streams: Vec<TcpStream>,
 }
@@ -58,14 +60,14 @@ impl Proxy {
                     return;
                 }
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", target_port)) {
-                    Link::start(&shared, client, server);
+                    Connection::start(&shared, client, server);
                 }
             }
         });
         proxy
     }
 
-    /// The same database through the proxy, without TLS, which would hide the statements.
+    /// Rewrites a URL to go through the proxy. TLS is off, so that the proxy can read statements.
     pub fn url(&self, direct: &str) -> String {
         let mut url = url::Url::parse(direct).unwrap();
         url.set_port(Some(self.port)).unwrap();
@@ -74,13 +76,13 @@ impl Proxy {
         url.into()
     }
 
-    /// Cuts one connection at the n-th message from now, counting from 1, that holds the text.
-    /// Letter case counts, and `COMMIT` does not match `COMMITTED`.
+    /// Cuts the connection that sends the n-th further message containing the text (1 is the next).
+    /// Matching is case-sensitive, and `COMMIT` does not match `COMMITTED`.
     pub fn cut(&self, cut: Cut, text: &str, nth: usize) {
         self.shared.lock().rules.push(Rule { cut, text: text.to_owned(), matches_left: nth });
     }
 
-    /// Starts to count the messages that hold the text, and returns the count so far.
+    /// How many messages have contained the text since the first call with that text.
     pub fn count(&self, text: &str) -> usize {
         let counts = &mut self.shared.lock().counts;
         let known = counts.iter().find(|(known, _)| known == text).map(|(_, count)| *count);
@@ -98,14 +100,14 @@ impl Proxy {
         self.shared.lock().streams.drain(..).for_each(|stream| close(&stream));
     }
 
-    /// Passes nothing on, and keeps the connections open.
+    /// Stops forwarding in both directions until [`Proxy::resume`]. Connections stay open.
     pub fn stall(&self) {
         self.shared.lock().stalled = true;
     }
 
     pub fn resume(&self) {
         let mut state = self.shared.lock();
-        (state.stalled, state.withholding) = (false, false);
+        (state.stalled, state.delaying_statement) = (false, false);
         self.shared.changed.notify_all();
     }
 }
@@ -115,7 +117,7 @@ impl Drop for Proxy {
         self.shared.lock().closed = true;
         self.cut_all();
         self.resume();
-        // Wakes the thread that accepts.
+        // Wakes the listener thread, so that it sees `closed` and ends.
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
 }
@@ -133,54 +135,60 @@ impl Shared {
 impl State {
     fn cut_for(&mut self, message: &[u8]) -> Option<Cut> {
         for (text, count) in &mut self.counts {
-            *count += usize::from(holds(message, text.as_bytes()));
+            *count += usize::from(contains_text(message, text.as_bytes()));
         }
         let due = self.rules.iter_mut().position(|rule| {
-            rule.matches_left -= usize::from(holds(message, rule.text.as_bytes()));
+            rule.matches_left -= usize::from(contains_text(message, rule.text.as_bytes()));
             rule.matches_left == 0
         })?;
         let cut = self.rules.remove(due).cut;
         self.cuts += 1;
-        self.withholding |= cut == Cut::During;
+        self.delaying_statement |= cut == Cut::During;
         Some(cut)
     }
 }
 
-fn holds(message: &[u8], text: &[u8]) -> bool {
+fn contains_text(message: &[u8], text: &[u8]) -> bool {
     let is_letter = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphabetic);
     message.windows(text.len()).enumerate().any(|(at, window)| {
         window == text && !(is_letter(text.last()) && is_letter(message.get(at + text.len())))
     })
 }
 
-struct Link {
+struct Connection {
     shared: Arc<Shared>,
     client: TcpStream,
     server: TcpStream,
-    lose_answer: AtomicBool,
+    drop_response: AtomicBool,
     is_reset: AtomicBool,
 }
 
-impl Link {
+impl Connection {
     fn start(shared: &Arc<Shared>, client: TcpStream, server: TcpStream) {
         for stream in [&client, &server] {
             let _ = stream.set_nodelay(true);
             shared.lock().streams.extend(stream.try_clone());
         }
-        let (lose_answer, is_reset) = Default::default();
-        let link = Arc::new(Link { shared: shared.clone(), client, server, lose_answer, is_reset });
-        for direction in [Link::carry_requests, Link::carry_answers] {
-            let link = link.clone();
-            thread::spawn(move || direction(&link));
+        let (drop_response, is_reset) = Default::default();
+        let connection = Arc::new(Connection {
+            shared: shared.clone(),
+            client,
+            server,
+            drop_response,
+            is_reset,
+        });
+        for direction in [Connection::forward_requests, Connection::forward_responses] {
+            let connection = connection.clone();
+            thread::spawn(move || direction(&connection));
         }
     }
 
-    fn carry_requests(&self) {
+    fn forward_requests(&self) {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = (&self.client).read(&mut buffer) {
             let message = &buffer[..length];
             let cut = self.shared.wait_while(|state| state.stalled).cut_for(message);
-            self.lose_answer.fetch_or(cut.is_some(), Ordering::SeqCst);
+            self.drop_response.fetch_or(cut.is_some(), Ordering::SeqCst);
             match cut {
                 Some(Cut::Before) => break,
                 Some(Cut::Reset) => {
@@ -193,8 +201,8 @@ impl Link {
                 }
                 Some(Cut::During) => {
                     close(&self.client);
-                    drop(self.shared.wait_while(|state| state.withholding));
-                    // The answer ends the link.
+                    drop(self.shared.wait_while(|state| state.delaying_statement));
+                    // `forward_responses` closes the connection when the server answers.
                     let _ = (&self.server).write_all(message);
                     return;
                 }
@@ -207,11 +215,11 @@ impl Link {
         close(&self.server);
     }
 
-    fn carry_answers(&self) {
+    fn forward_responses(&self) {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = (&self.server).read(&mut buffer) {
             drop(self.shared.wait_while(|state| state.stalled));
-            if self.lose_answer.load(Ordering::SeqCst)
+            if self.drop_response.load(Ordering::SeqCst)
                 || (&self.client).write_all(&buffer[..length]).is_err()
             {
                 break;

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use toml::{Table, Value};
 
 use super::{Bucket, Command, Engine, Output, Server, Session};
-use super::{project_file, setting, tool, unique_name};
+use super::{project_file, required_env, tool, unique_name};
 
 const POLICY_FILE: &str = r#"
 archive = "archive"
@@ -24,7 +24,8 @@ age_column = "created_at"
 retain = "90 days"
 "#;
 
-/// Starts with an empty database and [`POLICY_FILE`]. It is also the administrator's [`Session`].
+/// A temporary folder with an empty database and [`POLICY_FILE`]. It dereferences to an
+/// administrator's [`Session`] on that database, so a test can call `sandbox.sql(…)`.
 pub struct Sandbox {
     pub engine: Engine,
     /// The database's name on its server. The policy file calls it `main`.
@@ -38,22 +39,24 @@ pub struct Sandbox {
 
 /// An account that can connect, and has no other grant.
 pub struct User {
-    /// As GRANT takes it.
+    /// The account's name, in the form that a GRANT statement needs.
     pub name: String,
     pub password: String,
     pub url: String,
 }
 
 impl Sandbox {
-    /// On the shared server.
+    /// Creates the database on the engine's shared server.
     pub fn new(engine: Engine) -> Self {
         Self::create(engine, (engine != Engine::Sqlite).then(|| Server::shared(engine)))
     }
 
+    /// Creates the database on the given server, which is usually a private one.
     pub fn on(server: &Server) -> Self {
         Self::create(server.engine, Some(server.clone()))
     }
 
+    /// A new sandbox after [`Sandbox::load_events`].
     pub fn with_events(engine: Engine, rows: u64) -> Self {
         let sandbox = Self::new(engine);
         sandbox.load_events(rows);
@@ -153,7 +156,7 @@ impl Sandbox {
         self.configure(&format!("[throttle]\n{keys}"))
     }
 
-    /// Pins the size, which would otherwise fall after one slow batch.
+    /// Fixes the batch size, which the throttle would otherwise reduce after one slow batch.
     pub fn batches_of(&self, rows: usize) -> &Self {
         self.throttle(&format!("min_batch = {rows}\nmax_batch = {rows}"))
     }
@@ -168,19 +171,19 @@ impl Sandbox {
         })
     }
 
-    /// Has the policy take this table's rows by a `where` clause alone.
+    /// Points the policy at this table, and selects rows by a `where` clause instead of by age.
     pub fn policy_where(&self, table: &str, clause: &str) -> &Self {
         self.policy("age_column = ''\nretain = ''");
         self.unset("policies.old.age_column").unset("policies.old.retain");
         self.policy(&format!("table = {}\nwhere = {}", Value::from(table), Value::from(clause)))
     }
 
-    /// Sets the URL of `main`, to go by a user or a proxy.
+    /// Sets the URL of the database `main`, to connect as another user or through a proxy.
     pub fn connect_by(&self, url: &str) -> &Self {
         self.configure(&format!("databases.main.url = {}", Value::from(url)))
     }
 
-    /// Moves `archive` to a new bucket. The test's name must hold `s3`.
+    /// Moves `archive` to a new bucket. The test's name must contain `s3`.
     pub fn archive_to_s3(&self) -> Bucket {
         let bucket = Bucket::create();
         self.configure(&format!("archive = '{}'", bucket.location()));
@@ -203,13 +206,13 @@ impl Sandbox {
         self.command(arguments).run()
     }
 
-    /// `run --json`, which must be complete. Returns its summary.
+    /// Runs `ebbtide run --json`, asserts that it exits 0, and returns its summary.
     #[track_caller]
     pub fn run(&self) -> serde_json::Value {
         self.ebbtide("run --json").exits(0).json()
     }
 
-    /// The archive's folder, or a new copy of its bucket.
+    /// The archive's folder. An archive on S3 is first downloaded to a new folder.
     pub fn archive(&self) -> PathBuf {
         let Some(bucket) = &*self.bucket.lock().unwrap() else { return self.path("archive") };
         let copy = self.path(&unique_name());
@@ -248,11 +251,11 @@ impl Sandbox {
     }
 
     /// Runs DuckDB in the archive's folder: `FROM 'main/events/data/**/*.parquet'`.
-    /// The test's name must hold `duckdb`.
+    /// The test's name must contain `duckdb`.
     #[track_caller]
     pub fn duckdb(&self, sql: &str) -> Vec<Vec<String>> {
         let printed = tool(
-            std::process::Command::new(setting("EBBTIDE_TEST_DUCKDB"))
+            std::process::Command::new(required_env("EBBTIDE_TEST_DUCKDB"))
                 .args(["-init", "/dev/null", "-csv", "-noheader", "-nullvalue", "NULL"])
                 .args(["-c", &format!("SET autoinstall_known_extensions = false; {sql}")])
                 .env("TZ", "UTC")
@@ -276,7 +279,7 @@ impl Drop for Sandbox {
         self.session.disconnect();
         if let Some(server) = self.server.as_ref().filter(|server| !server.is_private()) {
             let database = &self.database;
-            // Only to save space: the server is thrown away in the end.
+            // This only saves space, so errors are ignored. The server is deleted after the tests.
             let _ = server.admin().try_sql(&match self.engine {
                 Engine::Postgres => format!("DROP DATABASE {database} WITH (FORCE)"),
                 _ => format!("SET lock_wait_timeout = 1; DROP DATABASE {database}"),

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::{Engine, Session, admin_password, project_file, setting, tool, unique_name};
+use super::{Engine, Session, admin_password, project_file, required_env, tool, unique_name};
 
-/// A private server ends when its last clone is dropped.
+/// A handle to a server. A private server is shut down when its last handle is dropped.
 #[derive(Clone)]
 pub struct Server {
     pub engine: Engine,
@@ -23,7 +23,11 @@ struct Folder {
 impl Server {
     /// Other tests use it too, so its settings must be left alone.
     pub fn shared(engine: Engine) -> Self {
-        Self::at(engine, Folder { path: servers().join(engine.name()), private: false }, false)
+        Self::at(
+            engine,
+            Folder { path: servers_folder().join(engine.name()), private: false },
+            false,
+        )
     }
 
     /// An option is `--gtid`, `--tls`, or a server setting as `name=value`.
@@ -32,23 +36,23 @@ impl Server {
         Self::at(engine, folder, options.contains(&"--gtid"))
     }
 
-    /// Starts a replica of this private server. It gets all that the server already holds.
+    /// Starts a replica of this private server. It starts with all of the server's data.
     pub fn replica(&self, options: &[&str]) -> Self {
         let options = [options, if self.gtid { &["--gtid"] } else { &[] }].concat();
         Self::at(self.engine, Folder::create("replica", self.folder(), &options), self.gtid)
     }
 
-    /// Starts PgBouncer in front, in `session` or `transaction` mode. It admits only `admin`.
+    /// Starts PgBouncer for this server, in `session` or `transaction` mode. Only `admin` can log in.
     pub fn pgbouncer(&self, mode: &str) -> Self {
         Self::at(self.engine, Folder::create("pgbouncer", self.folder(), &[mode]), false)
     }
 
     fn at(engine: Engine, folder: Folder, gtid: bool) -> Self {
-        Self { engine, port: number_in(&folder.path.join("port")), folder: Arc::new(folder), gtid }
+        Self { engine, port: read_port(&folder.path.join("port")), folder: Arc::new(folder), gtid }
     }
 
-    /// Holds `log`, `data/` and the Unix socket (named `socket` on MySQL and MariaDB).
-    /// With `--tls` it also holds `ca.pem`, which vouches for `localhost` but not for 127.0.0.1.
+    /// The server's folder: `log`, `data/` and the Unix socket (named `socket` on MySQL and MariaDB).
+    /// With `--tls` it also has `ca.pem`. The certificate is for `localhost`, not for 127.0.0.1.
     pub fn folder(&self) -> &Path {
         &self.folder.path
     }
@@ -75,7 +79,7 @@ impl Server {
         self.control("stop");
     }
 
-    /// Ends it with no shutdown, as a crash would.
+    /// Kills the server without a clean shutdown, as a crash would.
     pub fn kill(&self) {
         self.control("kill");
     }
@@ -87,14 +91,14 @@ impl Server {
 
     fn control(&self, verb: &str) {
         assert!(self.is_private(), "other tests are using this server");
-        tool(&mut script(verb, self.folder()));
+        tool(&mut servers_script(verb, self.folder()));
     }
 }
 
 impl Folder {
     fn create(verb: &str, subject: &Path, options: &[&str]) -> Self {
-        let folder = Self { path: servers().join(unique_name()), private: true };
-        tool(script(verb, &folder.path).arg(subject).args(options));
+        let folder = Self { path: servers_folder().join(unique_name()), private: true };
+        tool(servers_script(verb, &folder.path).arg(subject).args(options));
         folder
     }
 }
@@ -102,23 +106,23 @@ impl Folder {
 impl Drop for Folder {
     fn drop(&mut self) {
         if self.private {
-            // Whatever this leaves, `tests/servers down` ends with the shared servers.
-            let _ = script("down", &self.path).output();
+            // If this fails, the final `tests/servers down` stops the server.
+            let _ = servers_script("down", &self.path).output();
         }
     }
 }
 
-fn script(verb: &str, folder: &Path) -> Command {
+fn servers_script(verb: &str, folder: &Path) -> Command {
     let mut command = Command::new(project_file("tests/servers"));
     command.arg(verb).arg(folder);
     command
 }
 
-pub(super) fn servers() -> PathBuf {
-    setting("EBBTIDE_TEST_SERVERS").into()
+pub(super) fn servers_folder() -> PathBuf {
+    required_env("EBBTIDE_TEST_SERVERS").into()
 }
 
-pub(super) fn number_in(file: &Path) -> u16 {
+pub(super) fn read_port(file: &Path) -> u16 {
     let text = std::fs::read_to_string(file);
     text.unwrap_or_else(|error| panic!("no such server: {file:?}: {error}")).trim().parse().unwrap()
 }

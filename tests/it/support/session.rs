@@ -8,7 +8,7 @@ use sqlx::postgres::{PgConnectOptions, PgConnection};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Row, ValueRef};
 
-use super::{PATIENCE, block_on};
+use super::{TIMEOUT, block_on};
 
 enum Connection {
     Postgres(PgConnection),
@@ -16,22 +16,22 @@ enum Connection {
     Sqlite(SqliteConnection),
 }
 
-/// Dropping it ends the session, and so rolls back and frees its locks.
+/// A database session. Dropping it disconnects, which rolls back its transaction and frees its locks.
 pub struct Session {
     url: String,
     connection: Mutex<Option<Connection>>,
 }
 
 impl Session {
-    /// Connects at the first statement.
+    /// The connection is opened when the first statement runs.
     pub fn new(url: &str) -> Self {
         Self { url: url.to_owned(), connection: Mutex::default() }
     }
 
-    /// Ends the session. The next statement starts a new one, as is needed after a restart.
+    /// Closes the connection. The next statement reconnects, so call this after a server restart.
     pub fn disconnect(&self) {
         let connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner).take();
-        // A server that has gone cannot be told.
+        // Closing fails if the server is down, which does not matter here.
         let _ = block_on(async {
             match connection {
                 Some(Connection::Postgres(connection)) => connection.close().await,
@@ -45,39 +45,43 @@ impl Session {
     /// Runs one statement or several, and returns how many rows they changed.
     #[track_caller]
     pub fn sql(&self, sql: &str) -> u64 {
-        succeeded(sql, self.try_sql(sql))
+        expect_success(sql, self.try_sql(sql))
     }
 
     pub fn try_sql(&self, sql: &str) -> Result<u64, String> {
         let query = sqlx::raw_sql(AssertSqlSafe(sql));
-        self.with(async |connection| {
+        self.with_connection(async |connection| {
             Ok(match connection {
-                Connection::Postgres(link) => query.execute(link).await?.rows_affected(),
-                Connection::Mysql(link) => query.execute(link).await?.rows_affected(),
-                Connection::Sqlite(link) => query.execute(link).await?.rows_affected(),
+                Connection::Postgres(connection) => {
+                    query.execute(connection).await?.rows_affected()
+                }
+                Connection::Mysql(connection) => query.execute(connection).await?.rows_affected(),
+                Connection::Sqlite(connection) => query.execute(connection).await?.rows_affected(),
             })
         })
     }
 
-    /// NULL reads as `NULL`.
+    /// Returns every value as text. SQL NULL becomes the string `NULL`.
     #[track_caller]
     pub fn rows(&self, sql: &str) -> Vec<Vec<String>> {
-        succeeded(sql, self.try_rows(sql))
+        expect_success(sql, self.try_rows(sql))
     }
 
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Vec<String>>, String> {
         let query = sqlx::raw_sql(AssertSqlSafe(sql));
-        self.with(async |connection| {
+        self.with_connection(async |connection| {
             Ok(match connection {
-                Connection::Postgres(link) => as_text(&query.fetch_all(link).await?, |row, i| {
-                    let value = row.try_get_raw(i).unwrap();
-                    (!value.is_null()).then(|| value.as_bytes().unwrap().to_vec())
-                }),
-                Connection::Mysql(link) => {
-                    as_text(&query.fetch_all(link).await?, |row, i| row.get_unchecked(i))
+                Connection::Postgres(connection) => {
+                    as_text(&query.fetch_all(connection).await?, |row, i| {
+                        let value = row.try_get_raw(i).unwrap();
+                        (!value.is_null()).then(|| value.as_bytes().unwrap().to_vec())
+                    })
                 }
-                Connection::Sqlite(link) => {
-                    as_text(&query.fetch_all(link).await?, |row, i| row.get_unchecked(i))
+                Connection::Mysql(connection) => {
+                    as_text(&query.fetch_all(connection).await?, |row, i| row.get_unchecked(i))
+                }
+                Connection::Sqlite(connection) => {
+                    as_text(&query.fetch_all(connection).await?, |row, i| row.get_unchecked(i))
                 }
             })
         })
@@ -95,19 +99,19 @@ impl Session {
         self.text(sql).parse().unwrap()
     }
 
-    /// The first column.
+    /// The first column of every row, as integers.
     #[track_caller]
     pub fn ints(&self, sql: &str) -> Vec<i64> {
         self.rows(sql).iter().map(|row| row[0].parse().unwrap()).collect()
     }
 
-    /// Takes a table, perhaps followed by a WHERE clause.
+    /// Counts rows. `from` is a table name, optionally followed by a WHERE clause.
     #[track_caller]
     pub fn count(&self, from: &str) -> i64 {
         self.int(&format!("SELECT count(*) FROM {from}"))
     }
 
-    fn with<T>(
+    fn with_connection<T>(
         &self,
         work: impl AsyncFnOnce(&mut Connection) -> sqlx::Result<T>,
     ) -> Result<T, String> {
@@ -119,7 +123,7 @@ impl Session {
             };
             work(connection).await
         };
-        block_on(async { tokio::time::timeout(PATIENCE, attempt).await })
+        block_on(async { tokio::time::timeout(TIMEOUT, attempt).await })
             .map_err(|_| "no answer".to_owned())?
             .map_err(|error| error.to_string())
     }
@@ -134,7 +138,7 @@ impl Drop for Session {
 async fn connect(url: &str) -> sqlx::Result<Connection> {
     Ok(if let Some(path) = url.strip_prefix("sqlite:") {
         let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
-        let options = options.busy_timeout(PATIENCE).synchronous(SqliteSynchronous::Off);
+        let options = options.busy_timeout(TIMEOUT).synchronous(SqliteSynchronous::Off);
         Connection::Sqlite(options.connect().await?)
     } else if url.starts_with("mysql:") {
         let options = MySqlConnectOptions::from_str(url)?.pipes_as_concat(false);
@@ -154,7 +158,7 @@ fn as_text<R: Row>(rows: &[R], cell: impl Fn(&R, usize) -> Option<Vec<u8>>) -> V
 }
 
 #[track_caller]
-fn succeeded<T>(sql: &str, result: Result<T, String>) -> T {
+fn expect_success<T>(sql: &str, result: Result<T, String>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}\nin: {sql:.2000}"),
