@@ -1,4 +1,4 @@
-//! The agent, its metrics and units, `init`, and the harness itself.
+//! The agent, its metrics and units, `init`, the manual, and the harness itself.
 
 mod advice;
 mod agent;
@@ -6,6 +6,7 @@ mod fleet;
 mod growth;
 mod harness;
 mod init;
+mod manual;
 mod metrics;
 mod output;
 mod packaging;
