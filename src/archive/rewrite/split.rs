@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::failpoint;
 
 /// How much larger each piece is than the one before, and the first than what has just expired.
-const GROWTH: usize = 4;
+const GROWTH: usize = 3;
 const SMALLEST: usize = 64;
 
 /// The positions of the rows that stay, piece by piece. Rows with no age wait in a piece of their
