@@ -1,8 +1,10 @@
 //! The one error type. Its kind decides whether work is retried, split, refused or ended.
 
 use std::fmt;
+use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+type Cause = dyn std::error::Error + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -37,18 +39,25 @@ pub enum Kind {
     Failed,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error {
     pub kind: Kind,
     /// What happened and to what. Never holds a password.
     pub message: String,
     /// What to do about it.
     pub advice: Option<String>,
+    /// The GRANT statements in the advice, where a missing grant is the cause.
+    pub grant: Option<Box<str>>,
+    /// The server's SQLSTATE, or SQLite's extended result code.
+    pub sql_code: Option<Box<str>>,
+    /// The library's own error, which the message already quotes. Its `Debug` is never printed.
+    pub source: Option<Arc<Cause>>,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), advice: None }
+        let message = message.into();
+        Self { kind, message, advice: None, grant: None, sql_code: None, source: None }
     }
 
     pub fn refused(message: impl Into<String>) -> Self {
@@ -68,6 +77,16 @@ impl Error {
         self
     }
 
+    pub fn caused_by(mut self, cause: impl Into<Box<Cause>>) -> Self {
+        self.source = Some(cause.into().into());
+        self
+    }
+
+    /// The same message and source under another kind, to which the advice does not apply.
+    pub fn with_kind(self, kind: Kind) -> Self {
+        Self { kind, advice: None, grant: None, ..self }
+    }
+
     /// Says what was being done, and keeps the kind.
     pub fn during(mut self, activity: impl fmt::Display) -> Self {
         self.message = format!("{activity}: {}", self.message);
@@ -85,15 +104,41 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+/// Leaves out the source, whose fields may hold a URL or a row.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}
 
 /// Turns a library's error into ours, naming what was being done.
 pub trait Context<T> {
     fn or_kind(self, kind: Kind, activity: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: fmt::Display> Context<T> for Result<T, E> {
+impl<T, E: fmt::Display + Into<Box<Cause>>> Context<T> for Result<T, E> {
     fn or_kind(self, kind: Kind, activity: impl fmt::Display) -> Result<T> {
-        self.map_err(|cause| Error::new(kind, format!("{activity}: {cause}")))
+        self.map_err(|cause| Error::new(kind, format!("{activity}: {cause}")).caused_by(cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    use super::*;
+
+    #[test]
+    fn an_error_keeps_its_source() {
+        let error = "x".parse::<u8>().or_kind(Kind::Failed, "counting").unwrap_err();
+        let error = error.during("a batch").with_kind(Kind::Damage);
+        assert_eq!(error.to_string(), "a batch: counting: invalid digit found in string");
+        assert!(error.source().unwrap().is::<std::num::ParseIntError>());
     }
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::archive::{Cause, Filter, Log, Segment, SegmentInfo};
 use crate::db::Server;
+use crate::db::ServerId;
 use crate::error::Result;
 use crate::policy::{Config, Policy};
 use crate::row::{FamilyId, family_of_child, family_of_root};
@@ -33,7 +34,7 @@ pub struct Sweep<'a> {
     /// With none, rows are only counted and nothing is written.
     cause: Option<Cause>,
     /// The database's identity now, if it was asked.
-    server: Option<String>,
+    server: Option<ServerId>,
     /// Holds that end after this are in force.
     pub now: Timestamp,
     last_read: Option<ReadHolds>,
@@ -141,8 +142,7 @@ impl<'a> Sweep<'a> {
             return Ok(last.filters.clone());
         }
         let (store, mut filters, mut seen) = (self.log.store(), Vec::new(), HashSet::new());
-        let servers: Vec<&str> =
-            self.server.iter().chain([&info.server]).map(String::as_str).collect();
+        let servers: Vec<&ServerId> = self.server.iter().chain([&info.server]).collect();
         let index = HoldIndex::read(store, self.now).await?;
         let kin = index.kin_in(self.config, self.policy, &info.family, &servers);
         if self.cause.is_some() {

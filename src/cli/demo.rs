@@ -50,7 +50,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     config.state = folder.join(".ebbtide");
     let config = Arc::new(config);
     for database in config.databases.values() {
-        db::source::fill_sample(&database.url).await?;
+        db::demo::fill_sample(&database.url).await?;
     }
 
     let say = |text: String| globals.json || output::line(text);

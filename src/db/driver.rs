@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::server_id::ServerId;
 use crate::error::Result;
 use crate::row::{Row, Rows, Value};
 use crate::schema::{Column, Engine, Table, TableName};
@@ -27,24 +28,10 @@ pub enum Role {
 pub struct Server {
     pub engine: Engine,
     pub version: String,
-    /// The endpoint that we dialled, with the server's own ids. Never holds a password.
-    pub identity: String,
+    pub identity: ServerId,
     pub is_replica: bool,
     /// The database's clock.
     pub now: Timestamp,
-}
-
-impl Server {
-    /// An identity without the address. On PostgreSQL, a failover or a clone shares it.
-    pub fn lineage(identity: &str) -> &str {
-        let own = identity.rsplit_once('/').map_or(identity, |(_, own)| own);
-        own.rsplit_once(" timeline ").map_or(own, |(own, _)| own)
-    }
-
-    /// The ids of a MySQL server, where a connection to one database reaches them all.
-    pub fn mysql_ids(identity: &str) -> Option<&str> {
-        Some(identity.strip_prefix("mysql://")?.rsplit_once(" server ")?.1)
-    }
 }
 
 /// Takes each row of a result. The row is only borrowed.
@@ -146,6 +133,11 @@ pub struct AgeTests {
 
 pub trait Dialect: Send + Sync {
     fn engine(&self) -> Engine;
+
+    /// The length in bytes at which the server silently cuts a name.
+    fn cuts_names_at(&self) -> Option<usize> {
+        (self.engine() == Engine::Postgres).then_some(63)
+    }
 
     /// Quotes an identifier.
     fn name(&self, name: &str) -> String;

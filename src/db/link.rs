@@ -87,15 +87,16 @@ impl<C> Link<C> {
                 return Ok(value);
             }
             Some(Err(sqlx::Error::Database(cause))) => {
-                Error::new((self.classify)(&*cause), cause.message())
+                server_error((self.classify)(&*cause), cause)
             }
             Some(Err(
                 cause @ (sqlx::Error::ColumnIndexOutOfBounds { .. }
                 | sqlx::Error::ColumnDecode { .. }
                 | sqlx::Error::Encode(_)),
-            )) => return Err(Error::failed(cause.to_string())),
+            )) => return Err(Error::failed(cause.to_string()).caused_by(cause)),
             Some(Err(cause)) => {
                 Error::new(Kind::Disconnected, format!("the connection was lost: {cause}"))
+                    .caused_by(cause)
             }
             None => Error::new(Kind::Disconnected, "the database did not answer in time"),
         };
@@ -130,8 +131,13 @@ impl<C> Link<C> {
     /// Ends a connection whose transaction is in an unknown state.
     pub fn distrust(&mut self, error: Error) -> Error {
         self.connection = None;
-        Error::new(Kind::Disconnected, error.message)
+        error.with_kind(Kind::Disconnected)
     }
+}
+
+fn server_error(kind: Kind, cause: Box<dyn DatabaseError>) -> Error {
+    let sql_code = cause.code().map(Box::from);
+    Error { sql_code, ..Error::new(kind, cause.message()) }.caused_by(cause.into_error())
 }
 
 fn closed() -> Error {
@@ -164,19 +170,22 @@ pub async fn dial<C>(
         Ok(Err(cause)) => cause,
         Err(_) => return Err(Error::new(Kind::Disconnected, "the server did not answer in time")),
     };
-    Err(match &cause {
-        sqlx::Error::Database(cause) => match classify(&**cause) {
-            kind @ (Kind::Disconnected | Kind::LockTimeout) => Error::new(kind, cause.message()),
-            _ => Error::refused(cause.message()),
-        },
+    let error = match cause {
+        sqlx::Error::Database(cause) => {
+            return Err(match classify(&*cause) {
+                kind @ (Kind::Disconnected | Kind::LockTimeout) => server_error(kind, cause),
+                _ => server_error(Kind::Refused, cause),
+            });
+        }
         // A certificate that fails its check arrives as invalid data.
-        sqlx::Error::Io(io) => match io.kind() {
+        sqlx::Error::Io(ref io) => match io.kind() {
             ErrorKind::InvalidData => Error::refused(format!("TLS failed: {io}")),
             ErrorKind::PermissionDenied | ErrorKind::InvalidInput => Error::refused(io.to_string()),
             _ => Error::new(Kind::Disconnected, io.to_string()),
         },
         _ => Error::refused(cause.to_string()),
-    })
+    };
+    Err(error.caused_by(cause))
 }
 
 /// The certificates and keys that a URL names must exist: a missing one will not turn up.

@@ -6,12 +6,16 @@ pub mod advice;
 mod age;
 pub mod catalog;
 pub mod changes;
+pub mod demo;
 mod driver;
+pub mod history;
 mod link;
+mod methods;
 mod mysql;
 mod postgres;
 pub mod sample;
 mod selection;
+mod server_id;
 pub mod session;
 pub mod signals;
 pub mod source;
@@ -21,8 +25,10 @@ mod typed;
 mod wire;
 
 pub use address::{place, redacted};
+pub use catalog::Event as TriggerEvent;
 pub use driver::{AgeTests, Dialect, Driver, Role, Server, Sink, TextRows};
 pub use selection::{Reference, Selection};
+pub use server_id::ServerId;
 pub use session::prepare_session;
 
 use self::address::Address;

@@ -24,11 +24,14 @@ pub struct Finding {
     pub level: Level,
     pub message: String,
     pub remedy: Option<String>,
+    /// The GRANT statements in the remedy, where a run cannot go on without them.
+    #[serde(skip)]
+    pub grant: Option<String>,
 }
 
 impl Finding {
     pub fn new(check: &'static str, level: Level, message: impl Into<String>) -> Self {
-        Self { check, level, message: message.into(), remedy: None }
+        Self { check, level, message: message.into(), remedy: None, grant: None }
     }
 
     pub fn refusal(check: &'static str, message: impl Into<String>) -> Self {

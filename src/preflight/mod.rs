@@ -58,7 +58,7 @@ impl Checks<'_> {
     /// Turns a refusal into a finding, so that the other checks still run.
     fn unless_refused<T>(&mut self, check: &'static str, result: Result<T>) -> Result<Option<T>> {
         match result {
-            Err(Error { kind: Kind::Refused, message, advice }) => {
+            Err(Error { kind: Kind::Refused, message, advice, .. }) => {
                 self.add(Finding { remedy: advice, ..Finding::refusal(check, message) });
                 Ok(None)
             }

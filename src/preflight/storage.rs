@@ -2,7 +2,7 @@
 
 use super::{Checks, Finding, waivers};
 use crate::checkpoint::FILE_NAME;
-use crate::db::source::target::{doubt_about_flushing, read_only};
+use crate::db::history::{doubt_about_flushing, read_only};
 use crate::db::{self, Role, Server};
 use crate::disk;
 use crate::error::Result;

@@ -9,7 +9,7 @@ use super::Restore;
 use super::loader::Loader;
 use super::shape::Layout;
 use crate::archive::{IntoRecord, Segment};
-use crate::db::source::target::{Tables, Target, Walk, Writer};
+use crate::db::history::{HistoryConnection, HistoryScan, HistoryTable, HistoryWriter};
 use crate::error::{Error, Result};
 use crate::row::Rows;
 use crate::run::into;
@@ -42,7 +42,7 @@ pub(super) async fn restore(
         );
         loader.leave_work();
     }
-    let mut history = Writer::connect(&database.url).await?;
+    let mut history = HistoryConnection::connect(&database.url).await?;
     let targets = into::targets_of(&mut history, &segments[0].info.family, &record.table).await?;
     while !segments.is_empty() {
         let mut families = 0;
@@ -70,7 +70,7 @@ pub(super) async fn restore(
 struct Reading<'a> {
     restore: &'a Restore,
     segments: &'a [Segment],
-    targets: &'a [Target],
+    targets: &'a [HistoryTable],
     /// The families that are selected.
     wanted: HashSet<FamilyNumber>,
     /// For each member, the families that lack a row of it. That row's children would attach to
@@ -82,7 +82,7 @@ impl Reading<'_> {
     async fn table(
         &mut self,
         index: usize,
-        history: &mut Writer,
+        history: &mut HistoryConnection,
         layout: &Layout,
         loader: &mut Loader<'_>,
     ) -> Result<()> {
@@ -96,7 +96,7 @@ impl Reading<'_> {
         // How many copies have come of the row whose first receipt is at each position.
         let mut seen: HashMap<usize, usize> = HashMap::new();
         let (mut is_found, mut lost) = (vec![false; receipted.len()], Vec::new());
-        let mut walk = Walk::default();
+        let mut walk = HistoryScan::default();
         loader.start_table(index == 0);
         while !loader.is_stopped()
             && let Some(block) = walk.next(target, history.driver(), Some(&filter)).await?

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::keys::Keys;
 use super::shape::Mapping;
 use super::{Restore, TableReport};
+use crate::db::history::{HistoryConnection, HistoryWriter};
 use crate::db::source::MAX_KEY_LIST;
-use crate::db::source::target::{Tables, Writer};
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::row::{Digest, Rows};
@@ -25,7 +25,7 @@ pub(super) type Reports = BTreeMap<String, TableReport>;
 
 pub(super) struct Loader<'a> {
     restore: &'a Restore,
-    writer: Writer,
+    writer: HistoryConnection,
     reports: Reports,
     /// By table, rows that we restored and will meet again. They were not there already.
     met_twice: HashMap<String, u64>,
@@ -45,7 +45,7 @@ struct Done {
 }
 
 impl<'a> Loader<'a> {
-    pub(super) fn new(restore: &'a Restore, writer: Writer) -> Self {
+    pub(super) fn new(restore: &'a Restore, writer: HistoryConnection) -> Self {
         Self {
             restore,
             writer,
@@ -205,7 +205,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Done> {
         let (target, writer) = (&mapping.target, &mut self.writer);
         let held = writer
-            .holdings(target, &target.key_lists(group.clone().map(|position| rows.row(position))))
+            .existing(target, &target.key_lists(group.clone().map(|position| rows.row(position))))
             .await?;
         let (mut done, mut lacking, mut seen) = (Done::default(), Rows::default(), HashSet::new());
         for position in group {

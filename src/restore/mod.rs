@@ -19,7 +19,7 @@ use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use crate::archive::{Event, Inventory, Log, Segment};
-use crate::db::source::target::Writer;
+use crate::db::history::HistoryConnection;
 use crate::error::{Error, Result};
 use crate::policy::{Database, Endpoint};
 use crate::run::{Gate, Outcome, Progress};
@@ -95,7 +95,7 @@ pub struct Prepared {
     /// The newest log entry when the segments were chosen.
     horizon: u64,
     layout: shape::Layout,
-    writer: Writer,
+    writer: HistoryConnection,
 }
 
 impl Restore {
@@ -111,7 +111,7 @@ impl Restore {
             return Err(Error::refused(format!("the archive holds no rows of {}", self.name))
                 .advise("Nothing was changed. Purged and copied rows cannot be restored."));
         }
-        let mut writer = Writer::connect(&self.to).await?;
+        let mut writer = HistoryConnection::connect(&self.to).await?;
         let layout = self.shape.lay_out(&mut writer, &segments).await?;
         Ok(Prepared { restore: self, segments, horizon, layout, writer })
     }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::archive::Segment;
-use crate::db::catalog::{self, Event};
-use crate::db::source::target::{self, Target, Writer};
+use crate::db::TriggerEvent;
+use crate::db::history::{self, HistoryConnection, HistoryTable};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, KeyPart, Member, Table, TableName};
@@ -33,7 +33,7 @@ pub(super) struct Layout {
 
 /// One version of an archived table, mapped onto the table that it goes to.
 pub(super) struct Mapping {
-    pub(super) target: Target,
+    pub(super) target: HistoryTable,
     pub(super) has_key: bool,
     /// The archived columns that are restored.
     columns: Vec<usize>,
@@ -43,7 +43,7 @@ impl Shape {
     /// Checks everything first, then creates the tables that are missing.
     pub(super) async fn lay_out(
         &self,
-        writer: &mut Writer,
+        writer: &mut HistoryConnection,
         segments: &[Segment],
     ) -> Result<Layout> {
         let mut versions: Vec<&Member> = Vec::new();
@@ -115,7 +115,7 @@ impl Shape {
         let mut models: Vec<(String, Table)> = Vec::new();
         let mut positions = HashMap::new();
         for member in versions {
-            let table = target::model_of(&self.adapt(member)?.0);
+            let table = history::model_of(&self.adapt(member)?.0);
             let position = *positions.entry(table.label.clone()).or_insert(models.len());
             let Some((_, model)) = models.get_mut(position) else {
                 models.push((table.label.clone(), table));
@@ -157,7 +157,7 @@ impl Shape {
             };
             kept.iter().position(|kept| *kept == column).ok_or_else(|| Error::refused(message()))
         };
-        let key = target::locator(member)
+        let key = history::locator(member)
             .into_iter()
             .map(|part| Ok(KeyPart { column: position(part.column)?, ..part }));
         let columns = kept
@@ -177,7 +177,7 @@ impl Shape {
         Ok((adapted, kept))
     }
 
-    async fn name_for(&self, writer: &mut Writer, model: &Table) -> Result<TableName> {
+    async fn name_for(&self, writer: &mut HistoryConnection, model: &Table) -> Result<TableName> {
         let engine = writer.driver().dialect().engine();
         if !engine.is_kin_of(model.engine) {
             let message = format!(
@@ -191,7 +191,7 @@ impl Shape {
         let mut name = model.name.clone();
         // On MySQL the schema is the database, which the URL chooses.
         if engine.speaks_mysql() && model.label == name.name {
-            name.schema = target::current_schema(writer.driver()).await?;
+            name.schema = history::current_schema(writer.driver()).await?;
         }
         if !self.in_place {
             if engine != Engine::Sqlite {
@@ -202,9 +202,8 @@ impl Shape {
         Ok(name)
     }
 
-    async fn check_triggers(&self, writer: &mut Writer, table: &Table) -> Result<()> {
-        let mut triggers =
-            catalog::triggers(writer.driver(), &table.name, Event::Insert).await?.items;
+    async fn check_triggers(&self, writer: &mut HistoryConnection, table: &Table) -> Result<()> {
+        let mut triggers = writer.driver().triggers(&table.name, TriggerEvent::Insert).await?.items;
         triggers.retain(|trigger| {
             !self.allow_triggers.iter().any(|allowed| allowed.eq_ignore_ascii_case(trigger))
         });
@@ -219,10 +218,10 @@ impl Shape {
     }
 }
 
-async fn check_access(writer: &mut Writer, table: &Table) -> Result<()> {
-    let (cause, remedy) = if let Some((cause, remedy)) = target::read_only(writer.driver()).await? {
+async fn check_access(writer: &mut HistoryConnection, table: &Table) -> Result<()> {
+    let (cause, remedy) = if let Some((cause, remedy)) = writer.driver().why_read_only().await? {
         (format!("the database {cause}"), remedy)
-    } else if let Some(grant) = target::lacks_to_write(writer.driver(), table, false).await? {
+    } else if let Some(grant) = writer.driver().missing_grant_to_write(table, false).await? {
         (format!("this account may not insert into {}", table.label), format!("Run: {grant}"))
     } else {
         return Ok(());
@@ -232,11 +231,11 @@ async fn check_access(writer: &mut Writer, table: &Table) -> Result<()> {
 
 /// SQLite lets a primary key be NULL, so a run walks such a table by its rowid. But rowids are
 /// soon used again, and the declared key is what says whether a row has a place.
-async fn by_declared_key(writer: &mut Writer, mut table: Table) -> Result<Table> {
+async fn by_declared_key(writer: &mut HistoryConnection, mut table: Table) -> Result<Table> {
     if table.columns.last().is_none_or(|last| !last.implicit) {
         return Ok(table);
     }
-    let indexes = catalog::indexes(writer.driver(), &table.name).await?;
+    let indexes = writer.driver().indexes(&table.name).await?;
     if let Some(primary) = indexes.iter().find(|index| index.primary && index.unique) {
         let columns = primary.columns.iter().filter_map(|(name, _)| table.find(name));
         table.key = columns.map(|column| KeyPart { column, descending: false }).collect();
@@ -272,7 +271,7 @@ impl Layout {
             columns.pop();
         }
         let advice = "Nothing was changed. Add the column, or give --rename-column OLD=NEW or --skip-column NAME.";
-        let target = Target::new(&adapted, real).map_err(|error| error.advise(advice))?;
+        let target = HistoryTable::new(&adapted, real).map_err(|error| error.advise(advice))?;
         Ok(Mapping { target, has_key: !member.table.key.is_empty(), columns })
     }
 }

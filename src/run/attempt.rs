@@ -96,7 +96,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
     let is_first = runner.totals(|totals| {
         totals.waived = plan.waived().to_vec();
         totals.engine = Some(server.engine);
-        totals.server = Some(server.identity.clone());
+        totals.server = Some(server.identity.to_string());
         totals.log.replace(log.clone()).is_none()
     });
     for warning in plan.warnings().iter().filter(|_| is_first) {
@@ -152,10 +152,7 @@ async fn work(runner: &Arc<Runner>, plan: &Plan, gate: Arc<dyn Gate>, leader: &L
 }
 
 async fn reader(runner: &Runner, plan: &Plan, leader: &Link) -> Result<Link> {
-    let must_share = match leader.lock().await.session() {
-        Some(session) => session.reads_block_writes().await?,
-        None => false,
-    };
+    let must_share = leader.lock().await.reads_block_writes().await?;
     if must_share || runner.policy.action == Action::Copy {
         return Ok(leader.clone());
     }

@@ -40,7 +40,7 @@ pub(super) async fn run(attempt: &Attempt) -> Flow {
     // A hold keeps rows from being deleted, not from being read.
     let expected = {
         let mut source = attempt.reader.lock().await;
-        source.aim(&Scope { cutoff: pass.cutoff, ..Scope::default() }).await?;
+        source.set_scope(&Scope { cutoff: pass.cutoff, ..Scope::default() }).await?;
         source.estimate().await?
     };
     attempt.runner.progress.update(|now| now.expected = expected);

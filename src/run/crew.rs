@@ -89,9 +89,9 @@ impl Crew {
     }
 
     /// Sets the cutoff and the holds on every connection. No batch is running.
-    pub(super) async fn aim(&mut self, scope: Scope) -> Result<()> {
+    pub(super) async fn set_scope(&mut self, scope: Scope) -> Result<()> {
         for link in self.links() {
-            link.lock().await.aim(&scope).await?;
+            link.lock().await.set_scope(&scope).await?;
         }
         self.scope = scope;
         Ok(())
@@ -169,7 +169,7 @@ impl Crew {
                 return Ok(());
             }
         };
-        source.aim(&self.scope).await?;
+        source.set_scope(&self.scope).await?;
         lock::hand_over(&mut **attempt.leader.lock().await, &mut *source, self.size as u8).await?;
         self.sessions.extend(source.session_id());
         attempt.gate.enlist(&self.sessions);

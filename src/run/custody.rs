@@ -9,8 +9,9 @@ use super::lock;
 use super::logs::Logs;
 use super::settle::Settling;
 use crate::archive::Log;
+use crate::db::ServerId;
 use crate::db::source::{Session, Source};
-use crate::db::{self, Driver, Role, Selection, catalog};
+use crate::db::{self, Driver, Role, Selection};
 use crate::error::{Error, Result};
 use crate::policy::{Config, Policy};
 use crate::preflight;
@@ -21,7 +22,7 @@ pub struct Custody {
     pub family: Arc<Family>,
     session: Session,
     logs: Logs,
-    pub server: String,
+    pub server: ServerId,
 }
 
 impl Custody {
@@ -67,7 +68,7 @@ impl Custody {
         let Self { family, session, logs, server, .. } = &mut custody;
         let now = HoldIndex::clock(&session.driver().server().await?);
         let index = HoldIndex::read(&logs.store, now).await?;
-        let relatives = catalog::relatives(session.driver(), family).await?;
+        let relatives = session.driver().relatives(family).await?;
         let reach = Reach { naming: &logs.naming, family, server };
         reach.refuse_shared(&index, &relatives)?;
         reach.refuse_lost(&index, policy).await?;

@@ -9,7 +9,7 @@ use super::limits::Limits;
 use super::passes::{self, MAX_GENERATIONS};
 use super::recount::next_window;
 use super::runner::Flow;
-use crate::db::source::{Chains, FirstMatch, Order, Range, Session};
+use crate::db::source::{Chains, FirstMatch, Order, Range, Source};
 use crate::error::{Error, Result};
 use crate::row::Rows;
 
@@ -29,11 +29,11 @@ impl ChainSearch {
         self.left.is_none() || self.chains.is_full
     }
 
-    pub(super) async fn step(&mut self, session: &mut Session) -> Result<()> {
-        let Some(window) = next_window(session, &mut self.left, self.window).await? else {
+    pub(super) async fn step(&mut self, source: &mut dyn Source) -> Result<()> {
+        let Some(window) = next_window(source, &mut self.left, self.window).await? else {
             return Ok(());
         };
-        session.add_chains(&window, &mut self.chains).await
+        source.add_chains(&window, &mut self.chains).await
     }
 
     /// The keys of those rows, and whether there are sure to be no more.
@@ -50,13 +50,11 @@ pub(super) async fn fix_first_match(attempt: &Attempt, cutoff: Option<Timestamp>
         return Ok(());
     }
     let mut reader = attempt.reader.lock().await;
-    reader.aim(&attempt.scope(cutoff)).await?;
-    let session =
-        reader.session().ok_or_else(|| Error::failed("this work needs a real connection"))?;
+    reader.set_scope(&attempt.scope(cutoff)).await?;
     let (mut hashes, mut left) = (Vec::new(), Some(Range::whole(attempt.order())));
-    while let Some(window) = next_window(session, &mut left, runner.sizes.max_window).await? {
+    while let Some(window) = next_window(&mut **reader, &mut left, runner.sizes.max_window).await? {
         attempt.check()?;
-        hashes.extend(session.hash_expired(&window).await?);
+        hashes.extend(reader.hash_expired(&window).await?);
     }
     runner.totals(|totals| totals.first_match = Some(Arc::new(FirstMatch::new(hashes))));
     Ok(())
@@ -70,19 +68,18 @@ pub(super) async fn check_limits(attempt: &Attempt, cutoff: Option<Timestamp>) -
     {
         return Ok(());
     }
-    attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
+    attempt.reader.lock().await.set_scope(&attempt.scope(cutoff)).await?;
     let recount = passes::count(attempt, policy.max_rows.unwrap_or(u64::MAX)).await?;
     let mut reader = attempt.reader.lock().await;
     let mut removable = recount.census.removable;
-    if let Some(session) = reader.session()
-        && recount.is_done()
+    if recount.is_done()
         && recount.census.referenced > 0
         && Chains::are_possible(&attempt.selection)
     {
         let mut search = ChainSearch::new(attempt.order(), window);
         while !search.is_done() {
             attempt.check()?;
-            search.step(session).await?;
+            search.step(&mut **reader).await?;
         }
         removable += search.freed().0.len() as u64;
     }

@@ -1,7 +1,7 @@
 //! Refusing to destroy held rows that are reached by a name which their hold does not bind.
 
 use super::hold_index::{HeldTable, HoldIndex, HoldPlace, Naming};
-use crate::db::{Driver, Server, catalog};
+use crate::db::{Driver, ServerId};
 use crate::error::{Error, Result};
 use crate::policy::{Action, Policy};
 use crate::schema::{Family, Table, TableName};
@@ -10,7 +10,7 @@ use crate::schema::{Family, Table, TableName};
 pub(super) struct Reach<'a> {
     pub(super) naming: &'a Naming,
     pub(super) family: &'a Family,
-    pub(super) server: &'a str,
+    pub(super) server: &'a ServerId,
 }
 
 impl Reach<'_> {
@@ -24,7 +24,7 @@ impl Reach<'_> {
         if policy.action == Action::Copy {
             return Ok(None);
         }
-        let relatives = catalog::relatives(driver, self.family).await?;
+        let relatives = driver.relatives(self.family).await?;
         self.refuse_shared(index, &relatives)?;
         self.refuse_renamed(index, policy, driver).await?;
         self.refuse_lost(index, policy).await?;
@@ -40,8 +40,8 @@ impl Reach<'_> {
     pub(super) fn refuse_shared(&self, index: &HoldIndex, relatives: &[TableName]) -> Result<()> {
         for place in &index.places {
             let is_here = place.may_be_on(self.naming, self.server);
-            let ids = place.server.as_deref().and_then(Server::mysql_ids);
-            let is_next_door = !is_here && ids.is_some() && ids == Server::mysql_ids(self.server);
+            let is_next_door = !is_here
+                && place.server.as_ref().is_some_and(|it| it.shares_tables_with(self.server));
             let is_reached = |held: &&HeldTable| {
                 is_here && relatives.contains(&held.name)
                     || is_next_door && self.family.tables().any(|table| table.name == held.name)
@@ -98,7 +98,7 @@ fn refusal(place: &HoldPlace, held: &HeldTable, cause: &str) -> Error {
 /// A view often takes over the name of a renamed table.
 async fn is_gone(held: &HeldTable, driver: &mut dyn Driver) -> Result<bool> {
     Ok(driver.describe(&held.name).await?.is_none()
-        || catalog::traits(driver, &held.name).await?.not_a_table.is_some())
+        || driver.properties(&held.name).await?.not_a_table.is_some())
 }
 
 /// The migration that renames a table may add columns, or change some.

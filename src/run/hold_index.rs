@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::{Log, Store};
+use crate::db::ServerId;
 use crate::db::{self, Server};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Config, Policy};
@@ -28,7 +29,7 @@ pub struct HoldPlace {
     pub policy: String,
     pub database: String,
     /// The server's identity. If it was out of reach, the last that the log has.
-    pub server: Option<String>,
+    pub server: Option<ServerId>,
     /// The table that it was placed on, and then that table's children.
     pub tables: Vec<HeldTable>,
     pub until: Option<Timestamp>,
@@ -38,9 +39,9 @@ pub struct HoldPlace {
 }
 
 impl HoldPlace {
-    pub(super) fn may_be_on(&self, naming: &Naming, server: &str) -> bool {
+    pub(super) fn may_be_on(&self, naming: &Naming, server: &ServerId) -> bool {
         naming.names.contains(&self.database)
-            || self.server.as_deref().map(Server::lineage) == Some(Server::lineage(server))
+            || self.server.as_ref().is_some_and(|own| own.may_be_copy_of(server))
     }
 }
 
@@ -163,7 +164,7 @@ impl HoldIndex {
         config: &Config,
         policy: &Policy,
         family: &Family,
-        servers: &[&str],
+        servers: &[&ServerId],
     ) -> Kin {
         self.kin(&Naming::of(config, &policy.database.name), policy, family, servers)
     }
@@ -173,14 +174,14 @@ impl HoldIndex {
         naming: &Naming,
         policy: &Policy,
         family: &Family,
-        servers: &[&str],
+        servers: &[&ServerId],
     ) -> Kin {
         let mut kin = Kin { shards: policy.shards.iter().cloned().collect(), ..Kin::default() };
         for place in &self.places {
             if !place.tables.iter().any(|held| held.is_in(family)) {
                 continue;
             }
-            if place.server.as_deref().is_some_and(|server| servers.contains(&server)) {
+            if place.server.as_ref().is_some_and(|server| servers.contains(&server)) {
                 kin.aliases.insert(place.database.clone());
             } else if servers.iter().any(|server| place.may_be_on(naming, server)) {
                 kin.twins.insert(place.database.clone());

@@ -44,8 +44,8 @@ pub(super) async fn read(
     let now = HoldIndex::clock(server);
     let (family, index) = (&plan.selection().family, HoldIndex::read(store, now).await?);
     let reach = Reach { naming: &runner.logs.naming, family, server: &server.identity };
-    let relatives = match leader.lock().await.session() {
-        Some(session) => reach.refuse_escapes(&index, policy, session.driver()).await?,
+    let relatives = match leader.lock().await.driver() {
+        Some(driver) => reach.refuse_escapes(&index, policy, driver).await?,
         None => None,
     };
     let kin = index.kin(reach.naming, policy, family, &[&server.identity]);

@@ -52,7 +52,7 @@ impl Limits {
                 self.rows += self.window as u64;
                 self.left = Some(left.split(boundary).1);
             }
-            None => self.rows += source.census(&left, self.window).await?.seen,
+            None => self.rows += source.count(&left, self.window).await?.seen,
         }
         Ok(())
     }

@@ -14,9 +14,10 @@ use super::scan::Scanner;
 use super::{Reason, backoff, budget, settle};
 use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Tally, Unsealed};
 use crate::db::Server;
-use crate::db::source::partition::{self, Partition, View};
-use crate::db::source::{Order, Range, Session, Source};
-use crate::error::{Context, Error, Kind, Result};
+use crate::db::ServerId;
+use crate::db::source::partition::{Partition, PartitionView};
+use crate::db::source::{Order, Range, Source};
+use crate::error::{Context, Kind, Result};
 use crate::failpoint;
 use crate::policy::Action;
 use crate::row::{Fate, Rows};
@@ -32,7 +33,7 @@ const WITNESSES: usize = 2_000;
 /// The details of a partition's log entries.
 #[derive(Serialize, Deserialize)]
 struct Intent {
-    server: String,
+    server: ServerId,
     partition: Partition,
     /// How many rows it had just before it was detached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -44,12 +45,7 @@ pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -
     let Some(at) = cutoff.filter(|_| attempt.selection.allows_ranges()) else {
         return Ok(false);
     };
-    let candidates = partition::expired(
-        session(&mut **attempt.leader.lock().await)?.driver(),
-        &attempt.selection,
-        at,
-    )
-    .await?;
+    let candidates = attempt.leader.lock().await.expired_partitions(at).await?;
     let mut has_changed = false;
     let (checkpoints, place) =
         (&attempt.runner.logs.checkpoints, attempt.runner.logs.place(attempt.table()));
@@ -58,15 +54,15 @@ pub(super) async fn drop_expired(attempt: &Attempt, cutoff: Option<Timestamp>) -
         // A stop undoes all the work on a partition, so one that outlasts a run's time goes by batches.
         let is_unfinished = unfinished.contains(&partition.name.name);
         attempt.unpaused().await?;
-        attempt.reader.lock().await.aim(&attempt.scope(cutoff)).await?;
+        attempt.reader.lock().await.set_scope(&attempt.scope(cutoff)).await?;
         let result = remove(attempt, &partition, cutoff, is_unfinished).await;
         if let Err(Halt::Stop(Reason::TimeLimit | Reason::Window, _)) = result {
             checkpoints.save_unfinished_partition(&place, &partition.name.name).await;
         }
-        session(&mut **attempt.reader.lock().await)?.look_at(View::Table);
+        attempt.reader.lock().await.look_at(PartitionView::Table);
         has_changed |= result?;
     }
-    Ok(has_changed && !attempt.server.engine.speaks_mysql())
+    Ok(has_changed && attempt.leader.lock().await.partitions_are_tables())
 }
 
 async fn remove(
@@ -75,17 +71,17 @@ async fn remove(
     cutoff: Option<Timestamp>,
     is_unfinished: bool,
 ) -> Flow<bool> {
-    if is_unfinished && session(&mut **attempt.reader.lock().await)?.has_rows_in(partition).await? {
+    if is_unfinished && attempt.reader.lock().await.has_rows_in(partition).await? {
         return Ok(false);
     }
     // Looking first spares the application a partition that vanishes and comes back.
-    let Some(rows) = removable_rows(attempt, View::Attached(partition)).await? else {
+    let Some(rows) = removable_rows(attempt, PartitionView::Attached(partition)).await? else {
         return Ok(false);
     };
-    if session(&mut **attempt.reader.lock().await)?.holds_highest_id().await? {
+    if attempt.reader.lock().await.holds_highest_id().await? {
         return Ok(false);
     }
-    let prepared = session(&mut **attempt.reader.lock().await)?.prepare_return(partition).await?;
+    let prepared = attempt.reader.lock().await.prepare_return(partition).await?;
     let Some(partition) = &prepared else {
         tracing::warn!(
             "the partition {} goes by batches: putting it back would fire an insert trigger",
@@ -105,7 +101,7 @@ async fn remove(
         Ok(Some(rows)) => rows,
         kept => {
             // After a DROP with no answer, only settling can tell what became of the rows.
-            if session(&mut **leader)?.is_detached(partition).await? || segments.is_empty() {
+            if leader.is_detached(partition).await? || segments.is_empty() {
                 let closed = close_tallies(&attempt.log, &partition.name.name).await;
                 put_back(&mut **leader, partition).await?;
                 closed?;
@@ -125,7 +121,7 @@ async fn remove(
     note(&attempt.log, &intent, PartitionStep::Dropped).await?;
     seal(&attempt.log, &segments, Fate::Deleted).await?;
     tracing::info!("dropped the partition {}, with {}", partition.name.name, counted(rows, "row"));
-    match session(&mut **leader)?.drop_if_empty(partition).await {
+    match leader.drop_if_empty(partition).await {
         Err(error) if error.kind == Kind::Disconnected => return Err(error.into()),
         Err(error) => {
             tracing::warn!("the emptied partition {} stays: {error}", partition.name.name)
@@ -146,7 +142,7 @@ async fn take_and_drop(
         return Ok(None);
     }
     failpoint::reach("partition-detached").await;
-    let Some(rows) = removable_rows(attempt, View::Private(partition)).await? else {
+    let Some(rows) = removable_rows(attempt, PartitionView::Private(partition)).await? else {
         return Ok(None);
     };
     let info = SegmentInfo {
@@ -175,7 +171,7 @@ async fn take_and_drop(
         copies.confirm(&Vec::from_iter(0..size as u32)).await?;
     }
     attempt.check()?;
-    match session(&mut **attempt.leader.lock().await)?.drop_private(partition).await {
+    match attempt.leader.lock().await.drop_private(partition).await {
         Ok(()) => Ok(Some(rows)),
         Err(error) if matches!(error.kind, Kind::Disconnected | Kind::Interrupted) => {
             Err(error.into())
@@ -190,10 +186,10 @@ async fn take_and_drop(
 async fn detach(attempt: &Attempt, partition: &Partition) -> Flow<bool> {
     for failures in 0..DETACH_TRIES {
         let mut leader = attempt.leader.lock().await;
-        match session(&mut **leader)?.detach(partition).await {
+        match leader.detach(partition).await {
             // A column added just before the detach would otherwise be dropped unread.
             Ok(()) => {
-                let private = session(&mut **leader)?.driver().describe(&partition.private).await?;
+                let private = leader.describe(&partition.private).await?;
                 return Ok(private.is_some_and(|private| {
                     shape(&private) == shape(attempt.selection.family.root())
                 }));
@@ -224,9 +220,9 @@ fn shape(table: &Table) -> BTreeSet<(&str, &str)> {
 }
 
 /// How many rows there are, if every one of them may go.
-async fn removable_rows(attempt: &Attempt, view: View<'_>) -> Result<Option<u64>, Halt> {
+async fn removable_rows(attempt: &Attempt, view: PartitionView<'_>) -> Result<Option<u64>, Halt> {
     let mut reader = attempt.reader.lock().await;
-    session(&mut **reader)?.look_at(view);
+    reader.look_at(view);
     let mut recount = Recount::new(Order::Key, attempt.runner.sizes.max_window * 4);
     while !recount.is_done() && recount.census.removable == recount.census.seen {
         attempt.check()?;
@@ -261,7 +257,7 @@ pub(super) async fn settle(log: &Arc<Log>, server: &Server, source: &mut dyn Sou
     for (name, details) in log.detached_partitions() {
         let intent: Intent = serde_json::from_value(details)
             .or_kind(Kind::Damage, format!("cannot read the entry of partition {name}"))?;
-        let was_out = session(source)?.is_detached(&intent.partition).await?;
+        let was_out = source.is_detached(&intent.partition).await?;
         // Another server, such as a clone, cannot say what became of it on the first.
         let is_here = intent.server == server.identity;
         let closed = if is_here && was_out { close_tallies(log, &name).await } else { Ok(()) };
@@ -301,10 +297,9 @@ async fn close_tallies(log: &Arc<Log>, partition: &str) -> Result<()> {
 async fn was_dropped(log: &Arc<Log>, intent: &Intent, source: &mut dyn Source) -> Result<bool> {
     let name = &intent.partition.name;
     let Some(segment) = open_segments(log, &name.name).into_iter().next() else {
-        let driver = session(source)?.driver();
-        let is_table = !driver.dialect().engine().speaks_mysql();
+        let is_table = source.partitions_are_tables();
         // Only an empty partition is dropped with no segment.
-        return Ok(intent.rows == Some(0) && is_table && driver.describe(name).await?.is_none());
+        return Ok(intent.rows == Some(0) && is_table && source.describe(name).await?.is_none());
     };
     if segment.info().action != Action::Purge {
         let keys: Rows = segment.roster().await?.keys.iter().take(WITNESSES).collect();
@@ -316,13 +311,13 @@ async fn was_dropped(log: &Arc<Log>, intent: &Intent, source: &mut dyn Source) -
     }
     // A row or two may have arrived in the partition that MySQL's exchange left empty.
     let rows = intent.rows.unwrap_or(1).min(WITNESSES as u64);
-    Ok(!session(source)?.has_at_least(&intent.partition, rows).await?)
+    Ok(!source.has_at_least(&intent.partition, rows).await?)
 }
 
 async fn put_back(source: &mut dyn Source, partition: &Partition) -> Result<()> {
     let mut failures = 0;
     loop {
-        match session(source)?.put_back(partition).await {
+        match source.put_back(partition).await {
             Ok(()) => return Ok(()),
             Err(error)
                 if matches!(error.kind, Kind::LockTimeout | Kind::Deadlock)
@@ -331,7 +326,7 @@ async fn put_back(source: &mut dyn Source, partition: &Partition) -> Result<()> 
                 tokio::time::sleep(backoff::delay(failures)).await
             }
             Err(error) => {
-                if let Err(error) = session(source)?.unfence(partition).await {
+                if let Err(error) = source.unfence(partition).await {
                     tracing::warn!(
                         "the default partition may reject rows of that range until the next run: {error}"
                     );
@@ -356,8 +351,4 @@ async fn note(log: &Log, intent: &Intent, step: PartitionStep) -> Result<()> {
         details: serde_json::json!(intent),
     };
     log.append(event).await.map(drop)
-}
-
-pub(super) fn session(source: &mut dyn Source) -> Result<&mut Session> {
-    source.session().ok_or_else(|| Error::failed("this work needs a real connection"))
 }

@@ -15,7 +15,7 @@ use super::runner::{Flow, Halt};
 use super::scan::Scanner;
 use super::{Kept, Reason, archiving, purging};
 use crate::checkpoint;
-use crate::db::source::{Census, Order, Range};
+use crate::db::source::{Order, Range, RowCounts};
 use crate::error::Result;
 use crate::failpoint;
 use crate::policy::Action;
@@ -111,7 +111,7 @@ pub(super) async fn run(
     crew: &mut Crew,
     cutoff: Option<Timestamp>,
 ) -> Flow {
-    crew.aim(attempt.scope(cutoff)).await?;
+    crew.set_scope(attempt.scope(cutoff)).await?;
     let mut glance = Recount::new(attempt.order(), GLANCE.min(attempt.runner.sizes.max_window));
     glance.step(&mut **attempt.reader.lock().await).await?;
     let saved = Pass::saved(attempt).await;
@@ -156,9 +156,9 @@ async fn walk_all(
     let has_resumed = resumed.is_some();
     if let Some((pass, left)) = resumed {
         tracing::info!("resuming where the last run stopped");
-        crew.aim(attempt.scope(pass.cutoff)).await?;
+        crew.set_scope(attempt.scope(pass.cutoff)).await?;
         walk(attempt, crew, pass, left).await?;
-        crew.aim(attempt.scope(cutoff)).await?;
+        crew.set_scope(attempt.scope(cutoff)).await?;
     }
     let first = match attempt.order() {
         Order::Age => {
@@ -224,8 +224,8 @@ pub(super) async fn count(attempt: &Attempt, enough: u64) -> Flow<Recount> {
 }
 
 /// Sorts what the recount found by what the last pass learnt of it.
-fn conclude(attempt: &Attempt, census: Census, spared: Kept) -> Flow {
-    let Census { removable, held, referenced, highest_id, no_age, .. } = census;
+fn conclude(attempt: &Attempt, census: RowCounts, spared: Kept) -> Flow {
+    let RowCounts { removable, held, referenced, highest_id, no_age, .. } = census;
     let is_idle = attempt.runner.totals(|totals| totals.deleted) == 0;
     if let Some(found) = recount::all_referenced(&attempt.selection, &census).filter(|_| is_idle) {
         tracing::warn!("{}. {}", found.message, found.remedy.unwrap_or_default());

@@ -15,7 +15,7 @@ use super::recount::{Recount, all_referenced};
 use super::runner::Sizes;
 use super::{Kept, into, pace};
 use crate::archive::{Log, Store};
-use crate::db::source::{Chains, Order, Scope, Session, Source, partition};
+use crate::db::source::{Chains, Order, Partitions, Reader, Scope, Session, Source};
 use crate::db::{Role, Selection, Server};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Action, Config, Policy};
@@ -61,7 +61,7 @@ impl Preview {
     fn note<T>(&mut self, check: &'static str, result: Result<T>) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
-            Err(Error { kind: Kind::Refused | Kind::Denied, message, advice }) => {
+            Err(Error { kind: Kind::Refused | Kind::Denied, message, advice, .. }) => {
                 self.findings.push(Finding { remedy: advice, ..Finding::refusal(check, message) });
                 Ok(None)
             }
@@ -89,11 +89,7 @@ pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
         grants: inspection.grants,
     };
     for finding in pace::inspect(policy).await {
-        // A run goes on without a default signal, and pauses without any other.
-        let remedy = finding.remedy.as_deref().filter(|_| finding.message.ends_with("would pause"));
-        preview
-            .grants
-            .extend(remedy.and_then(|remedy| Some(remedy[remedy.find("GRANT ")?..].to_owned())));
+        preview.grants.extend(finding.grant.clone());
         preview.findings.push(finding);
     }
     let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
@@ -146,7 +142,7 @@ async fn look(
             preview.findings.push(Finding::warning("partitions", message).remedy(remedy));
         }
     }
-    session.aim(&Scope { cutoff: preview.cutoff, holds, first_match: None }).await?;
+    session.set_scope(&Scope { cutoff: preview.cutoff, holds, first_match: None }).await?;
     let by_age = selection.age_index.clone().filter(|_| policy.action != Action::Copy);
     let order = if by_age.is_some() { Order::Age } else { Order::Key };
     preview.index = by_age.or(family.root().key_index.clone());
@@ -168,7 +164,7 @@ async fn look(
     if let Some(cutoff) = preview.cutoff.filter(|_| {
         policy.action != Action::Copy && policy.into.is_none() && selection.allows_ranges()
     }) {
-        let expired = partition::expired(session.driver(), selection, cutoff).await?;
+        let expired = session.expired_partitions(cutoff).await?;
         let names: Vec<&str> =
             expired.iter().map(|partition| partition.name.name.as_str()).collect();
         let finding = Finding::note(

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use jiff::Timestamp;
 
 use crate::db::Selection;
-use crate::db::source::{Census, Order, Range, Source};
+use crate::db::source::{Order, Range, RowCounts, Source};
 use crate::error::{Error, Result};
 use crate::preflight::Finding;
 use crate::row::Key;
@@ -14,7 +14,7 @@ use crate::schema::TableName;
 
 /// A count that can be made one window at a time.
 pub struct Recount {
-    pub census: Census,
+    pub census: RowCounts,
     left: Option<Range>,
     window: usize,
     /// From the first window with a removable row to the last.
@@ -25,7 +25,7 @@ pub struct Recount {
 impl Recount {
     pub fn new(order: Order, window: usize) -> Self {
         Self {
-            census: Census::default(),
+            census: RowCounts::default(),
             left: Some(Range::whole(order)),
             window,
             found: None,
@@ -43,7 +43,7 @@ impl Recount {
             self.left.take().ok_or_else(|| Error::failed("a finished count was asked for more"))?;
         // Most recounts end in their first window, and need no boundary.
         let whole = match left.start {
-            Bound::Unbounded => Some(source.census(&left, self.window).await?),
+            Bound::Unbounded => Some(source.count(&left, self.window).await?),
             _ => None,
         };
         let mut window = left.clone();
@@ -56,7 +56,7 @@ impl Recount {
                     self.left = Some(rest);
                 }
                 // Rows may have arrived since the probe, and none must be skipped.
-                source.census(&window, i32::MAX as usize).await?
+                source.count(&window, i32::MAX as usize).await?
             }
         };
         if census.removable > 0 {
@@ -91,7 +91,7 @@ pub(super) async fn next_window(
 }
 
 /// A warning for a count in which references keep every expired row that no hold keeps.
-pub(super) fn all_referenced(selection: &Selection, census: &Census) -> Option<Finding> {
+pub(super) fn all_referenced(selection: &Selection, census: &RowCounts) -> Option<Finding> {
     if census.removable > 0 || census.referenced == 0 {
         return None;
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::batch::{Batch, Fault};
 use super::flaw::{self, Flaw};
 use crate::db::source::Source;
-use crate::db::source::target::key_lists;
+use crate::db::source::key_lists;
 use crate::error::{Error, Kind, Result};
 use crate::row::Digest;
 use crate::schema::Family;
@@ -39,7 +39,7 @@ pub(super) async fn roll_back(
             failure.during("a foreign key or a trigger changed rows that were not accounted for")
         }
         Ok(Presence::Identical) => return Ok(()),
-        Ok(Presence::Changed) => Error::new(Kind::Interrupted, failure.message),
+        Ok(Presence::Changed) => failure.with_kind(Kind::Interrupted),
         Ok(Presence::Missing) => failure,
         Err(error) => error,
     };
@@ -57,7 +57,7 @@ async fn presence(source: &mut dyn Source, family: &Family, batch: &Batch) -> Re
     let listed = match batch {
         Batch::Listed(listed) => listed,
         Batch::Range(range, rows) => {
-            let is_whole = source.census(range, *rows).await?.seen == *rows as u64;
+            let is_whole = source.count(range, *rows).await?.seen == *rows as u64;
             return Ok(if is_whole { Presence::Identical } else { Presence::Missing });
         }
     };

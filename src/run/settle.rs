@@ -9,7 +9,6 @@ use super::partition;
 use crate::archive::{Control, Counts, Inventory, Log, SegmentInfo, Unsealed};
 use crate::checkpoint::BatchRecord;
 use crate::db::Server;
-use crate::db::session::is_multi_primary;
 use crate::db::source::Source;
 use crate::error::{Error, Kind, Result};
 use crate::policy::Action;
@@ -52,8 +51,8 @@ impl Settling<'_> {
     async fn refuse_another_node(&self, source: &mut dyn Source) -> Result<()> {
         let open = self.log.unsealed();
         let elsewhere = open.iter().find(|segment| segment.info().server != self.server.identity);
-        let (Some(segment), Some(session)) = (elsewhere, source.session()) else { return Ok(()) };
-        if !is_multi_primary(session.driver()).await? {
+        let (Some(segment), Some(driver)) = (elsewhere, source.driver()) else { return Ok(()) };
+        if !driver.is_multi_primary().await? {
             return Ok(());
         }
         let message = format!(

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::db::ServerId;
 use crate::policy::{Action, Format};
 use crate::schema::{Family, TableName};
 use crate::selector::Age;
@@ -193,7 +194,7 @@ pub struct SegmentInfo {
     pub action: Action,
     pub cutoff: Option<Timestamp>,
     pub age: Option<Age>,
-    pub server: String,
+    pub server: ServerId,
     pub fingerprint: String,
     pub family: Arc<Family>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -17,6 +17,7 @@ use self::logs::Logs;
 use super::checked_reason;
 use super::erase::without_values;
 use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, SegmentInfo, random_hex};
+use crate::db::ServerId;
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Config, Policy};
@@ -191,7 +192,7 @@ struct Site {
     family: Arc<Family>,
     hold: Hold,
     live_rows: u64,
-    server: Option<String>,
+    server: Option<ServerId>,
     /// An error if the database is out of reach, and so cannot say that no runner is at work.
     driver: Result<Box<dyn Driver>>,
     /// One for each of the family's tables.
@@ -288,7 +289,7 @@ impl Site {
             log.confirm_hold(placed).await?;
         }
         // A runner on a partition or its parent stops once it sees the hold.
-        for relative in db::catalog::relatives(&mut *driver, &self.family).await? {
+        for relative in driver.relatives(&self.family).await? {
             while !run::table_is_free(&mut *driver, &relative).await? {
                 wait_for_runner(&relative.name, deadline).await?;
                 met_a_runner = true;
@@ -331,7 +332,7 @@ async fn count(driver: &mut dyn Driver, table: &Table, hold: &Hold) -> Result<u6
     match db::source::count_matching(driver, table, hold).await {
         // The statement is sound, and only slow on this table.
         Err(error) if error.kind == Kind::Interrupted => Ok(0),
-        Err(error) if error.kind == Kind::Failed => Err(Error::refused(error.message)),
+        Err(error) if error.kind == Kind::Failed => Err(error.with_kind(Kind::Refused)),
         rows => rows,
     }
 }

@@ -22,7 +22,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row as _, SqlSa
 use self::dialect::MysqlDialect;
 use super::catalog::{cell, first_row, lock_number};
 use super::link::{Link, Transaction, drain};
-use super::{Dialect, Driver, Role, Server, Sink, TextRows, wire};
+use super::{Dialect, Driver, Role, Server, ServerId, Sink, TextRows, wire};
 use crate::error::{Context, Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, Table, TableName};
@@ -107,7 +107,7 @@ impl Driver for Mysql {
         Ok(Server {
             engine: self.dialect.engine,
             version: self.version.clone(),
-            identity: format!("mysql://{place}/{} server {}", self.database, self.ids),
+            identity: ServerId::mysql(&place, &self.database, &self.ids),
             is_replica: [1, 2].iter().any(|flag| !matches!(cell(row, *flag), "0" | "OFF")),
             now: Timestamp::from_microsecond(micros).or_kind(Kind::Failed, "reading the clock")?,
         })

@@ -19,7 +19,7 @@ use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row as _, SqlSafeS
 use self::dialect::PostgresDialect;
 use super::catalog::{cell, first_row, lock_number};
 use super::link::{Link, Transaction, drain};
-use super::{Dialect, Driver, Role, Server, Sink, TextRows};
+use super::{Dialect, Driver, Role, Server, ServerId, Sink, TextRows};
 use crate::error::{Context, Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, Table, TableName};
@@ -119,14 +119,15 @@ impl Driver for Postgres {
         Ok(Server {
             engine: Engine::Postgres,
             version: cell(row, 0).to_owned(),
-            identity: format!(
-                "postgres://{}:{}/{} system {} timeline {} database {}",
-                host.as_deref().unwrap_or(options.get_host()),
-                options.get_port(),
-                cell(row, 3),
+            identity: ServerId::postgres(
+                &format!(
+                    "{}:{}",
+                    host.as_deref().unwrap_or(options.get_host()),
+                    options.get_port()
+                ),
+                (cell(row, 3), cell(row, 4)),
                 cell(first_row(&ids), 0),
                 cell(first_row(&ids), 1),
-                cell(row, 4),
             ),
             is_replica: cell(row, 1) == "t",
             now: Timestamp::from_microsecond(micros).or_kind(Kind::Failed, "reading the clock")?,

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
+use super::key_lists;
 use super::keys::{Keys, descriptors, joined};
 use super::predicate::Predicate;
 use super::read::fetch_keys;
-use super::session::{Session, Text};
-use super::target::key_lists;
+use super::session::{Session, SqlBuilder};
 use super::{Order, Range, children};
 use crate::db::{Reference, Selection};
 use crate::error::Result;
@@ -109,7 +109,7 @@ impl Session {
     }
 }
 
-impl Text {
+impl SqlBuilder {
     /// Joins each root `_m0` to the rows that reference its family, and those to their root `_u0`.
     fn owners(&self, reference: &Reference, from: usize) -> String {
         let (dialect, members) = (&*self.dialect, &self.selection.family.members);

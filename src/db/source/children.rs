@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use super::key_lists;
 use super::keys::{Keys, all_columns, descriptors, joined, qualify};
-use super::target::key_lists;
 use crate::db::{Dialect, Driver, Selection, Sink};
 use crate::error::Result;
 use crate::row::{Row, Rows, Value, family_id};

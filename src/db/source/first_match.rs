@@ -2,7 +2,7 @@
 //! others as rows leave, and those are not the run's to take.
 
 use super::read::fetch_keys;
-use super::session::{Session, Text};
+use super::session::{Session, SqlBuilder};
 use super::{Order, Range};
 use crate::error::Result;
 use crate::row::Row;
@@ -22,7 +22,7 @@ fn hash(key: Row<'_>) -> u64 {
     key.digest() as u64
 }
 
-impl Text {
+impl SqlBuilder {
     pub(super) fn matched_first(&self, key: Row<'_>) -> bool {
         self.first_match.as_ref().is_none_or(|first| first.0.binary_search(&hash(key)).is_ok())
     }

@@ -30,12 +30,7 @@ pub(super) fn any_hold(
     Ok(any(tests.collect::<Result<_>>()?))
 }
 
-pub(super) fn hold_test(
-    dialect: &dyn Dialect,
-    table: &Table,
-    alias: &str,
-    hold: &Hold,
-) -> Result<String> {
+pub fn hold_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold) -> Result<String> {
     group_test(dialect, table, alias, std::slice::from_ref(hold))
 }
 

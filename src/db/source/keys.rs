@@ -1,36 +1,33 @@
 //! SQL for an index's columns: their order, a range of them, a list of them.
 
+use std::collections::HashSet;
 use std::ops::Bound;
 
-use super::Range;
+use super::{MAX_KEY_LIST, Range};
 use crate::db::Dialect;
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, Join, KeyPart, Table};
 
 /// Columns with their quoted names, as `Dialect::select_list` takes them.
-pub(super) type Named<'a> = Vec<(String, &'a Column)>;
+pub type Named<'a> = Vec<(String, &'a Column)>;
 
-pub(super) fn qualify(dialect: &dyn Dialect, alias: &str, column: &str) -> String {
+pub fn qualify(dialect: &dyn Dialect, alias: &str, column: &str) -> String {
     format!("{alias}.{}", dialect.name(column))
 }
 
-pub(super) fn all_columns<'a>(
-    dialect: &dyn Dialect,
-    alias: Option<&str>,
-    table: &'a Table,
-) -> Named<'a> {
+pub fn all_columns<'a>(dialect: &dyn Dialect, alias: Option<&str>, table: &'a Table) -> Named<'a> {
     let quote = |name: &str| {
         alias.map_or_else(|| dialect.name(name), |alias| qualify(dialect, alias, name))
     };
     table.columns.iter().map(|column| (quote(&column.name), column)).collect()
 }
 
-pub(super) fn descriptors<'a>(named: &Named<'a>) -> Vec<&'a Column> {
+pub fn descriptors<'a>(named: &Named<'a>) -> Vec<&'a Column> {
     named.iter().map(|(_, column)| *column).collect()
 }
 
 /// The referenced side comes first, since SQLite compares in the collation of the left.
-pub(super) fn joined(
+pub fn joined(
     dialect: &dyn Dialect,
     join: &Join,
     referencing: &str,
@@ -45,44 +42,39 @@ pub(super) fn joined(
     join.iter().map(equal).collect::<Vec<_>>().join(" AND ")
 }
 
-pub(super) struct Keys<'a> {
+pub struct Keys<'a> {
     dialect: &'a dyn Dialect,
     parts: Vec<KeyPart>,
-    pub(super) named: Named<'a>,
+    pub named: Named<'a>,
 }
 
 impl<'a> Keys<'a> {
-    pub(super) fn new(
-        dialect: &'a dyn Dialect,
-        alias: &str,
-        table: &'a Table,
-        parts: &[KeyPart],
-    ) -> Self {
+    pub fn new(dialect: &'a dyn Dialect, alias: &str, table: &'a Table, parts: &[KeyPart]) -> Self {
         let columns = parts.iter().map(|part| &table.columns[part.column]);
         let named = columns.map(|column| (qualify(dialect, alias, &column.name), column)).collect();
         Self { dialect, parts: parts.to_vec(), named }
     }
 
-    pub(super) fn positions(&self) -> impl Iterator<Item = usize> + '_ {
+    pub fn positions(&self) -> impl Iterator<Item = usize> + '_ {
         self.parts.iter().map(|part| part.column)
     }
 
-    pub(super) fn select_list(&self) -> String {
+    pub fn select_list(&self) -> String {
         self.dialect.select_list(&self.named)
     }
 
-    pub(super) fn names(&self) -> String {
+    pub fn names(&self) -> String {
         self.named.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn order_by(&self, reversed: bool) -> String {
+    pub fn order_by(&self, reversed: bool) -> String {
         let terms = self.named.iter().zip(&self.parts).map(|((name, _), part)| {
             if part.descending == reversed { name.clone() } else { format!("{name} DESC") }
         });
         terms.collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn within(&self, range: &Range) -> String {
+    pub fn within(&self, range: &Range) -> String {
         let start = match &range.start {
             Bound::Included(key) => Some(self.compare(key.row(), true, true)),
             Bound::Excluded(key) => Some(self.compare(key.row(), true, false)),
@@ -132,7 +124,7 @@ impl<'a> Keys<'a> {
         self.named.iter().any(|(_, column)| column.operator_schema.is_some())
     }
 
-    pub(super) fn among(&self, keys: &Rows) -> String {
+    pub fn among(&self, keys: &Rows) -> String {
         let each = |spell: &dyn Fn(Vec<String>) -> String, separator: &str| {
             keys.iter().map(|key| spell(self.literals(key))).collect::<Vec<_>>().join(separator)
         };
@@ -187,4 +179,17 @@ impl<'a> Keys<'a> {
         };
         self.named.iter().zip(key.values()).map(spell).collect()
     }
+}
+
+/// Distinct keys, in lists that fit a statement.
+pub fn key_lists<'a>(keys: impl Iterator<Item = Row<'a>>) -> Vec<Rows> {
+    const MAX_BYTES: usize = 64 << 10;
+    let (mut seen, mut lists) = (HashSet::new(), Vec::<Rows>::new());
+    for key in keys.filter(|key| seen.insert(*key)) {
+        match lists.last_mut() {
+            Some(list) if list.len() < MAX_KEY_LIST && list.bytes() < MAX_BYTES => list.push(key),
+            _ => lists.push(Rows::from_iter([key])),
+        }
+    }
+    lists
 }

@@ -4,15 +4,13 @@ mod chains;
 mod children;
 mod first_match;
 mod guard;
-mod held;
-mod keys;
+pub(super) mod held;
+pub(super) mod keys;
 pub mod partition;
 mod predicate;
-mod read;
-mod sample;
+pub(super) mod read;
 mod session;
 mod take;
-pub mod target;
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -21,17 +19,18 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Server;
+use self::partition::{Partition, PartitionView};
+use super::{Driver, Server};
 use crate::error::Result;
 use crate::row::{Key, Roster, Rows};
-use crate::schema::Family;
+use crate::schema::{Family, Table, TableName};
 use crate::selector::Hold;
 
 pub use chains::Chains;
 pub use first_match::FirstMatch;
+pub use keys::key_lists;
 pub use predicate::{add_stored_spellings, count_matching};
 pub use read::SPARSE;
-pub use sample::fill_sample;
 pub use session::Session;
 
 /// The most keys in one statement. InnoDB gives up its index for a much longer list.
@@ -113,7 +112,7 @@ pub struct Taken {
 
 /// The rows of a stretch, by what becomes of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct RowCounts {
     pub seen: u64,
     pub removable: u64,
     pub held: u64,
@@ -122,7 +121,7 @@ pub struct Census {
     pub no_age: u64,
 }
 
-impl std::ops::AddAssign for Census {
+impl std::ops::AddAssign for RowCounts {
     fn add_assign(&mut self, other: Self) {
         self.seen += other.seen;
         self.removable += other.removable;
@@ -133,22 +132,11 @@ impl std::ops::AddAssign for Census {
     }
 }
 
-/// One connection to the source, bound to one selection. It is all that the loop sees of a database.
+/// Reads the selection's rows, and changes nothing.
 #[async_trait]
-pub trait Source: Send {
-    fn session_id(&self) -> Option<u64>;
-
-    async fn server(&mut self) -> Result<Server>;
-
-    async fn ping(&mut self) -> Result<()>;
-
-    /// Takes the slot on every table of the family, or fails with `Kind::Busy`.
-    async fn lock(&mut self, slot: u8) -> Result<()>;
-
-    async fn unlock(&mut self, slot: u8) -> Result<()>;
-
+pub trait Reader: Send {
     /// Sets what "removable" means in every later call.
-    async fn aim(&mut self, scope: &Scope) -> Result<()>;
+    async fn set_scope(&mut self, scope: &Scope) -> Result<()>;
 
     async fn last_key(&mut self) -> Result<Option<Key>>;
 
@@ -175,7 +163,7 @@ pub trait Source: Send {
     async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster>;
 
     /// Counts the range's first `rows` rows. In age order it does not see rows with no age.
-    async fn census(&mut self, range: &Range, rows: usize) -> Result<Census>;
+    async fn count(&mut self, range: &Range, rows: usize) -> Result<RowCounts>;
 
     /// Counts rows with no age through the age index, up to [`COUNT_LIMIT`].
     async fn count_ageless(&mut self) -> Result<u64>;
@@ -186,6 +174,19 @@ pub trait Source: Send {
     /// About how many rows are expired.
     async fn estimate(&mut self) -> Result<Option<u64>>;
 
+    /// Whether a second connection's reads would hold up our own commits, as without SQLite's WAL.
+    async fn reads_block_writes(&mut self) -> Result<bool>;
+
+    /// The range's expired rows, whether or not something keeps them, for [`FirstMatch::new`].
+    async fn hash_expired(&mut self, range: &Range) -> Result<Vec<u64>>;
+
+    /// Adds the range's roots, and the references to them from inside the family.
+    async fn add_chains(&mut self, range: &Range, chains: &mut Chains) -> Result<()>;
+}
+
+/// Deletes one batch in one transaction.
+#[async_trait]
+pub trait Mutator: Send {
     /// Starts a deleting transaction. Fails with `Kind::SchemaChanged` rather than go on to a
     /// DELETE that could not be rolled back.
     async fn begin(&mut self) -> Result<()>;
@@ -207,11 +208,74 @@ pub trait Source: Send {
 
     /// Those of the keys whose rows nobody has locked. `None` if this server or account cannot tell.
     async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>>;
+}
+
+/// The slot locks that keep other runners off the family's tables.
+#[async_trait]
+pub trait Locks: Send {
+    /// Takes the slot on every table of the family, or fails with `Kind::Busy`.
+    async fn lock(&mut self, slot: u8) -> Result<()>;
+
+    async fn unlock(&mut self, slot: u8) -> Result<()>;
+}
+
+/// Removes a whole partition: moves its rows to a private table, then drops or returns them.
+#[async_trait]
+pub trait Partitions: Send {
+    /// Partitions by the age column whose whole range is before the cutoff.
+    async fn expired_partitions(&mut self, cutoff: Timestamp) -> Result<Vec<Partition>>;
+
+    /// Whether a partition is a table with a name of its own, as on PostgreSQL.
+    fn partitions_are_tables(&self) -> bool;
+
+    /// Sets which rows every later call of [`Reader`] sees.
+    fn look_at(&mut self, view: PartitionView<'_>);
+
+    async fn has_rows_in(&mut self, partition: &Partition) -> Result<bool>;
+
+    /// Whether the partition exists, and has at least this many rows.
+    async fn has_at_least(&mut self, partition: &Partition, rows: u64) -> Result<bool>;
+
+    /// Whether removing the rows in view would make the server give out their automatic ids again.
+    async fn holds_highest_id(&mut self) -> Result<bool>;
+
+    /// Notes what putting the partition back will need to know. `None` if that would take inserts
+    /// that fire a trigger, which could change the rows or others.
+    async fn prepare_return(&mut self, partition: &Partition) -> Result<Option<Partition>>;
+
+    /// Moves the partition's rows to the private table. It gives up rather than queue for its lock.
+    async fn detach(&mut self, partition: &Partition) -> Result<()>;
+
+    /// Describes a private table, or a partition that is a table.
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
+
+    async fn drop_private(&mut self, partition: &Partition) -> Result<()>;
+
+    /// Drops the partition if detaching left it in place and empty, as on MySQL.
+    async fn drop_if_empty(&mut self, partition: &Partition) -> Result<()>;
+
+    /// Returns the private table's rows to the table. It can be repeated from any point.
+    async fn put_back(&mut self, partition: &Partition) -> Result<()>;
+
+    /// Lets the default partition take rows of the partition's range again.
+    async fn unfence(&mut self, partition: &Partition) -> Result<()>;
+
+    async fn is_detached(&mut self, partition: &Partition) -> Result<bool> {
+        Ok(self.describe(&partition.private).await?.is_some())
+    }
+}
+
+/// One connection to the source, bound to one selection. It is all that a run sees of a database.
+#[async_trait]
+pub trait Source: Reader + Mutator + Locks + Partitions {
+    fn session_id(&self) -> Option<u64>;
+
+    async fn server(&mut self) -> Result<Server>;
+
+    async fn ping(&mut self) -> Result<()>;
 
     async fn close(&mut self);
 
-    /// The real connection, for the work that the simulation does not model.
-    fn session(&mut self) -> Option<&mut Session> {
-        None
-    }
+    /// The raw connection, for checks of the catalog. The simulation has none.
+    fn driver(&mut self) -> Option<&mut dyn Driver>;
 }

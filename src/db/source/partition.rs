@@ -172,39 +172,39 @@ fn only_grows(expression: &str, column: &str) -> bool {
 }
 
 /// Which rows a session's statements see.
-pub enum View<'a> {
+pub enum PartitionView<'a> {
     Table,
     Attached(&'a Partition),
     Private(&'a Partition),
 }
 
 impl Session {
-    pub fn look_at(&mut self, view: View<'_>) {
+    pub fn look_at(&mut self, view: PartitionView<'_>) {
         let (dialect, root) = (&self.text.dialect, &self.text.root);
         let table = dialect.table(&self.text.selection.family.root().name);
         self.text.from = match view {
-            View::Table => table,
-            View::Attached(partition) if dialect.engine().speaks_mysql() => {
+            PartitionView::Table => table,
+            PartitionView::Attached(partition) if dialect.engine().speaks_mysql() => {
                 format!("{table} PARTITION ({})", dialect.name(&partition.name.name))
             }
-            View::Attached(Partition { name, .. })
-            | View::Private(Partition { private: name, .. }) => {
+            PartitionView::Attached(Partition { name, .. })
+            | PartitionView::Private(Partition { private: name, .. }) => {
                 format!("{} AS {root}", dialect.table(name))
             }
         };
     }
 
     pub async fn has_rows_in(&mut self, partition: &Partition) -> Result<bool> {
-        self.look_at(View::Attached(partition));
+        self.look_at(PartitionView::Attached(partition));
         self.has_rows(&self.text.from.clone()).await
     }
 
     /// Whether the partition exists, and has at least this many rows.
     pub async fn has_at_least(&mut self, partition: &Partition, rows: u64) -> Result<bool> {
-        self.look_at(View::Attached(partition));
+        self.look_at(PartitionView::Attached(partition));
         let skipped = rows.saturating_sub(1);
         let sql = format!("SELECT 1 FROM {} LIMIT 1 OFFSET {skipped}", self.text.from);
-        self.look_at(View::Table);
+        self.look_at(PartitionView::Table);
         let found = self.driver.query(&sql).await.map(|rows| !rows.is_empty());
         match found {
             Err(error) if matches!(error.kind, Kind::SchemaChanged | Kind::Failed) => Ok(false),
@@ -246,10 +246,6 @@ impl Session {
             format!("ALTER TABLE {name} RENAME TO {}", dialect.name(&partition.private.name)),
         ])
         .await
-    }
-
-    pub async fn is_detached(&mut self, partition: &Partition) -> Result<bool> {
-        Ok(self.driver.describe(&partition.private).await?.is_some())
     }
 
     pub async fn drop_private(&mut self, partition: &Partition) -> Result<()> {

@@ -93,7 +93,7 @@ impl Predicate {
         format!("CASE WHEN {} THEN CASE {kept}ELSE 1 END ELSE 0 END = 1", self.expired())
     }
 
-    /// One letter for what becomes of a row, as `Census` counts it.
+    /// One letter for what becomes of a row, as `RowCounts` counts it.
     pub(super) fn verdict(&self) -> String {
         let keeps = [(&self.held, 'h'), (&self.referenced, 'r'), (&self.highest, 'i')];
         let kept = keeps

@@ -4,11 +4,11 @@ use std::ops::Bound;
 
 use jiff::Timestamp;
 
+use super::key_lists;
 use super::keys::{Keys, all_columns, descriptors};
 use super::predicate::{count_limited, number};
-use super::session::{Session, Text};
-use super::target::key_lists;
-use super::{COUNT_LIMIT, Census, Order, Page, Range, children};
+use super::session::{Session, SqlBuilder};
+use super::{COUNT_LIMIT, Order, Page, Range, RowCounts, children};
 use crate::db::Driver;
 use crate::error::{Error, Result};
 use crate::row::{Key, Roster, Row, Rows};
@@ -32,7 +32,7 @@ pub(super) async fn fetch_keys(
     Ok(rows)
 }
 
-pub(super) async fn fetch_key(
+pub async fn fetch_key(
     driver: &mut dyn Driver,
     keys: &Keys<'_>,
     rest: &str,
@@ -40,7 +40,7 @@ pub(super) async fn fetch_key(
     Ok(fetch_keys(driver, keys, rest).await?.last().map(Row::to_key))
 }
 
-impl Text {
+impl SqlBuilder {
     /// The FROM and WHERE of a range, whatever its rows hold.
     pub(super) fn walk(&self, range: &Range) -> Result<String> {
         let mut test = self.keys(range.order).within(range);
@@ -155,34 +155,34 @@ impl Session {
         Ok(roster)
     }
 
-    pub(super) async fn count(&mut self, range: &Range, rows: usize) -> Result<Census> {
+    pub(super) async fn count_rows(&mut self, range: &Range, rows: usize) -> Result<RowCounts> {
         let (verdict, walk) = (self.text.predicate()?.verdict(), self.text.walk(range)?);
         let order = self.text.keys(range.order).order_by(false);
         let judged =
             format!("SELECT {verdict} AS _verdict FROM {walk} ORDER BY {order} LIMIT {rows}");
         let sql = format!("SELECT _verdict, COUNT(*) FROM ({judged}) AS _rows GROUP BY _verdict");
-        let mut census = Census::default();
+        let mut counts = RowCounts::default();
         for row in self.driver.query(&sql).await? {
             let count: Option<u64> = row.get(1).and_then(|count| count.as_ref()?.parse().ok());
             let count =
                 count.ok_or_else(|| Error::failed("the server answered a count with no number"))?;
-            census.seen += count;
+            counts.seen += count;
             match row[0].as_deref() {
-                Some("x") => census.removable += count,
-                Some("h") => census.held += count,
-                Some("r") => census.referenced += count,
-                Some("i") => census.highest_id += count,
-                Some("n") if range.order == Order::Key => census.no_age += count,
+                Some("x") => counts.removable += count,
+                Some("h") => counts.held += count,
+                Some("r") => counts.referenced += count,
+                Some("i") => counts.highest_id += count,
+                Some("n") if range.order == Order::Key => counts.no_age += count,
                 _ => {}
             }
         }
-        if self.text.first_match.is_some() && census.removable > 0 {
+        if self.text.first_match.is_some() && counts.removable > 0 {
             // A count that stopped short of the range's end must not read all the rest.
             let end = self.probe(range, rows).await?.or(range.end.clone());
-            census.removable =
+            counts.removable =
                 self.removable_keys(&Range { end, ..range.clone() }).await?.len() as u64;
         }
-        Ok(census)
+        Ok(counts)
     }
 
     pub(super) async fn ageless(&mut self) -> Result<u64> {

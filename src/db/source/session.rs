@@ -8,9 +8,13 @@ use jiff::Timestamp;
 
 use super::guard::Guard;
 use super::keys::Keys;
+use super::partition::{self, Partition, PartitionView};
 use super::predicate::Predicate;
 use super::read::fetch_key;
-use super::{Census, FirstMatch, Order, Page, Range, Scope, Source, Span, Taken, children};
+use super::{
+    Chains, FirstMatch, Locks, Mutator, Order, Page, Partitions, Range, Reader, RowCounts, Scope,
+    Source, Span, Taken, children,
+};
 use crate::db::{self, Dialect, Driver, Role, Selection, Server};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
@@ -19,12 +23,12 @@ use crate::schema::{Engine, Family, KeyPart, Table, TableName};
 
 pub struct Session {
     pub(super) driver: Box<dyn Driver>,
-    pub(super) text: Text,
+    pub(super) text: SqlBuilder,
     pub(super) guard: Guard,
 }
 
 /// The pieces that statements are made of.
-pub(super) struct Text {
+pub(super) struct SqlBuilder {
     pub(super) dialect: Arc<dyn Dialect>,
     pub(super) selection: Arc<Selection>,
     /// What statements call the root table.
@@ -35,7 +39,7 @@ pub(super) struct Text {
     pub(super) first_match: Option<Arc<FirstMatch>>,
 }
 
-impl Text {
+impl SqlBuilder {
     pub(super) fn predicate(&self) -> Result<&Predicate> {
         self.predicate
             .as_ref()
@@ -80,7 +84,8 @@ impl Session {
         let dialect = driver.dialect();
         let name = &selection.family.root().name;
         let (root, from) = (dialect.name(&name.name), dialect.table(name));
-        let text = Text { dialect, selection, root, from, predicate: None, first_match: None };
+        let text =
+            SqlBuilder { dialect, selection, root, from, predicate: None, first_match: None };
         Self { driver, text, guard: Guard::default() }
     }
 
@@ -115,41 +120,8 @@ impl Session {
 }
 
 #[async_trait]
-impl Source for Session {
-    fn session_id(&self) -> Option<u64> {
-        self.driver.session_id()
-    }
-
-    async fn server(&mut self) -> Result<Server> {
-        self.driver.server().await
-    }
-
-    async fn ping(&mut self) -> Result<()> {
-        self.driver.query("SELECT 1").await.map(drop)
-    }
-
-    async fn lock(&mut self, slot: u8) -> Result<()> {
-        for table in self.text.selection.family.tables() {
-            if !self.driver.try_lock(&table.name, slot).await? {
-                let holder = self.driver.lock_holder(&table.name, slot).await.ok().flatten();
-                let holder = holder.map(|holder| format!(": {holder}")).unwrap_or_default();
-                return Err(Error::new(
-                    Kind::Busy,
-                    format!("another runner holds {}{holder}", table.label),
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    async fn unlock(&mut self, slot: u8) -> Result<()> {
-        for table in self.text.selection.family.tables() {
-            self.driver.unlock(&table.name, slot).await?;
-        }
-        Ok(())
-    }
-
-    async fn aim(&mut self, scope: &Scope) -> Result<()> {
+impl Reader for Session {
+    async fn set_scope(&mut self, scope: &Scope) -> Result<()> {
         let mut scope = scope.clone();
         self.text.first_match = scope.first_match.take();
         self.add_operators(&mut scope).await?;
@@ -218,8 +190,8 @@ impl Source for Session {
         self.find_families(family, keys).await
     }
 
-    async fn census(&mut self, range: &Range, rows: usize) -> Result<Census> {
-        self.count(range, rows).await
+    async fn count(&mut self, range: &Range, rows: usize) -> Result<RowCounts> {
+        self.count_rows(range, rows).await
     }
 
     async fn count_ageless(&mut self) -> Result<u64> {
@@ -234,6 +206,21 @@ impl Source for Session {
         self.expected_rows().await
     }
 
+    async fn reads_block_writes(&mut self) -> Result<bool> {
+        Session::reads_block_writes(self).await
+    }
+
+    async fn hash_expired(&mut self, range: &Range) -> Result<Vec<u64>> {
+        Session::hash_expired(self, range).await
+    }
+
+    async fn add_chains(&mut self, range: &Range, chains: &mut Chains) -> Result<()> {
+        Session::add_chains(self, range, chains).await
+    }
+}
+
+#[async_trait]
+impl Mutator for Session {
     async fn begin(&mut self) -> Result<()> {
         self.driver.begin().await?;
         self.start_guard().await
@@ -263,12 +250,106 @@ impl Source for Session {
     async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>> {
         self.free_keys(keys).await
     }
+}
+
+#[async_trait]
+impl Locks for Session {
+    async fn lock(&mut self, slot: u8) -> Result<()> {
+        for table in self.text.selection.family.tables() {
+            if !self.driver.try_lock(&table.name, slot).await? {
+                let holder = self.driver.lock_holder(&table.name, slot).await.ok().flatten();
+                let holder = holder.map(|holder| format!(": {holder}")).unwrap_or_default();
+                return Err(Error::new(
+                    Kind::Busy,
+                    format!("another runner holds {}{holder}", table.label),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn unlock(&mut self, slot: u8) -> Result<()> {
+        for table in self.text.selection.family.tables() {
+            self.driver.unlock(&table.name, slot).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Partitions for Session {
+    async fn expired_partitions(&mut self, cutoff: Timestamp) -> Result<Vec<Partition>> {
+        partition::expired(&mut *self.driver, &self.text.selection, cutoff).await
+    }
+
+    fn partitions_are_tables(&self) -> bool {
+        !self.text.dialect.engine().speaks_mysql()
+    }
+
+    fn look_at(&mut self, view: PartitionView<'_>) {
+        Session::look_at(self, view)
+    }
+
+    async fn has_rows_in(&mut self, partition: &Partition) -> Result<bool> {
+        Session::has_rows_in(self, partition).await
+    }
+
+    async fn has_at_least(&mut self, partition: &Partition, rows: u64) -> Result<bool> {
+        Session::has_at_least(self, partition, rows).await
+    }
+
+    async fn holds_highest_id(&mut self) -> Result<bool> {
+        Session::holds_highest_id(self).await
+    }
+
+    async fn prepare_return(&mut self, partition: &Partition) -> Result<Option<Partition>> {
+        Session::prepare_return(self, partition).await
+    }
+
+    async fn detach(&mut self, partition: &Partition) -> Result<()> {
+        Session::detach(self, partition).await
+    }
+
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
+        self.driver.describe(name).await
+    }
+
+    async fn drop_private(&mut self, partition: &Partition) -> Result<()> {
+        Session::drop_private(self, partition).await
+    }
+
+    async fn drop_if_empty(&mut self, partition: &Partition) -> Result<()> {
+        Session::drop_if_empty(self, partition).await
+    }
+
+    async fn put_back(&mut self, partition: &Partition) -> Result<()> {
+        Session::put_back(self, partition).await
+    }
+
+    async fn unfence(&mut self, partition: &Partition) -> Result<()> {
+        Session::unfence(self, partition).await
+    }
+}
+
+#[async_trait]
+impl Source for Session {
+    fn session_id(&self) -> Option<u64> {
+        self.driver.session_id()
+    }
+
+    async fn server(&mut self) -> Result<Server> {
+        self.driver.server().await
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        self.driver.query("SELECT 1").await.map(drop)
+    }
 
     async fn close(&mut self) {
         self.driver.close().await;
     }
 
-    fn session(&mut self) -> Option<&mut Session> {
-        Some(self)
+    fn driver(&mut self) -> Option<&mut dyn Driver> {
+        Some(&mut *self.driver)
     }
 }

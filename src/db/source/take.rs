@@ -2,13 +2,13 @@
 
 use super::keys::{all_columns, descriptors};
 use super::read::fetch_keys;
-use super::session::{Session, Text};
+use super::session::{Session, SqlBuilder};
 use super::{Order, Span, Taken, children};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Roster, Row, Rows};
 use crate::schema::Engine;
 
-impl Text {
+impl SqlBuilder {
     fn covering(&self, span: Span<'_>) -> String {
         match span {
             Span::Range(range, _) => self.keys(Order::Key).within(range),

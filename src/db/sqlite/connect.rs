@@ -15,7 +15,7 @@ use super::locks::Locks;
 use crate::db::catalog::{cell, first_row};
 use crate::db::link::{CONNECT_TIME, Link, dial};
 use crate::db::{Driver, Role};
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Kind, Result};
 
 /// How many virtual-machine steps pass between looks at the deadline.
 const STEPS: i32 = 100_000;
@@ -94,7 +94,7 @@ impl Sqlite {
         };
         let rows = driver.query("SELECT encoding FROM pragma_encoding").await;
         let rows = rows.map_err(|error| match error.kind {
-            Kind::Failed => Error::refused(error.message),
+            Kind::Failed => error.with_kind(Kind::Refused),
             _ => error,
         })?;
         driver.dialect.encoding = match cell(first_row(&rows), 0) {

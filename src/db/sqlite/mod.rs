@@ -20,7 +20,7 @@ use self::connect::Shared;
 use self::dialect::SqliteDialect;
 use super::catalog::{cell, first_row};
 use super::link::{Link, Transaction, drain};
-use super::{Dialect, Driver, Role, Server, Sink, TextRows, host_name};
+use super::{Dialect, Driver, Role, Server, ServerId, Sink, TextRows, host_name};
 use crate::error::{Context, Error, Kind, Result};
 use crate::row::{Row, Rows};
 use crate::schema::{Column, Engine, Table, TableName};
@@ -74,12 +74,7 @@ impl Driver for Sqlite {
         Ok(Server {
             engine: Engine::Sqlite,
             version: cell(first_row(&rows), 0).to_owned(),
-            identity: format!(
-                "sqlite:{} on {} inode {}",
-                self.path.display(),
-                host_name(),
-                file.ino()
-            ),
+            identity: ServerId::sqlite(&self.path, &host_name(), file.ino()),
             is_replica: false,
             now: Timestamp::now(),
         })
@@ -142,10 +137,8 @@ impl Driver for Sqlite {
             return Ok(());
         }
         match self.execute("ROLLBACK").await {
-            // Some errors roll back by themselves.
-            Err(error) if !error.message.contains("no transaction is active") => {
-                Err(self.link.distrust(error))
-            }
+            // Some errors roll back by themselves, and ROLLBACK then fails with SQLITE_ERROR.
+            Err(error) if error.sql_code.as_deref() != Some("1") => Err(self.link.distrust(error)),
             _ => Ok(()),
         }
     }

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::destination::Destination;
 use super::ledger::Sheet;
-use crate::db::source::target::{Tables, Target, key_lists};
+use crate::db::history::{HistoryTable, HistoryWriter};
+use crate::db::source::key_lists;
 use crate::error::{Error, Kind, Result};
 use crate::row::{Digest, Fate, Key};
 
@@ -82,7 +83,7 @@ impl Copies {
         outcome
     }
 
-    async fn look(&self, tables: &mut dyn Tables, families: &[u32]) -> Result<()> {
+    async fn look(&self, tables: &mut dyn HistoryWriter, families: &[u32]) -> Result<()> {
         let (Some(first), Some(last)) = (families.first(), families.last()) else { return Ok(()) };
         let Destination { targets, definition, .. } = &*self.destination;
         for ((target, sheet), order) in targets.iter().zip(&self.sheets).zip(&self.by_family) {
@@ -95,7 +96,7 @@ impl Copies {
         let moved = self.witness.row().clone().filter(|row| row.fingerprint == self.fingerprint);
         // Once a segment is enough, since a later loss takes the segment's own rows too.
         if let Some(MovedRow { key, digest, .. }) = moved {
-            let found = tables.holdings(&targets[0], &key_lists([key.row()].into_iter())).await?;
+            let found = tables.existing(&targets[0], &key_lists([key.row()].into_iter())).await?;
             if !found.copies.contains_key(&digest) {
                 return Err(self.lost(&targets[0], "has lost rows that this run moved to it"));
             }
@@ -108,7 +109,7 @@ impl Copies {
         Ok(())
     }
 
-    fn lost(&self, target: &Target, problem: &str) -> Error {
+    fn lost(&self, target: &HistoryTable, problem: &str) -> Error {
         let (table, database) = (&target.table.label, self.destination.record().database);
         Error::damage(format!("the destination {table} in {database} {problem}")).advise(
             "Deleting has stopped. Put the table back as it was, and run again. \
@@ -119,8 +120,8 @@ impl Copies {
 
 /// Counts the rows and compares the first and the last, which costs far less than reading them all.
 async fn holds(
-    tables: &mut dyn Tables,
-    target: &Target,
+    tables: &mut dyn HistoryWriter,
+    target: &HistoryTable,
     sheet: &Sheet,
     lines: &[usize],
 ) -> Result<bool> {
@@ -132,6 +133,6 @@ async fn holds(
         return Ok(false);
     }
     let ends = [*first, *last];
-    let found = tables.holdings(target, &keys(&ends)).await?.copies;
+    let found = tables.existing(target, &keys(&ends)).await?.copies;
     Ok(ends.iter().all(|line| found.contains_key(&sheet.lines[*line].digest)))
 }

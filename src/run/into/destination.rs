@@ -5,23 +5,22 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::archive::IntoRecord;
+use crate::db::history::{self, HistoryConnection, HistoryTable, HistoryWriter};
 use crate::db::source::Source;
-use crate::db::source::target::{self, Tables, Target, Writer};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Result};
 use crate::policy::{IntoTable, Policy};
 use crate::preflight::DURABILITY;
-use crate::run::partition::session;
-use crate::schema::{Engine, Family, Member, Table, TableName};
+use crate::schema::{Family, Member, Table, TableName};
 
 pub(in crate::run) struct Destination {
     record: IntoRecord,
-    pub(super) targets: Vec<Target>,
+    pub(super) targets: Vec<HistoryTable>,
     /// How the tables were defined when they passed their checks.
     pub(super) definition: String,
-    tables: Mutex<Box<dyn Tables>>,
+    tables: Mutex<Box<dyn HistoryWriter>>,
     /// A second connection, so that a batch does not wait for the next segment's insert.
-    watcher: Option<Mutex<Box<dyn Tables>>>,
+    watcher: Option<Mutex<Box<dyn HistoryWriter>>>,
     waives_durability: bool,
 }
 
@@ -33,16 +32,17 @@ impl Destination {
         source: &mut dyn Source,
     ) -> Result<Option<Arc<Self>>> {
         let Some(into) = &policy.into else { return Ok(None) };
-        let mut writer = Writer::connect(&into.database.url).await?;
-        let (table, missing) =
-            check(into, family, session(source)?.driver(), writer.driver()).await?;
+        let mut writer = HistoryConnection::connect(&into.database.url).await?;
+        let source =
+            source.driver().ok_or_else(|| Error::failed("`into` needs a real connection"))?;
+        let (table, missing) = check(into, family, source, writer.driver()).await?;
         writer.lock(&table).await?;
         for (member, name) in missing {
-            writer.driver().create_like(&name, &target::model_of(&family.members[member])).await?;
+            writer.driver().create_like(&name, &history::model_of(&family.members[member])).await?;
         }
         let record = IntoRecord { database: into.database.name.clone(), table };
         let watcher = match writer.another().await {
-            Ok(watcher) => Some(Mutex::new(Box::new(watcher) as Box<dyn Tables>)),
+            Ok(watcher) => Some(Mutex::new(Box::new(watcher) as Box<dyn HistoryWriter>)),
             Err(error) => {
                 tracing::warn!("going on with one connection to the destination: {error}");
                 None
@@ -55,7 +55,7 @@ impl Destination {
 
     #[cfg(test)]
     pub(in crate::run) async fn over(
-        tables: Box<dyn Tables>,
+        tables: Box<dyn HistoryWriter>,
         record: IntoRecord,
         family: &Family,
     ) -> Result<Arc<Self>> {
@@ -63,8 +63,12 @@ impl Destination {
     }
 
     /// `tables` holds the destination's lock.
-    async fn new(mut tables: Box<dyn Tables>, record: IntoRecord, family: &Family) -> Result<Self> {
-        let targets = targets_by(Target::new, &mut *tables, family, &record.table).await?;
+    async fn new(
+        mut tables: Box<dyn HistoryWriter>,
+        record: IntoRecord,
+        family: &Family,
+    ) -> Result<Self> {
+        let targets = targets_by(HistoryTable::new, &mut *tables, family, &record.table).await?;
         let definition = tables.definition(&targets).await?;
         let tables = Mutex::new(tables);
         Ok(Self { record, targets, definition, tables, watcher: None, waives_durability: false })
@@ -74,7 +78,7 @@ impl Destination {
         self.record.clone()
     }
 
-    pub(super) async fn tables(&self) -> MutexGuard<'_, Box<dyn Tables>> {
+    pub(super) async fn tables(&self) -> MutexGuard<'_, Box<dyn HistoryWriter>> {
         self.tables.lock().await
     }
 
@@ -82,7 +86,7 @@ impl Destination {
         self.targets.iter().any(|target| target.is_unique)
     }
 
-    pub(super) async fn watcher(&self) -> MutexGuard<'_, Box<dyn Tables>> {
+    pub(super) async fn watcher(&self) -> MutexGuard<'_, Box<dyn HistoryWriter>> {
         self.watcher.as_ref().unwrap_or(&self.tables).lock().await
     }
 
@@ -118,19 +122,19 @@ fn name_of(family: &Family, root: &TableName, member: usize) -> TableName {
 
 /// The destination table of each member of a family that was archived earlier.
 pub async fn targets_of(
-    tables: &mut dyn Tables,
+    tables: &mut dyn HistoryWriter,
     family: &Family,
     root: &TableName,
-) -> Result<Vec<Target>> {
-    targets_by(Target::written_earlier, tables, family, root).await
+) -> Result<Vec<HistoryTable>> {
+    targets_by(HistoryTable::written_earlier, tables, family, root).await
 }
 
 async fn targets_by(
-    mapping: fn(&Member, &Table) -> Result<Target>,
-    tables: &mut dyn Tables,
+    mapping: fn(&Member, &Table) -> Result<HistoryTable>,
+    tables: &mut dyn HistoryWriter,
     family: &Family,
     root: &TableName,
-) -> Result<Vec<Target>> {
+) -> Result<Vec<HistoryTable>> {
     let mut targets = Vec::new();
     for (index, member) in family.members.iter().enumerate() {
         let name = name_of(family, root, index);
@@ -181,16 +185,17 @@ async fn check(
             "Point `into` at a primary.",
         );
     }
-    if let Some((cause, remedy)) = target::read_only(driver).await? {
+    if let Some((cause, remedy)) = driver.why_read_only().await? {
         return refuse(format!("the destination {database} {cause}"), &remedy);
     }
-    let root = target::name_for(driver, &into.table).await?;
+    let root = history::name_for(driver, &into.table).await?;
     let (mut missing, mut names) = (Vec::new(), Vec::new());
     for (index, member) in family.members.iter().enumerate() {
         let name = name_of(family, &root, index);
-        // PostgreSQL would cut it, perhaps to the name of another.
-        if engine == Engine::Postgres && name.name.len() > 63 {
-            let cause = format!("the destination's name {} is over 63 bytes", name.name);
+        // The server would cut it, perhaps to the name of another.
+        if let Some(most) = driver.dialect().cuts_names_at().filter(|most| name.name.len() > *most)
+        {
+            let cause = format!("the destination's name {} is over {most} bytes", name.name);
             return refuse(cause, "Give `into` a shorter table name.");
         }
         if names.contains(&name) {
@@ -202,8 +207,8 @@ async fn check(
         names.push(name.clone());
         // Replication goes by name, whether the table exists yet or not.
         if family.tables().any(|own| own.name == name)
-            && !target::is_same_table(source, driver, &name).await?
-            && let Some(cause) = target::may_mirror(driver).await?
+            && !history::is_same_table(source, driver, &name).await?
+            && let Some(cause) = driver.why_it_may_mirror().await?
         {
             let cause = format!(
                 "the destination {database} {cause}, so its {} may follow the source's deletes",
@@ -212,7 +217,7 @@ async fn check(
             return refuse(cause, "Give the destination table another name than the source's.");
         }
         let Some(table) = driver.describe(&name).await? else {
-            if let Some(grant) = target::lacks_to_create(driver, &name).await? {
+            if let Some(grant) = driver.missing_grant_to_create(&name).await? {
                 let cause =
                     format!("this account may not create and fill {} in {database}", name.name);
                 return refuse(cause, &format!("Run: {grant}"));
@@ -224,19 +229,19 @@ async fn check(
             let cause = format!("the destination {} in {database} {flaw}", table.label);
             return refuse(cause, "Point `into` at a plain table of its own.");
         }
-        if let Some(grant) = target::lacks_to_write(driver, &table, true).await? {
+        if let Some(grant) = driver.missing_grant_to_write(&table, true).await? {
             let cause = format!(
                 "this account lacks a grant on the destination {} in {database}",
                 table.label
             );
             return refuse(cause, &format!("Run: {grant}"));
         }
-        let target = Target::new(member, &table).map_err(|error| {
+        let target = HistoryTable::new(member, &table).map_err(|error| {
             error.advise("Nothing was changed. Add the column to the destination.")
         })?;
         for (own, theirs) in member.table.columns.iter().zip(&target.table.columns) {
             let theirs = table.find(&theirs.name).map_or(theirs, |index| &table.columns[index]);
-            if target::would_lose(engine, own, theirs) {
+            if history::would_lose(engine, own, theirs) {
                 let cause = format!(
                     "{}.{} is {}, which cannot hold every {} of the source",
                     table.label, theirs.name, theirs.declared, own.declared
@@ -255,12 +260,12 @@ async fn flaw_of(
     source: &mut dyn Driver,
     driver: &mut dyn Driver,
 ) -> Result<Option<String>> {
-    for part in target::with_descendants(driver, name).await? {
+    for part in driver.with_descendants(name).await? {
         let is_source = family.tables().any(|own| own.name == part)
-            && target::is_same_table(source, driver, &part).await?;
+            && history::is_same_table(source, driver, &part).await?;
         let flaw = match is_source {
             true => Some("is the source table itself".to_owned()),
-            false => target::unfit_as_destination(driver, &part, part == *name).await?,
+            false => driver.why_unfit_for_history(&part, part == *name).await?,
         };
         match flaw {
             Some(flaw) if part != *name => {

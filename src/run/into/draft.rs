@@ -7,7 +7,8 @@ use super::destination::Destination;
 use super::ledger::{self, Line, Sheet};
 use super::stored::Stored;
 use crate::archive::{Control, Log, SegmentInfo, Tally};
-use crate::db::source::target::{Holdings, Tables, key_lists};
+use crate::db::history::{ExistingRows, HistoryWriter};
+use crate::db::source::key_lists;
 use crate::error::{Error, Kind, Result};
 use crate::failpoint;
 use crate::row::{Chunk, Roster, Rows};
@@ -75,16 +76,16 @@ impl Draft {
         let (mut sheets, mut before) = (std::mem::take(&mut self.sheets), Vec::new());
         for (target, sheet) in self.destination.targets.iter().zip(&mut sheets) {
             let keys = key_lists(sheet.keys.iter());
-            let holdings = self.destination.tables().await.holdings(target, &keys).await?;
+            let existing = self.destination.tables().await.existing(target, &keys).await?;
             for (line, key) in sheet.lines.iter_mut().zip(sheet.keys.iter()) {
-                let copies = holdings.copies.get(&line.digest).copied().unwrap_or_default();
+                let copies = existing.copies.get(&line.digest).copied().unwrap_or_default();
                 // A unique key that is taken holds either this very row, or one that we never overwrite.
                 let is_taken =
-                    !holdings.keys.is_empty() && holdings.keys.contains(&target.digest(key));
+                    !existing.keys.is_empty() && existing.keys.contains(&target.digest(key));
                 rejected[line.family] |= is_taken && copies == 0;
                 line.copies_before = (!is_taken).then_some(copies);
             }
-            before.push(holdings);
+            before.push(existing);
         }
         if rejected.contains(&true) {
             tracing::warn!(
@@ -115,7 +116,7 @@ impl Draft {
     async fn insert_all(
         &self,
         sheets: &[Sheet],
-        before: &[Holdings],
+        before: &[ExistingRows],
         rejected: &mut [bool],
     ) -> Result<()> {
         let size = self.roster.len();
@@ -156,7 +157,7 @@ impl Draft {
     async fn try_insert(
         &self,
         sheets: &[Sheet],
-        before: &[Holdings],
+        before: &[ExistingRows],
         takes: &(dyn Fn(&Line) -> bool + Sync),
     ) -> Result<Option<Error>> {
         let tables = &mut **self.destination.tables().await;
@@ -177,9 +178,9 @@ impl Draft {
 
     async fn insert(
         &self,
-        tables: &mut dyn Tables,
+        tables: &mut dyn HistoryWriter,
         sheets: &[Sheet],
-        before: &[Holdings],
+        before: &[ExistingRows],
         takes: &(dyn Fn(&Line) -> bool + Sync),
     ) -> Result<()> {
         tables.begin().await?;

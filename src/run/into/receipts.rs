@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::destination::targets_of;
 use super::ledger::Line;
-use crate::db::source::target::{Tables, Walk, Writer};
+use crate::db::history::{HistoryConnection, HistoryScan, HistoryWriter};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
 use crate::row::{Row, Value};
@@ -44,10 +44,10 @@ pub async fn missing_rows(
     root: &TableName,
     receipts: &[Bytes],
 ) -> Result<Vec<(String, u64)>> {
-    let mut tables = Writer::connect(destination).await?;
+    let mut tables = HistoryConnection::connect(destination).await?;
     let targets =
         targets_of(&mut tables, family, root).await.map_err(|error| match error.kind {
-            Kind::Refused => Error::damage(error.message),
+            Kind::Refused => error.with_kind(Kind::Damage),
             _ => error,
         })?;
     let mut missing = Vec::new();
@@ -58,7 +58,7 @@ pub async fn missing_rows(
         }
         wanted.sort_unstable();
         wanted.dedup();
-        let (mut is_found, mut walk) = (vec![false; wanted.len()], Walk::default());
+        let (mut is_found, mut walk) = (vec![false; wanted.len()], HistoryScan::default());
         while let Some(rows) = walk.next(target, tables.driver(), None).await? {
             for index in rows
                 .iter()

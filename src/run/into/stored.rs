@@ -8,7 +8,8 @@ use super::destination::{Destination, targets_of};
 use super::ledger::{self, Line, Sheet};
 use super::receipts;
 use crate::archive::{Control, Counts, Log, Tally, Unsealed};
-use crate::db::source::target::{Tables, Target, key_lists};
+use crate::db::history::{HistoryTable, HistoryWriter};
+use crate::db::source::key_lists;
 use crate::error::{Error, Result};
 use crate::failpoint;
 use crate::row::{Digest, Fate, Roster, Rows};
@@ -113,7 +114,7 @@ impl<'a> Unsettled<'a> {
 /// Takes the spared rows out of the destination, and accounts for those that stay.
 async fn reconcile(
     destination: &Destination,
-    targets: &[Target],
+    targets: &[HistoryTable],
     family: &Family,
     sheets: &[Sheet],
     fates: &[Fate],
@@ -134,7 +135,7 @@ async fn reconcile(
         let found = match keys_where(sheet, &is_doubted) {
             // The connection may be busy with the next segment.
             doubted if doubted.is_empty() => HashMap::new(),
-            doubted => destination.tables().await.holdings(target, &doubted).await?.copies,
+            doubted => destination.tables().await.existing(target, &doubted).await?.copies,
         };
         let stays = |line: &&Line| {
             fates[line.family] == Fate::Deleted
@@ -156,8 +157,8 @@ async fn reconcile(
 }
 
 async fn withdraw_all(
-    tables: &mut dyn Tables,
-    targets: &[Target],
+    tables: &mut dyn HistoryWriter,
+    targets: &[HistoryTable],
     sheets: &[Sheet],
     fates: &[Fate],
 ) -> Result<()> {
@@ -170,15 +171,15 @@ async fn withdraw_all(
 
 /// Never takes the destination below what it held before, so it can be repeated.
 async fn withdraw(
-    tables: &mut dyn Tables,
-    target: &Target,
+    tables: &mut dyn HistoryWriter,
+    target: &HistoryTable,
     sheet: &Sheet,
     fates: &[Fate],
 ) -> Result<()> {
     let is_surplus =
         |line: &Line| fates[line.family] == Fate::Spared && line.copies_before.is_some();
     let lists = keys_where(sheet, &is_surplus);
-    let found = tables.holdings(target, &lists).await?.copies;
+    let found = tables.existing(target, &lists).await?.copies;
     let mut surplus: HashMap<Digest, u32> = HashMap::new();
     for line in sheet.lines.iter().filter(|line| is_surplus(line)) {
         let extra = found

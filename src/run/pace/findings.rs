@@ -13,6 +13,12 @@ fn finding(level: Level, error: Error, consequence: &str) -> Finding {
     Finding { remedy: error.advice, ..Finding::new("throttle", level, error.message + consequence) }
 }
 
+/// For a signal that a run cannot do without.
+fn pausing(error: Error) -> Finding {
+    let grant = error.grant.as_deref().map(str::to_owned);
+    Finding { grant, ..finding(Level::Warning, error, "; a run would pause") }
+}
+
 pub async fn inspect(policy: &Policy) -> Vec<Finding> {
     // Preflight reports a URL that cannot be read.
     let Ok(engine) = protocol(policy) else { return Vec::new() };
@@ -42,11 +48,11 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
             }
             _ => watch::measure(&primary, signal, policy, Vec::new()).await.map(drop),
         };
-        let consequence = match policy.throttle.ever(|limits| limits.requires(signal)) {
-            true => "; a run would pause",
-            false => "; a run goes on without that signal",
-        };
-        findings.extend(reading.err().map(|error| finding(Level::Warning, error, consequence)));
+        let is_required = policy.throttle.ever(|limits| limits.requires(signal));
+        findings.extend(reading.err().map(|error| match is_required {
+            true => pausing(error),
+            false => finding(Level::Warning, error, "; a run goes on without that signal"),
+        }));
     }
     primary.close().await;
 
@@ -77,7 +83,7 @@ async fn inspect_replicas(policy: &Policy, primary: &Line) -> Vec<Finding> {
             Some(Finding::note("throttle", format!("lag is watched on {}", replicas.names())))
         }
         Reading::Alone(error) => error.map(|error| finding(Level::Warning, error, UNWATCHED)),
-        Reading::Blind(error) => Some(finding(Level::Warning, error, "; a run would pause")),
+        Reading::Blind(error) => Some(pausing(error)),
         Reading::Foreign(error) => Some(finding(Level::Refusal, error, "")),
     };
     found

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{BoxFuture, join_all};
 use tokio::sync::Mutex;
 
-use crate::db::{self, Driver, Role, signals};
+use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
 use crate::health::Signal;
 use crate::policy::Endpoint;
@@ -52,7 +52,8 @@ impl Line {
             let answer = match question(&mut *driver).await {
                 Err(error) if error.kind == Kind::Disconnected => return Err(error),
                 Err(error) if error.kind == Kind::Denied => {
-                    Err(Error { advice: signals::grant(&mut *driver, signal).await, ..error })
+                    let advice = driver.grant_for_signal(signal).await;
+                    Err(Error { grant: advice.as_deref().map(Box::from), advice, ..error })
                 }
                 answer => answer,
             };

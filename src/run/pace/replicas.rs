@@ -7,7 +7,7 @@ use std::time::Instant;
 use futures_util::future::join_all;
 
 use super::line::Line;
-use crate::db::signals::{self, FOLLOWS_ANOTHER, Following, LogHead, Standby};
+use crate::db::signals::{FOLLOWS_ANOTHER, Following, LogHead, Standby};
 use crate::db::{self, Role};
 use crate::error::{Error, Kind, Result};
 use crate::health::{Lag, Position, Signal, Trail};
@@ -101,9 +101,7 @@ impl Replicas {
     async fn compare(&mut self, primary: &Line) -> Result<Reading> {
         if self.primary.is_none() && !self.listed.is_empty() {
             let identify = primary.ask(Signal::Lag, |driver| {
-                Box::pin(async {
-                    Ok((driver.dialect().engine(), signals::primary_id(driver).await?))
-                })
+                Box::pin(async { Ok((driver.dialect().engine(), driver.primary_id().await?)) })
             });
             self.primary = Some(identify.await?);
         }
@@ -112,12 +110,12 @@ impl Replicas {
             self.listed.iter().zip(self.primary.iter().cycle().cloned())
         {
             questions.push(line.ask(Signal::Lag, move |driver| {
-                Box::pin(async move { signals::following(driver, engine, &id).await })
+                Box::pin(async move { driver.following(engine, &id).await })
             }));
         }
         let answers = join_all(questions).await;
         let asked = Instant::now();
-        let head = primary.ask(Signal::Lag, |driver| Box::pin(signals::log_head(driver))).await?;
+        let head = primary.ask(Signal::Lag, |driver| Box::pin(driver.log_head())).await?;
         if head.hidden > self.listed.len() && self.unseen.is_none() {
             let hidden = Error::new(
                 Kind::Denied,

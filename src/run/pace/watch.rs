@@ -12,7 +12,7 @@ use super::line::{Line, one_line};
 use super::orders::{Desk, HEARTBEAT};
 use super::replicas::{Reading, Replicas};
 use super::throttle::Throttle;
-use crate::db::signals::{self, Waiter};
+use crate::db::signals::Waiter;
 use crate::db::{Driver, Role};
 use crate::error::{Kind, Result};
 use crate::health::Signal;
@@ -92,8 +92,8 @@ pub async fn waiters(throttle: Arc<Throttle>, primary: Arc<Line>) {
         if sessions.is_empty() || !throttle.control(|it| it.is_running()) {
             continue;
         }
-        let look = async move |driver: &mut dyn Driver| match signals::anyone_waits(driver).await? {
-            true => signals::waiters(driver, &sessions).await,
+        let look = async move |driver: &mut dyn Driver| match driver.anyone_waits().await? {
+            true => driver.waiters(&sessions).await,
             false => Ok(Vec::new()),
         };
         let waiting =
@@ -113,7 +113,7 @@ pub async fn waiters(throttle: Arc<Throttle>, primary: Arc<Line>) {
         // The wait began up to one interval before we saw it.
         if now - *since + LOCKS / 2 >= bound {
             let session = waiter.blocker;
-            match primary.ask(signal, |driver| Box::pin(signals::cancel(driver, session))).await {
+            match primary.ask(signal, |driver| Box::pin(driver.cancel(session))).await {
                 Ok(()) => {
                     tracing::info!("giving way: the application is waiting on a batch's locks")
                 }
@@ -124,16 +124,11 @@ pub async fn waiters(throttle: Arc<Throttle>, primary: Arc<Line>) {
 }
 
 pub async fn can_see_waiters(primary: &Line) -> Result<()> {
-    primary
-        .ask(Signal::ApplicationWait, |driver| Box::pin(signals::waiters(driver, &[])))
-        .await
-        .map(drop)
+    primary.ask(Signal::ApplicationWait, |driver| Box::pin(driver.waiters(&[]))).await.map(drop)
 }
 
 pub async fn can_see_every_waiter(primary: &Line) -> Result<()> {
-    primary
-        .ask(Signal::ApplicationWait, |driver| Box::pin(signals::sees_every_waiter(driver)))
-        .await
+    primary.ask(Signal::ApplicationWait, |driver| Box::pin(driver.sees_every_waiter())).await
 }
 
 /// The user's SQL may be slow and must not write, so it has a connection of its own.
@@ -153,11 +148,11 @@ pub async fn measure(
     let reading = line.ask(signal, move |driver| {
         Box::pin(async move {
             let value = match (signal, &settings.probe) {
-                (Signal::HistoryLength, _) => signals::history_length(driver).await?,
-                (Signal::ActiveSessions, _) => signals::active_sessions(driver, &ours).await?,
-                (Signal::Probe, Some(probe)) => signals::probe(driver, &probe.sql).await?,
+                (Signal::HistoryLength, _) => driver.history_length().await?,
+                (Signal::ActiveSessions, _) => driver.active_sessions(&ours).await?,
+                (Signal::Probe, Some(probe)) => driver.probe(&probe.sql).await?,
                 _ => {
-                    let mut slots = signals::slot_backlog(driver).await?;
+                    let mut slots = driver.slot_backlog().await?;
                     slots.retain(|(slot, _)| {
                         !settings.ignore_standbys.iter().any(|it| it.eq_ignore_ascii_case(slot))
                     });
@@ -184,13 +179,12 @@ async fn wal_size(throttle: &Throttle, line: &Line) -> Result<(String, f64)> {
     if limit.is_none_or(|limit| file_size <= limit) {
         return Ok((String::new(), file_size as f64));
     }
-    let bytes =
-        match line.ask(Signal::WalSize, |driver| Box::pin(signals::checkpoint(driver))).await? {
-            // Once all of it is copied, the next writer starts again at the front of the file.
-            Some((_, true)) if is_idle => 0,
-            Some((in_use, _)) => in_use,
-            None => file_size,
-        };
+    let bytes = match line.ask(Signal::WalSize, |driver| Box::pin(driver.checkpoint_wal())).await? {
+        // Once all of it is copied, the next writer starts again at the front of the file.
+        Some((_, true)) if is_idle => 0,
+        Some((in_use, _)) => in_use,
+        None => file_size,
+    };
     Ok((String::new(), bytes as f64))
 }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::task::JoinHandle;
 
 use super::world::Shared;
-use crate::db::source::target::{Doubt, Holdings, Tables, Target};
+use crate::db::history::{DurabilityRisk, ExistingRows, HistoryTable, HistoryWriter};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Digest, Key, Row, Rows, Value};
 use crate::schema::{Family, Table, TableName};
@@ -33,7 +33,7 @@ impl History {
     }
 }
 
-pub(super) struct HistoryConnection {
+pub(super) struct SimulatedHistory {
     world: Shared,
     family: Family,
     /// The tables as the open transaction sees them.
@@ -42,7 +42,7 @@ pub(super) struct HistoryConnection {
     is_broken: bool,
 }
 
-impl HistoryConnection {
+impl SimulatedHistory {
     pub(super) async fn open(world: &Shared, family: &Family) -> Result<Self> {
         world.delay().await;
         if std::mem::replace(&mut world.lock().history.is_locked, true) {
@@ -85,20 +85,20 @@ impl HistoryConnection {
     }
 }
 
-impl Drop for HistoryConnection {
+impl Drop for SimulatedHistory {
     fn drop(&mut self) {
         self.hang_up();
     }
 }
 
-fn is_under(target: &Target, keys: &Rows, (table, row): &(String, Key)) -> bool {
+fn is_under(target: &HistoryTable, keys: &Rows, (table, row): &(String, Key)) -> bool {
     let mut key = Vec::new();
     target.key_of(row.row(), &mut key);
     *table == target.table.label && keys.iter().any(|wanted| wanted == Row(&key))
 }
 
 #[async_trait]
-impl Tables for HistoryConnection {
+impl HistoryWriter for SimulatedHistory {
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
         let is_unique = self.world.lock().weather.has_unique_history && name.name == "children";
         let table = self.family.tables().find(|table| table.name == *name);
@@ -108,30 +108,34 @@ impl Tables for HistoryConnection {
         }))
     }
 
-    async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings> {
+    async fn existing(
+        &mut self,
+        target: &HistoryTable,
+        key_lists: &[Rows],
+    ) -> Result<ExistingRows> {
         self.round_trip().await?;
         let rows =
             self.transaction.clone().unwrap_or_else(|| self.world.lock().history.rows.clone());
-        let mut holdings = Holdings::default();
+        let mut existing = ExistingRows::default();
         for (_, row) in
             rows.iter().filter(|row| key_lists.iter().any(|keys| is_under(target, keys, row)))
         {
-            *holdings.copies.entry(target.digest(row.row())).or_default() += 1;
-            holdings.keys.extend(target.is_unique.then(|| target.key_digest(row.row())));
+            *existing.copies.entry(target.digest(row.row())).or_default() += 1;
+            existing.keys.extend(target.is_unique.then(|| target.key_digest(row.row())));
         }
-        Ok(holdings)
+        Ok(existing)
     }
 
-    async fn count(&mut self, target: &Target, key_lists: &[Rows]) -> Result<u64> {
-        let copies = self.holdings(target, key_lists).await?.copies;
+    async fn count(&mut self, target: &HistoryTable, key_lists: &[Rows]) -> Result<u64> {
+        let copies = self.existing(target, key_lists).await?.copies;
         Ok(copies.into_values().map(u64::from).sum())
     }
 
-    async fn definition(&mut self, _targets: &[Target]) -> Result<String> {
+    async fn definition(&mut self, _targets: &[HistoryTable]) -> Result<String> {
         Ok(String::new())
     }
 
-    async fn flush(&mut self) -> Result<Option<Doubt>> {
+    async fn flush(&mut self) -> Result<Option<DurabilityRisk>> {
         self.round_trip().await.map(|()| None)
     }
 
@@ -142,7 +146,12 @@ impl Tables for HistoryConnection {
         Ok(())
     }
 
-    async fn insert(&mut self, target: &Target, rows: &Rows, _before: &Holdings) -> Result<()> {
+    async fn insert(
+        &mut self,
+        target: &HistoryTable,
+        rows: &Rows,
+        _before: &ExistingRows,
+    ) -> Result<()> {
         self.round_trip().await?;
         if self.world.strikes(|weather| weather.database_faults * 2.0) {
             return Err(Error::new(Kind::Constraint, "the destination turned a row down"));
@@ -156,7 +165,7 @@ impl Tables for HistoryConnection {
 
     async fn remove(
         &mut self,
-        target: &Target,
+        target: &HistoryTable,
         keys: &Rows,
         surplus: &mut HashMap<Digest, u32>,
     ) -> Result<()> {

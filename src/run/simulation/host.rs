@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::database::{Connection, Server};
-use super::destination::HistoryConnection;
+use super::destination::SimulatedHistory;
 use super::store::FaultyStore;
 use super::world::{CUTOFF, Home, Shared};
 use crate::archive::{IntoRecord, Store};
@@ -52,7 +52,7 @@ pub(super) fn describe(server: &Server) -> db::Server {
     db::Server {
         engine: Engine::Postgres,
         version: String::new(),
-        identity: server.identity.clone(),
+        identity: server.identity.as_str().into(),
         is_replica: false,
         now,
     }
@@ -195,7 +195,7 @@ impl Site for SimulatedSite {
         let record =
             IntoRecord { database: "history".to_owned(), table: family.root().name.clone() };
         Destination::over(
-            Box::new(HistoryConnection::open(&self.world, family).await?),
+            Box::new(SimulatedHistory::open(&self.world, family).await?),
             record,
             family,
         )

@@ -9,12 +9,16 @@ use tokio::task::JoinHandle;
 
 use super::{Record, Server};
 use crate::db;
-use crate::db::source::{Census, Order, Page, Range, Scope, Source, Span, Taken};
+use crate::db::source::partition::{Partition, PartitionView};
+use crate::db::source::{
+    Chains, Locks, Mutator, Order, Page, Partitions, Range, Reader, RowCounts, Scope, Source, Span,
+    Taken,
+};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Key, Roster, Row, Rows, Value, family_id};
 use crate::run::simulation::host;
 use crate::run::simulation::world::{CUTOFF, Shared};
-use crate::schema::Family;
+use crate::schema::{Family, Table, TableName};
 
 pub(in crate::run::simulation) struct Connection {
     world: Shared,
@@ -176,40 +180,8 @@ impl Drop for Connection {
 }
 
 #[async_trait]
-impl Source for Connection {
-    fn session_id(&self) -> Option<u64> {
-        Some(self.session as u64)
-    }
-
-    async fn server(&mut self) -> Result<db::Server> {
-        self.call(|server, _| host::describe(server)).await
-    }
-
-    async fn ping(&mut self) -> Result<()> {
-        self.call(|_, _| ()).await
-    }
-
-    async fn lock(&mut self, slot: u8) -> Result<()> {
-        let is_ours = self
-            .call(|server, session| {
-                *server.slots[usize::from(slot)].get_or_insert(session) == session
-            })
-            .await?;
-        if is_ours || self.world.lock().ignores_locks {
-            Ok(())
-        } else {
-            Err(Error::new(Kind::Busy, "the table is held"))
-        }
-    }
-
-    async fn unlock(&mut self, slot: u8) -> Result<()> {
-        self.call(|server, session| {
-            server.slots[usize::from(slot)].take_if(|holder| *holder == session);
-        })
-        .await
-    }
-
-    async fn aim(&mut self, scope: &Scope) -> Result<()> {
+impl Reader for Connection {
+    async fn set_scope(&mut self, scope: &Scope) -> Result<()> {
         assert_eq!(scope.cutoff.map(Timestamp::as_second), Some(CUTOFF));
         let values = scope.holds.iter().flatten().flat_map(|hold| &hold.selector.matches[0].1);
         self.held = values.map(|key| key.parse().unwrap()).collect();
@@ -268,15 +240,15 @@ impl Source for Connection {
         Ok(self.roster(&found))
     }
 
-    async fn census(&mut self, range: &Range, rows: usize) -> Result<Census> {
+    async fn count(&mut self, range: &Range, rows: usize) -> Result<RowCounts> {
         let mut found = self.call(|server, _| server.within(range)).await?;
         found.truncate(rows);
-        Ok(Census {
+        Ok(RowCounts {
             seen: found.len() as u64,
             held: expired(found.clone()).iter().filter(|(key, _)| self.held.contains(key)).count()
                 as u64,
             removable: removable(found, &self.held).len() as u64,
-            ..Census::default()
+            ..RowCounts::default()
         })
     }
 
@@ -293,6 +265,21 @@ impl Source for Connection {
         Ok(None)
     }
 
+    async fn reads_block_writes(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn hash_expired(&mut self, _: &Range) -> Result<Vec<u64>> {
+        Err(Error::failed("no simulated rule reads its own table"))
+    }
+
+    async fn add_chains(&mut self, _: &Range, _: &mut Chains) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Mutator for Connection {
     async fn begin(&mut self) -> Result<()> {
         assert!(self.taken.is_empty() || self.is_broken, "a transaction was left open");
         self.ping().await
@@ -394,8 +381,107 @@ impl Source for Connection {
             self.call(|server, _| keys.iter().filter(|key| is_free(server, key)).collect()).await?;
         Ok((self.world.roll(0..4) > 0).then_some(free))
     }
+}
+
+#[async_trait]
+impl Locks for Connection {
+    async fn lock(&mut self, slot: u8) -> Result<()> {
+        let is_ours = self
+            .call(|server, session| {
+                *server.slots[usize::from(slot)].get_or_insert(session) == session
+            })
+            .await?;
+        if is_ours || self.world.lock().ignores_locks {
+            Ok(())
+        } else {
+            Err(Error::new(Kind::Busy, "the table is held"))
+        }
+    }
+
+    async fn unlock(&mut self, slot: u8) -> Result<()> {
+        self.call(|server, session| {
+            server.slots[usize::from(slot)].take_if(|holder| *holder == session);
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Partitions for Connection {
+    async fn expired_partitions(&mut self, _: Timestamp) -> Result<Vec<Partition>> {
+        Ok(Vec::new())
+    }
+
+    fn partitions_are_tables(&self) -> bool {
+        false
+    }
+
+    fn look_at(&mut self, _: PartitionView<'_>) {}
+
+    async fn has_rows_in(&mut self, _: &Partition) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn has_at_least(&mut self, _: &Partition, _: u64) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn holds_highest_id(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn prepare_return(&mut self, _: &Partition) -> Result<Option<Partition>> {
+        no_partition()
+    }
+
+    async fn detach(&mut self, _: &Partition) -> Result<()> {
+        no_partition()
+    }
+
+    async fn describe(&mut self, _: &TableName) -> Result<Option<Table>> {
+        Ok(None)
+    }
+
+    async fn drop_private(&mut self, _: &Partition) -> Result<()> {
+        no_partition()
+    }
+
+    async fn drop_if_empty(&mut self, _: &Partition) -> Result<()> {
+        no_partition()
+    }
+
+    async fn put_back(&mut self, _: &Partition) -> Result<()> {
+        no_partition()
+    }
+
+    async fn unfence(&mut self, _: &Partition) -> Result<()> {
+        no_partition()
+    }
+}
+
+#[async_trait]
+impl Source for Connection {
+    fn session_id(&self) -> Option<u64> {
+        Some(self.session as u64)
+    }
+
+    async fn server(&mut self) -> Result<db::Server> {
+        self.call(|server, _| host::describe(server)).await
+    }
+
+    async fn ping(&mut self) -> Result<()> {
+        self.call(|_, _| ()).await
+    }
 
     async fn close(&mut self) {
         let _ = self.call(Server::end_session).await;
     }
+
+    fn driver(&mut self) -> Option<&mut dyn db::Driver> {
+        None
+    }
+}
+
+fn no_partition<T>() -> Result<T> {
+    Err(Error::failed("the simulated table has no partitions"))
 }

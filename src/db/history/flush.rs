@@ -20,12 +20,12 @@ const MYSQL_REDO: &str = "SHOW GLOBAL STATUS LIKE 'Innodb_redo_log_enabled'";
 const MARIADB_LOG: &str = "SHOW GLOBAL STATUS LIKE 'Innodb_lsn%'";
 
 /// A setting under which nothing says when a commit has reached the disk.
-pub struct Doubt {
+pub struct DurabilityRisk {
     setting: String,
     remedy: String,
 }
 
-impl Doubt {
+impl DurabilityRisk {
     /// The cause, and the statement that mends it.
     pub fn explain(&self, database: &str) -> (String, String) {
         let cause = format!(
@@ -40,14 +40,14 @@ enum Flushing {
     AtCommit,
     /// InnoDB's log must be flushed up to this position.
     Later(u64),
-    Unknown(Doubt),
+    Unknown(DurabilityRisk),
 }
 
-pub async fn doubt_about_flushing(driver: &mut dyn Driver) -> Result<Option<Doubt>> {
+pub async fn doubt_about_flushing(driver: &mut dyn Driver) -> Result<Option<DurabilityRisk>> {
     Ok(if let Flushing::Unknown(doubt) = flushing(driver).await? { Some(doubt) } else { None })
 }
 
-pub(super) async fn wait(driver: &mut dyn Driver) -> Result<Option<Doubt>> {
+pub(super) async fn wait(driver: &mut dyn Driver) -> Result<Option<DurabilityRisk>> {
     let position = match flushing(driver).await? {
         Flushing::AtCommit => return Ok(None),
         Flushing::Unknown(doubt) => return Ok(Some(doubt)),
@@ -73,8 +73,9 @@ pub(super) async fn wait(driver: &mut dyn Driver) -> Result<Option<Doubt>> {
 }
 
 async fn flushing(driver: &mut dyn Driver) -> Result<Flushing> {
-    let unknown =
-        |setting, remedy: &str| Ok(Flushing::Unknown(Doubt { setting, remedy: remedy.to_owned() }));
+    let unknown = |setting, remedy: &str| {
+        Ok(Flushing::Unknown(DurabilityRisk { setting, remedy: remedy.to_owned() }))
+    };
     match driver.dialect().engine() {
         // Our own connection sets `synchronous`.
         Engine::Sqlite => Ok(Flushing::AtCommit),

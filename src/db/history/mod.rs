@@ -13,8 +13,8 @@ mod writer;
 use std::collections::{HashMap, HashSet};
 use std::ops::Bound;
 
-use super::keys::{Keys, all_columns, descriptors};
-use super::{MAX_KEY_LIST, Order, Range};
+use super::source::keys::{Keys, all_columns, descriptors, key_lists};
+use super::source::{Order, Range};
 use crate::db::Driver;
 use crate::db::catalog::{cell, first_row};
 use crate::error::{Context, Error, Kind, Result};
@@ -25,14 +25,14 @@ pub use catalog::{
     current_schema, is_same_table, may_mirror, name_for, unfit_as_destination, with_descendants,
 };
 pub use fit::would_lose;
-pub use flush::{Doubt, doubt_about_flushing};
+pub use flush::{DurabilityRisk, doubt_about_flushing};
 pub use grants::{lacks_to_create, lacks_to_write};
 pub use read_only::read_only;
-pub use walk::Walk;
-pub use writer::{Tables, Writer};
+pub use walk::HistoryScan;
+pub use writer::{HistoryConnection, HistoryWriter};
 
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct HistoryTable {
     /// The real table, with the archived columns first and in their order, and their key as its own.
     pub table: Table,
     /// How many of its columns the archived rows have.
@@ -43,12 +43,12 @@ pub struct Target {
 
 /// What a target holds under some keys.
 #[derive(Default)]
-pub struct Holdings {
+pub struct ExistingRows {
     pub copies: HashMap<Digest, u32>,
     pub keys: HashSet<Digest>,
 }
 
-impl Target {
+impl HistoryTable {
     /// Maps a member's columns onto a table by name.
     pub fn new(member: &Member, real: &Table) -> Result<Self> {
         let model = &member.table;
@@ -128,16 +128,16 @@ impl Target {
         key_lists(keys.iter())
     }
 
-    async fn holdings(&self, driver: &mut dyn Driver, key_lists: &[Rows]) -> Result<Holdings> {
-        let mut holdings = Holdings::default();
+    async fn existing(&self, driver: &mut dyn Driver, key_lists: &[Rows]) -> Result<ExistingRows> {
+        let mut existing = ExistingRows::default();
         let mut note = |row: Row<'_>| {
-            *holdings.copies.entry(self.digest(row)).or_default() += 1;
+            *existing.copies.entry(self.digest(row)).or_default() += 1;
             if self.is_unique {
-                holdings.keys.insert(self.key_digest(row));
+                existing.keys.insert(self.key_digest(row));
             }
         };
         self.fetch_under(driver, key_lists, &mut note).await?;
-        Ok(holdings)
+        Ok(existing)
     }
 
     async fn fetch_under(
@@ -177,7 +177,12 @@ impl Target {
     ///
     /// `before` is what the table held under their keys. Fails with `Kind::Constraint` unless it now
     /// holds each of these rows as well, value for value.
-    async fn insert(&self, driver: &mut dyn Driver, rows: &Rows, before: &Holdings) -> Result<()> {
+    async fn insert(
+        &self,
+        driver: &mut dyn Driver,
+        rows: &Rows,
+        before: &ExistingRows,
+    ) -> Result<()> {
         // Worked out while the server is busy with the first statement.
         let expect = async {
             let mut missing: HashMap<Digest, u32> = HashMap::with_capacity(rows.len());
@@ -275,17 +280,4 @@ pub fn locator(member: &Member) -> Vec<KeyPart> {
 /// A member's table as `create_like` should copy it.
 pub fn model_of(member: &Member) -> Table {
     Table { key: locator(member), ..member.table.clone() }
-}
-
-/// Distinct keys, in lists that fit a statement.
-pub fn key_lists<'a>(keys: impl Iterator<Item = Row<'a>>) -> Vec<Rows> {
-    const MAX_BYTES: usize = 64 << 10;
-    let (mut seen, mut lists) = (HashSet::new(), Vec::<Rows>::new());
-    for key in keys.filter(|key| seen.insert(*key)) {
-        match lists.last_mut() {
-            Some(list) if list.len() < MAX_KEY_LIST && list.bytes() < MAX_BYTES => list.push(key),
-            _ => lists.push(Rows::from_iter([key])),
-        }
-    }
-    lists
 }

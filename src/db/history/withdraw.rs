@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::Target;
+use super::HistoryTable;
 use crate::db::Driver;
 use crate::db::catalog::{self, Event};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Digest, Row, Rows};
 
-impl Target {
+impl HistoryTable {
     /// Removes that many copies of each row, in the caller's transaction.
     pub(super) async fn remove(
         &self,

@@ -1,6 +1,6 @@
 //! Reading a whole target in key order, a bounded block at a time.
 
-use super::Target;
+use super::HistoryTable;
 use crate::db::Driver;
 use crate::db::source::held::hold_test;
 use crate::db::source::read::fetch_key;
@@ -9,22 +9,22 @@ use crate::error::Result;
 use crate::row::Rows;
 use crate::selector::Hold;
 
-pub struct Walk {
+pub struct HistoryScan {
     left: Option<Range>,
     window: usize,
 }
 
-impl Default for Walk {
+impl Default for HistoryScan {
     fn default() -> Self {
         Self { left: Some(Range::whole(Order::Key)), window: 16 }
     }
 }
 
-impl Walk {
+impl HistoryScan {
     /// The next rows that `filter` takes. `None` at the end.
     pub async fn next(
         &mut self,
-        target: &Target,
+        target: &HistoryTable,
         driver: &mut dyn Driver,
         filter: Option<&Hold>,
     ) -> Result<Option<Rows>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Doubt, Holdings, Target, catalog, flush};
+use super::{DurabilityRisk, ExistingRows, HistoryTable, catalog, flush};
 use crate::db::{self, Driver, Role};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
@@ -15,14 +15,14 @@ use crate::schema::{Engine, Table, TableName};
 /// None of the runners' slots.
 const WRITER_SLOT: u8 = 254;
 
-pub struct Writer {
+pub struct HistoryConnection {
     endpoint: Endpoint,
-    identity: String,
+    identity: db::ServerId,
     driver: Box<dyn Driver>,
     locked: Vec<TableName>,
 }
 
-impl Writer {
+impl HistoryConnection {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
         let mut driver = db::connect(endpoint, Role::Write).await?;
         let identity = driver.server().await?.identity;
@@ -64,27 +64,33 @@ impl Writer {
 
 /// The writes of `into` and `restore`. The simulation has tables of its own behind this.
 #[async_trait]
-pub trait Tables: Send {
+pub trait HistoryWriter: Send {
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
 
-    async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings>;
+    async fn existing(&mut self, target: &HistoryTable, key_lists: &[Rows])
+    -> Result<ExistingRows>;
 
     /// How many rows lie under the keys.
-    async fn count(&mut self, target: &Target, key_lists: &[Rows]) -> Result<u64>;
+    async fn count(&mut self, target: &HistoryTable, key_lists: &[Rows]) -> Result<u64>;
 
     /// Changes when the tables' columns do, or the way in which they are stored.
-    async fn definition(&mut self, targets: &[Target]) -> Result<String>;
+    async fn definition(&mut self, targets: &[HistoryTable]) -> Result<String>;
 
     /// Waits until all commits so far are on disk, or says why that cannot be known.
-    async fn flush(&mut self) -> Result<Option<Doubt>>;
+    async fn flush(&mut self) -> Result<Option<DurabilityRisk>>;
 
     async fn begin(&mut self) -> Result<()>;
 
-    async fn insert(&mut self, target: &Target, rows: &Rows, before: &Holdings) -> Result<()>;
+    async fn insert(
+        &mut self,
+        target: &HistoryTable,
+        rows: &Rows,
+        before: &ExistingRows,
+    ) -> Result<()>;
 
     async fn remove(
         &mut self,
-        target: &Target,
+        target: &HistoryTable,
         keys: &Rows,
         surplus: &mut HashMap<Digest, u32>,
     ) -> Result<()>;
@@ -98,20 +104,24 @@ pub trait Tables: Send {
 }
 
 #[async_trait]
-impl Tables for Writer {
+impl HistoryWriter for HistoryConnection {
     async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
         self.driver.describe(name).await
     }
 
-    async fn holdings(&mut self, target: &Target, key_lists: &[Rows]) -> Result<Holdings> {
-        target.holdings(self.driver(), key_lists).await
+    async fn existing(
+        &mut self,
+        target: &HistoryTable,
+        key_lists: &[Rows],
+    ) -> Result<ExistingRows> {
+        target.existing(self.driver(), key_lists).await
     }
 
-    async fn count(&mut self, target: &Target, key_lists: &[Rows]) -> Result<u64> {
+    async fn count(&mut self, target: &HistoryTable, key_lists: &[Rows]) -> Result<u64> {
         target.count(self.driver(), key_lists).await
     }
 
-    async fn definition(&mut self, targets: &[Target]) -> Result<String> {
+    async fn definition(&mut self, targets: &[HistoryTable]) -> Result<String> {
         // A connection goes on reading a SQLite file that has lost its name.
         if self.driver.dialect().engine() == Engine::Sqlite
             && !self.driver.server().await.is_ok_and(|server| server.identity == self.identity)
@@ -123,7 +133,7 @@ impl Tables for Writer {
         catalog::definition(self.driver(), &names).await
     }
 
-    async fn flush(&mut self) -> Result<Option<Doubt>> {
+    async fn flush(&mut self) -> Result<Option<DurabilityRisk>> {
         flush::wait(self.driver()).await
     }
 
@@ -131,13 +141,18 @@ impl Tables for Writer {
         self.driver.begin().await
     }
 
-    async fn insert(&mut self, target: &Target, rows: &Rows, before: &Holdings) -> Result<()> {
+    async fn insert(
+        &mut self,
+        target: &HistoryTable,
+        rows: &Rows,
+        before: &ExistingRows,
+    ) -> Result<()> {
         target.insert(self.driver(), rows, before).await
     }
 
     async fn remove(
         &mut self,
-        target: &Target,
+        target: &HistoryTable,
         keys: &Rows,
         surplus: &mut HashMap<Digest, u32>,
     ) -> Result<()> {
