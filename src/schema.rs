@@ -116,6 +116,80 @@ impl Column {
             implicit: false,
         }
     }
+
+    pub fn declared_type(&self) -> DeclaredType<'_> {
+        DeclaredType::parse(&self.declared)
+    }
+}
+
+/// The parts of [`Column::declared`]. Every test on it ignores letter case.
+#[derive(Clone, Copy)]
+pub struct DeclaredType<'a> {
+    text: &'a str,
+    /// The words before any bracket, as in `character varying`.
+    pub name: &'a str,
+    /// All that follows the opening bracket.
+    pub arguments: Option<&'a str>,
+}
+
+impl<'a> DeclaredType<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        let (name, arguments) = text.split_once('(').unzip();
+        Self { text, name: name.unwrap_or(text).trim(), arguments }
+    }
+
+    /// The name without what may follow it, such as `unsigned`.
+    pub fn first_word(self) -> &'a str {
+        self.name.split(' ').next().unwrap_or_default()
+    }
+
+    /// Whether it has one of these names, with any arguments.
+    pub fn is(self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether it is spelt in full as one of these.
+    pub fn is_exactly(self, types: &[&str]) -> bool {
+        types.iter().any(|text| self.text.eq_ignore_ascii_case(text))
+    }
+
+    /// Whether any of these lower-case words occurs in it, which is how SQLite reads a type.
+    pub fn mentions(self, words: &[&str]) -> bool {
+        let text = self.text.to_ascii_lowercase();
+        words.iter().any(|word| text.contains(word))
+    }
+
+    /// The first number in brackets: a length, a width or a precision.
+    pub fn size(self) -> Option<u64> {
+        self.arguments?.split([',', ')']).next()?.trim().parse().ok()
+    }
+
+    pub fn is_decimal(self) -> bool {
+        self.is(&["numeric", "decimal"])
+    }
+
+    /// One of MySQL's TEXT and BLOB types, of which an index holds only a prefix.
+    pub fn is_text_or_blob(self) -> bool {
+        self.first_word().ends_with("text") || self.first_word().ends_with("blob")
+    }
+
+    /// SQLite stores a number in such a column as text.
+    pub fn has_text_affinity(self) -> bool {
+        !self.mentions(&["int"]) && self.mentions(&["char", "clob", "text"])
+    }
+
+    /// One of PostgreSQL's arrays and ranges of instants.
+    pub fn holds_instants(self) -> bool {
+        self.name.starts_with("tstzrange")
+            || self.name.starts_with("tstzmultirange")
+            || self.name.starts_with("timestamp") && self.text.ends_with("with time zone[]")
+    }
+
+    /// What stands before and after a PostgreSQL type's modifier. A quoted name may hold brackets.
+    pub fn around_modifier(self) -> Option<(&'a str, &'a str)> {
+        let (head, rest) = self.text.rsplit_once('(').filter(|(_, rest)| !rest.contains('"'))?;
+        Some((head, rest.split_once(')')?.1))
+    }
 }
 
 /// One column of an index.

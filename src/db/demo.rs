@@ -1,6 +1,7 @@
 //! The demo's database.
 
-use crate::db::{self, Role};
+use super::connect::connect;
+use super::driver::Role;
 use crate::error::Result;
 use crate::policy::Endpoint;
 
@@ -26,7 +27,7 @@ const STATEMENTS: [&str; 6] = [
 
 /// Fills an empty SQLite database.
 pub async fn fill_sample(endpoint: &Endpoint) -> Result<()> {
-    let mut driver = db::connect(endpoint, Role::Write).await?;
+    let mut driver = connect(endpoint, Role::Write).await?;
     driver.execute("PRAGMA journal_mode = WAL").await?;
     for statement in STATEMENTS {
         driver.execute(statement).await?;

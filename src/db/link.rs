@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 use sqlx::Either;
 use sqlx::error::DatabaseError;
 
-use super::Role;
+use super::driver::Role;
 use crate::error::{Error, Kind, Result};
 
 pub const CONNECT_TIME: Duration = Duration::from_secs(15);
@@ -53,7 +53,7 @@ pub struct Link<C> {
 }
 
 /// What a call gave, or `None` if its deadline passed.
-pub type Outcome<T> = Option<sqlx::Result<T>>;
+pub type CallResult<T> = Option<sqlx::Result<T>>;
 
 impl<C> Link<C> {
     pub fn new(connection: C, role: Role, classify: Classify) -> Self {
@@ -80,7 +80,7 @@ impl<C> Link<C> {
     }
 
     /// Puts the connection back, unless the outcome leaves a doubt about it.
-    pub fn settle<T>(&mut self, connection: C, outcome: Outcome<T>) -> Result<T> {
+    pub fn settle<T>(&mut self, connection: C, outcome: CallResult<T>) -> Result<T> {
         let error = match outcome {
             Some(Ok(value)) => {
                 self.connection = Some(connection);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::changes::Counter;
+use super::driver::Counter;
 use crate::schema::{Family, Join, TableName};
 use crate::selector::Age;
 

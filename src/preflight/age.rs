@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 
 use super::{Checks, Finding, keys};
-use crate::db::sample::{self, AgeSample};
-use crate::db::{AgeTests, advice, catalog, session};
+use crate::db::age_sample::{self, AgeSample};
+use crate::db::{AgeTests, driver};
 use crate::error::Result;
 use crate::policy::Expiry;
 use crate::schema::{Column, Engine, Table, Type};
@@ -52,7 +52,7 @@ pub async fn check(
     zone(checks, column, &age).await?;
     let index = index(checks, root, column, &age).await?;
     if let (Some(format), true) = (age.format, readable && !root.key.is_empty()) {
-        let values = sample::ages(checks.driver, root, column, &tests, index.is_some()).await?;
+        let values = age_sample::ages(checks.driver, root, column, &tests, index.is_some()).await?;
         if !is_misread(checks, column, format, &values) && values.iter().all(|value| value.ageless)
         {
             unreadable(checks, root, column, &tests, (values, index.is_some())).await?;
@@ -71,7 +71,7 @@ async fn zone(checks: &mut Checks<'_>, column: &Column, age: &Age) -> Result<()>
         let message = format!("{name} holds instants, so age_zone changes nothing in a run");
         checks.add(Finding::warning("age_zone", message));
     } else if !is_instant && age.zone.is_none() {
-        let zone = session::zone(checks.driver).await?;
+        let zone = checks.driver.zone().await?;
         if !zone.is_utc {
             let message =
                 format!("{name} stores no zone, and the server's is {}, not UTC", zone.name);
@@ -104,13 +104,13 @@ async fn index(
             .add(Finding::note("age_index", format!("{} {reason}, so {whole_table}", column.name)));
         return Ok(None);
     }
-    let indexes = catalog::indexes(checks.driver, &root.name).await?;
-    let leads = |index: &&catalog::Index| {
+    let indexes = checks.driver.indexes(&root.name).await?;
+    let leads = |index: &&driver::Index| {
         let first = index.columns.first().is_some_and(|(name, _)| *name == column.name);
         first && index.ordered && !index.prefixed
     };
     let Some(best) = indexes.iter().filter(leads).min_by_key(|index| index.columns.len()) else {
-        let remedy = advice::create_index(checks.driver, &root.name, &[&column.name]).await?;
+        let remedy = checks.driver.how_to_index(&root.name, &[&column.name]).await?;
         let message = format!("{} has no index, so {whole_table}", column.name);
         checks.add(Finding::note("age_index", message).remedy(remedy));
         return Ok(None);
@@ -185,14 +185,14 @@ async fn unreadable(
             && !value.text.parse::<f64>().is_ok_and(|number| number <= 0.0)
     };
     if values.is_empty() {
-        values = sample::first_ages(checks.driver, root, column, tests, indexed).await?;
+        values = age_sample::first_ages(checks.driver, root, column, tests, indexed).await?;
     }
     if values.is_empty() || values.iter().any(|value| !value.ageless) {
         return Ok(());
     }
     let name = &column.name;
     let has_any = match values.iter().any(is_set) {
-        true => sample::has_any_age(checks.driver, root, tests).await?,
+        true => age_sample::has_any_age(checks.driver, root, tests).await?,
         false => None,
     };
     checks.add(match has_any {

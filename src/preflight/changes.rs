@@ -5,8 +5,7 @@ use super::mentions::mentions;
 use super::references::label;
 use super::triggers::Accepted;
 use super::{Checks, Finding, Level, waivers};
-use crate::db::catalog;
-use crate::db::changes::{self, Counter, Support};
+use crate::db::driver::{Counter, CounterSupport};
 use crate::error::Result;
 use crate::schema::{Engine, TableName};
 
@@ -40,10 +39,10 @@ pub async fn check(
         return Ok(Counters::default());
     }
     let family = &resolved.family;
-    let support = changes::support(checks.driver, family).await?;
+    let support = checks.driver.counter_support(family).await?;
     let mut code = String::new();
     for table in family.tables().filter(|_| accepted != Accepted::None) {
-        code += &catalog::delete_trigger_code(checks.driver, &table.name).await?;
+        code += &checks.driver.delete_trigger_code(&table.name).await?;
         code.push('\n');
     }
     let says = |words: &[&str]| words.iter().any(|word| mentions(&code, word));
@@ -83,7 +82,7 @@ fn unwatched(what: &str) -> String {
 fn on_postgres(
     checks: &mut Checks<'_>,
     resolved: &Resolved,
-    support: Support,
+    support: CounterSupport,
     trigger_code: Option<&String>,
 ) -> Counters {
     if !support.has_statistics {
@@ -117,7 +116,7 @@ fn on_postgres(
 fn on_mysql(
     checks: &mut Checks<'_>,
     engine: Engine,
-    support: Support,
+    support: CounterSupport,
     effects: Effects,
 ) -> Counters {
     // A subquery's temporary table counts among the updates.

@@ -4,16 +4,16 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::{Checks, Finding};
-use crate::db::access::{self, Account, Privilege};
-use crate::db::session;
+use crate::db::Driver;
+use crate::db::driver::Privilege;
 use crate::error::{Error, Kind, Result};
 use crate::policy;
-use crate::schema::{Engine, Table, TableName};
+use crate::schema::{Table, TableName};
 
 /// Gives whether the clause is safe to put in a statement.
 pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
     let Some(clause) = &checks.policy.clause else { return Ok(true) };
-    let quoting = session::quoting(checks.driver).await?;
+    let quoting = checks.driver.quoting().await?;
     let lexed =
         policy::clause::check(clause, root.engine, quoting.backslash_escapes, quoting.ansi_quotes);
     if checks.unless_refused("where", lexed)?.is_none() {
@@ -21,7 +21,7 @@ pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
     }
     let may_delete = checks.can_plan_deletes()
         && checks.findings.iter().all(|finding| finding.check != "grants");
-    match session::rehearse_clause(checks.driver, &root.name, clause, may_delete).await {
+    match rehearse(checks.driver, &root.name, clause, may_delete).await {
         Ok(()) => Ok(true),
         Err(error)
             if matches!(
@@ -39,6 +39,19 @@ pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
     }
 }
 
+/// Has the server plan the clause. Only one whole expression parses both with brackets and without.
+async fn rehearse(
+    driver: &mut dyn Driver,
+    table: &TableName,
+    clause: &str,
+    deleting: bool,
+) -> Result<()> {
+    let table = driver.dialect().table(table);
+    driver.rehearse(&format!("SELECT 1 FROM {table} WHERE {clause}")).await?;
+    let verb = if deleting { "DELETE" } else { "SELECT 1" };
+    driver.rehearse(&format!("{verb} FROM {table} WHERE ({clause})")).await
+}
+
 async fn remedy(
     checks: &mut Checks<'_>,
     root: &Table,
@@ -54,7 +67,7 @@ async fn remedy(
     }
     let label = &root.label;
     if root.engine.speaks_mysql()
-        && session::rehearse_clause(checks.driver, &root.name, clause, false).await.is_ok()
+        && rehearse(checks.driver, &root.name, clause, false).await.is_ok()
     {
         return Ok(format!(
             "A DELETE from {label} cannot read {label} in a subquery. Keep the keys in another table and \
@@ -81,24 +94,25 @@ async fn remedy(
 
 /// The grants that the account lacks on the tables that the clause reads.
 async fn missing_grants(checks: &mut Checks<'_>, clause: &str) -> Result<Vec<String>> {
-    let Some(account) = Account::of(checks.driver).await? else { return Ok(Vec::new()) };
-    let is_postgres = checks.driver.dialect().engine() == Engine::Postgres;
+    let Some(account) = checks.driver.account().await? else { return Ok(Vec::new()) };
+    let rules = checks.driver.grant_rules();
     let mut grants = Vec::new();
     for (schema, name) in tables_in(clause) {
-        let table = match (schema, is_postgres) {
-            (schema, true) => {
+        let table = match (schema, rules.hides_ungranted) {
+            (schema, false) => {
                 let spelling = schema.map_or(name.clone(), |schema| format!("{schema}.{name}"));
                 let Ok(Some(table)) = checks.driver.find_table(&spelling).await else { continue };
                 table.name
             }
             // MySQL hides a table from an account that has no grant on it.
-            (Some(schema), false) => TableName { schema, name },
-            (None, false) => {
-                TableName { schema: access::current_database(checks.driver).await?, name }
-            }
+            (Some(schema), true) => TableName { schema, name },
+            (None, true) => TableName {
+                schema: checks.driver.current_schema().await?.unwrap_or_default(),
+                name,
+            },
         };
-        if matches!(access::holds(checks.driver, &Privilege::Select, &table).await, Ok(false)) {
-            grants.extend(is_postgres.then(|| account.grant_schema(&table.schema)));
+        if matches!(checks.driver.has_privilege(&Privilege::Select, &table).await, Ok(false)) {
+            grants.extend(rules.needs_schema_usage.then(|| account.grant_schema(&table.schema)));
             grants.push(account.grant(&[Privilege::Select], &table));
         }
     }

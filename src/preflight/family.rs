@@ -1,7 +1,7 @@
 //! From the names in a policy to its tables, their joins, and an order to delete them in.
 
 use crate::db::Driver;
-use crate::db::catalog::{self, ForeignKey};
+use crate::db::driver::{ForeignKey, OnDelete};
 use crate::error::{Error, Kind, Result};
 use crate::policy::{Child, Policy};
 use crate::schema::{Family, Join, Member, Table};
@@ -17,15 +17,7 @@ pub struct Resolved {
 }
 
 pub async fn find(driver: &mut dyn Driver, policy: &Policy, spelling: &str) -> Result<Table> {
-    let advice = match driver.dialect().engine() {
-        engine if engine.speaks_mysql() => {
-            "Check its name, and that this account has a grant on it."
-        }
-        crate::schema::Engine::Postgres => {
-            "Check its name. Write schema.table if its schema is not on this account's search path."
-        }
-        _ => "Check its name.",
-    };
+    let advice = driver.how_to_find_table();
     driver.find_table(spelling).await?.ok_or_else(|| {
         let database = &policy.database.name;
         Error::refused(format!("database {database} has no table {spelling}")).advise(advice)
@@ -45,7 +37,7 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
     let mut inbound = Vec::new();
     let mut sees_all_keys = true;
     for table in &tables {
-        let mut seen = catalog::inbound_keys(driver, &table.name).await?;
+        let mut seen = driver.inbound_keys(&table.name).await?;
         for (_, referenced) in seen.items.iter_mut().flat_map(|key| &mut key.join) {
             *referenced = spelt(table, referenced).unwrap_or_else(|_| referenced.clone());
         }
@@ -90,7 +82,7 @@ async fn pin(
         fingerprint => fingerprint?,
     };
     for (table, keys) in family.tables().zip(inbound) {
-        let now = catalog::inbound_keys(driver, &table.name).await?.items;
+        let now = driver.inbound_keys(&table.name).await?.items;
         let outline = |key: &ForeignKey| (key.name.clone(), key.from.clone(), key.action);
         if driver.describe(&table.name).await?.as_ref() != Some(table)
             || !now.iter().map(outline).eq(keys.iter().map(outline))
@@ -108,10 +100,10 @@ fn spelt(table: &Table, column: &str) -> Result<String> {
 }
 
 /// A child's parent, and the join to it.
-type Link = (usize, Join);
+type ParentJoin = (usize, Join);
 
 /// Of several keys into the family, the one that every row must use is the one that owns it.
-fn by_foreign_key(tables: &[Table], inbound: &[Vec<ForeignKey>], own: usize) -> Result<Link> {
+fn by_foreign_key(tables: &[Table], inbound: &[Vec<ForeignKey>], own: usize) -> Result<ParentJoin> {
     let table = &tables[own];
     let optional = |key: &ForeignKey| {
         key.join
@@ -121,7 +113,7 @@ fn by_foreign_key(tables: &[Table], inbound: &[Vec<ForeignKey>], own: usize) -> 
     let keys = inbound.iter().enumerate().filter(|(parent, _)| *parent != own);
     keys.flat_map(|(parent, keys)| keys.iter().map(move |key| (parent, key)))
         .filter(|(_, key)| key.from == table.name && !key.join.is_empty())
-        .min_by_key(|(parent, key)| (optional(key), key.action != Some("CASCADE"), *parent))
+        .min_by_key(|(parent, key)| (optional(key), key.action != Some(OnDelete::Cascade), *parent))
         .map(|(parent, key)| (parent, key.join.clone()))
         .ok_or_else(|| {
             let (child, root) = (&table.label, &tables[0].label);
@@ -139,7 +131,7 @@ async fn by_named_join(
     tables: &[Table],
     own: usize,
     child: &Child,
-) -> Result<Link> {
+) -> Result<ParentJoin> {
     let mut parent = 0;
     if let Some(spelling) = &child.parent {
         let name = find(driver, policy, spelling).await?.name;
@@ -157,7 +149,7 @@ async fn by_named_join(
 fn order(
     tables: &[Table],
     inbound: &[Vec<ForeignKey>],
-    links: &[Option<Link>],
+    links: &[Option<ParentJoin>],
 ) -> Result<Vec<usize>> {
     let references = |own: usize, other: usize| {
         links[own].as_ref().is_some_and(|(parent, _)| *parent == other)

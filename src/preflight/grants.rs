@@ -4,21 +4,22 @@ use std::collections::BTreeSet;
 
 use super::references::label;
 use super::{Checks, Finding, waivers};
-use crate::db::access::{self, Account, Privilege};
-use crate::db::{Reference, Server, session};
+use crate::db::Reference;
+use crate::db::driver::{Account, Privilege};
 use crate::error::Result;
-use crate::schema::{Engine, Family, TableName};
+use crate::schema::{Family, TableName};
 
 /// Gives the GRANT statements, and whether the account can read the family.
 pub async fn check(
     checks: &mut Checks<'_>,
     family: &Family,
     references: &[Reference],
-    server: &Server,
 ) -> Result<(Vec<String>, bool)> {
-    let Some(account) = Account::of(checks.driver).await? else { return Ok((Vec::new(), true)) };
-    let postgres = server.engine == Engine::Postgres;
-    let locks = postgres && checks.deletes() && (family.has_children() || !references.is_empty());
+    let Some(account) = checks.driver.account().await? else { return Ok((Vec::new(), true)) };
+    let rules = checks.driver.grant_rules();
+    let locks = rules.needs_lock_privilege
+        && checks.deletes()
+        && (family.has_children() || !references.is_empty());
     let mut needs: Vec<(&TableName, Vec<Privilege>)> = Vec::new();
     for table in family.tables() {
         let mut privileges = on_members(checks);
@@ -34,7 +35,7 @@ pub async fn check(
 
     let (mut statements, mut readable) = (server_wide(checks, &account), true);
     for (table, privileges) in &needs {
-        let schema = postgres.then(|| account.grant_schema(&table.schema));
+        let schema = rules.needs_schema_usage.then(|| account.grant_schema(&table.schema));
         statements.extend(schema.clone().filter(|grant| !statements.contains(grant)));
         statements.push(account.grant(privileges, table));
         let mut missing = Vec::new();
@@ -42,7 +43,7 @@ pub async fn check(
             // Triggers have their own check.
             let tested = *privilege == Privilege::Select
                 || (*privilege != Privilege::Trigger && checks.can_plan_deletes());
-            if tested && !access::holds(checks.driver, privilege, table).await? {
+            if tested && !checks.driver.has_privilege(privilege, table).await? {
                 missing.push(privilege.clone());
             }
         }
@@ -62,7 +63,7 @@ pub async fn check(
         if statements.contains(&grant) {
             continue;
         }
-        if !access::may_use_schema(checks.driver, schema).await? {
+        if !checks.driver.may_use_schema(schema).await? {
             let message =
                 format!("this account may not use {schema}, whose operators compare its columns");
             checks.add(Finding::refusal("grants", message).remedy(format!("Run: {grant}")));
@@ -71,12 +72,12 @@ pub async fn check(
         statements.push(grant);
     }
     let drops_partitions = checks.policy.drop_partitions && checks.deletes();
-    if drops_partitions && session::is_multi_primary(checks.driver).await? {
+    if drops_partitions && checks.driver.is_multi_primary().await? {
         let message = "partitions go by batches, since on a cluster DDL aborts the application's open transactions";
         checks.add(Finding::note("partitions", message));
     } else if drops_partitions {
         let root = family.root();
-        for need in account.for_partitions(checks.driver, &root.name).await? {
+        for need in checks.driver.partition_needs(&account, &root.name).await? {
             if !need.is_met {
                 let message = format!("this account may not drop partitions of {}", root.label);
                 let remedy = match &need.statements {
@@ -93,11 +94,11 @@ pub async fn check(
 
 /// The grants as far as the policy's own words give them, since MySQL hides an ungranted table.
 pub async fn for_unseen(checks: &mut Checks<'_>) -> Result<Vec<String>> {
-    let speaks_mysql = checks.driver.dialect().engine().speaks_mysql();
-    let Some(account) = Account::of(checks.driver).await?.filter(|_| speaks_mysql) else {
+    let hides_tables = checks.driver.grant_rules().hides_ungranted;
+    let Some(account) = checks.driver.account().await?.filter(|_| hides_tables) else {
         return Ok(Vec::new());
     };
-    let database = access::current_database(checks.driver).await?;
+    let database = checks.driver.current_schema().await?.unwrap_or_default();
     let children = checks.policy.children.iter().map(|child| &child.table);
     let mut statements = server_wide(checks, &account);
     for spelling in [&checks.policy.table].into_iter().chain(children) {
@@ -110,7 +111,7 @@ pub async fn for_unseen(checks: &mut Checks<'_>) -> Result<Vec<String>> {
 
 fn looks_at(checks: &Checks<'_>, check: &str) -> bool {
     checks.deletes()
-        && checks.driver.dialect().engine().speaks_mysql()
+        && checks.driver.grant_rules().hides_ungranted
         && checks.policy.waive.iter().all(|name| name != check)
 }
 

@@ -2,8 +2,8 @@
 
 use super::references::label;
 use super::{Checks, Finding};
-use crate::db::catalog::{self, Index};
-use crate::db::{Reference, advice, session};
+use crate::db::Reference;
+use crate::db::driver::Index;
 use crate::error::{Kind, Result};
 use crate::schema::{Family, Join, Table, TableName, Type};
 
@@ -14,7 +14,7 @@ pub async fn check(
 ) -> Result<()> {
     let mut indexes = Vec::new();
     for table in family.tables() {
-        indexes.push(catalog::indexes(checks.driver, &table.name).await?);
+        indexes.push(checks.driver.indexes(&table.name).await?);
     }
     root_key(checks, family.root(), &indexes[0]).await?;
     for (member, own) in family.members.iter().zip(&indexes) {
@@ -38,7 +38,7 @@ pub async fn check(
         }
     }
     for Reference { from, join, .. } in references {
-        match catalog::indexes(checks.driver, from).await {
+        match checks.driver.indexes(from).await {
             Ok(indexes) if !is_indexed(&indexes, join) => {
                 let table = label(family.root(), from);
                 let message = format!(
@@ -86,9 +86,10 @@ async fn root_key(checks: &mut Checks<'_>, root: &Table, indexes: &[Index]) -> R
 
 /// Whether the policy's sessions will compare TIMESTAMPs by a wall clock that is sometimes set back.
 pub async fn repeats_hours(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
-    let clause = checks.policy.clause.as_deref().filter(|_| root.engine.speaks_mysql());
-    Ok(clause.is_some_and(|clause| session::depends_on_zone(clause, root))
-        && session::zone(checks.driver).await?.shifts)
+    match &checks.policy.clause {
+        Some(clause) => checks.driver.repeats_hours(root, clause).await,
+        None => Ok(false),
+    }
 }
 
 fn is_unique_within(index: &Index, columns: &[&str]) -> bool {
@@ -107,7 +108,7 @@ fn is_indexed(indexes: &[Index], join: &Join) -> bool {
 
 async fn create_index(checks: &mut Checks<'_>, table: &TableName, join: &Join) -> Result<String> {
     let columns: Vec<_> = join.iter().map(|(column, _)| column.as_str()).collect();
-    advice::create_index(checks.driver, table, &columns).await
+    checks.driver.how_to_index(table, &columns).await
 }
 
 /// The column whose highest value stays, under `keep_highest_id`.

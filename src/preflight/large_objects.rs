@@ -1,7 +1,6 @@
 //! A PostgreSQL large object lives outside its row, which holds only its number.
 
 use super::{Checks, Finding};
-use crate::db::catalog;
 use crate::error::Result;
 use crate::policy::Action;
 use crate::schema::Family;
@@ -10,7 +9,7 @@ const CHECK: &str = "large_objects";
 
 pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
     for table in family.tables() {
-        for column in catalog::large_object_columns(checks.driver, table).await? {
+        for column in checks.driver.large_object_columns(&table.name).await? {
             let names = format!("{}.{column} names large objects", table.label);
             checks.add(match checks.policy.action {
                 Action::Archive => Finding::refusal(

@@ -2,7 +2,7 @@
 //! we never read, or we could take a child of a parent that stays.
 
 use super::{Checks, Finding};
-use crate::db::catalog::ForeignKey;
+use crate::db::driver::ForeignKey;
 use crate::error::{Kind, Result};
 use crate::schema::{Column, Engine, Table, Type};
 
@@ -34,10 +34,9 @@ pub async fn check(checks: &mut Checks<'_>, parent: &Table, key: &ForeignKey) ->
 }
 
 fn compare_alike(engine: Engine, child: &Column, parent: &Column) -> bool {
-    let is = |column: &Column, names: &[&str]| {
-        names.iter().any(|name| column.declared.to_lowercase().contains(name))
+    let both_or_neither = |names: &[&str]| {
+        child.declared_type().mentions(names) == parent.declared_type().mentions(names)
     };
-    let both_or_neither = |names: &[&str]| is(child, names) == is(parent, names);
     match engine {
         Engine::Postgres => {
             child.collation == parent.collation
@@ -48,7 +47,7 @@ fn compare_alike(engine: Engine, child: &Column, parent: &Column) -> bool {
         // The query would turn the parent's '007' into a number, where the key turns the child's 7 into text.
         Engine::Sqlite => {
             !(parent.kind == Type::Text
-                && is(parent, &["char", "text", "clob"])
+                && parent.declared_type().mentions(&["char", "text", "clob"])
                 && child.kind.is_number())
         }
     }
@@ -56,18 +55,18 @@ fn compare_alike(engine: Engine, child: &Column, parent: &Column) -> bool {
 
 /// InnoDB compares stored bytes: a label by its position, and a CHAR with its padding.
 fn innodb_agrees(child: &Column, parent: &Column) -> bool {
-    let name = |column: &Column| column.declared.split(['(', ' ']).next().map(str::to_owned);
     let counts_spaces =
         |collation: &str| collation.contains("_0900_") || collation.contains("nopad");
-    let (child_type, parent_type) = (name(child), name(parent));
+    let (child_type, parent_type) =
+        (child.declared_type().first_word(), parent.declared_type().first_word());
     child.collation == parent.collation
-        && match (child_type.as_deref(), parent_type.as_deref()) {
+        && match (child_type, parent_type) {
             _ if child.declared == parent.declared => true,
-            (Some("varchar"), Some("varchar")) => true,
-            (Some("char" | "varchar"), Some("char" | "varchar")) => {
+            ("varchar", "varchar") => true,
+            ("char" | "varchar", "char" | "varchar") => {
                 !parent.collation.as_deref().is_some_and(counts_spaces)
             }
-            (Some("binary" | "varbinary"), Some("binary" | "varbinary")) => true,
+            ("binary" | "varbinary", "binary" | "varbinary") => true,
             // Only the display width differs.
             _ => child_type == parent_type && child.kind == parent.kind && parent.kind.is_integer(),
         }

@@ -127,8 +127,7 @@ async fn check_family(
     let accepted = triggers::check(checks, family).await?;
     let mut readable = false;
     if standing.shows_all_rows {
-        (inspection.grants, readable) =
-            grants::check(checks, family, &references, &inspection.server).await?;
+        (inspection.grants, readable) = grants::check(checks, family, &references).await?;
     }
     if readable {
         large_objects::check(checks, family).await?;

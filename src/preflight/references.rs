@@ -3,8 +3,7 @@
 use super::family::{self, Resolved};
 use super::{Checks, Finding, likeness, waivers};
 use crate::db::Reference;
-use crate::db::access::{Account, Privilege};
-use crate::db::catalog::ForeignKey;
+use crate::db::driver::{ForeignKey, OnDelete, Privilege};
 use crate::error::Result;
 use crate::schema::{Join, Table, TableName};
 
@@ -13,7 +12,7 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
         return Ok(Vec::new());
     }
     let family = &resolved.family;
-    if let (false, Some(account)) = (resolved.sees_all_keys, Account::of(checks.driver).await?) {
+    if let (false, Some(account)) = (resolved.sees_all_keys, checks.driver.account().await?) {
         let label = &family.root().label;
         let message =
             format!("this account cannot see every foreign key that cascades from {label}");
@@ -36,7 +35,7 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
                 continue;
             }
             let from = label(family.root(), &key.from);
-            if let Some(rule) = key.action.filter(|_| cascades) {
+            if let Some(rule) = key.action.filter(|_| cascades).map(OnDelete::sql) {
                 let (to, name) = (&table.label, &key.name);
                 let message = format!("{from} references {to} with ON DELETE {rule} ({name})");
                 checks.add(Finding::refusal("cascade", message).remedy(format!(
@@ -57,7 +56,7 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
 async fn unseen_columns(checks: &mut Checks<'_>, table: &Table, key: &ForeignKey) -> Result<()> {
     let (from, to) = (label(table, &key.from), &table.label);
     let message = format!("this account lacks a grant on {from}, which references {to}");
-    let account = Account::of(checks.driver).await?;
+    let account = checks.driver.account().await?;
     let grant = account.map(|account| account.grant(&[Privilege::Select], &key.from));
     let remedy = grant.map(|grant| format!("Run: {grant}"));
     checks.add(Finding { remedy, ..Finding::refusal("grants", message) });

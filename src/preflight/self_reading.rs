@@ -2,7 +2,6 @@
 
 use super::mentions::{after_each, mentions};
 use super::{Checks, Finding};
-use crate::db::catalog;
 use crate::error::Result;
 use crate::schema::Family;
 
@@ -23,17 +22,14 @@ pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<bool> {
         let places = after_each(clause, name);
         places.iter().any(|next| next == "(" || has_subquery && next != ".")
     };
-    let relatives = catalog::relatives(checks.driver, family).await?;
+    let relatives = checks.driver.relatives(family).await?;
     let own = family.tables().map(|table| &table.name).chain(&relatives).map(|it| &it.name);
     let cause = match own.filter(|_| has_subquery).find(|name| reads(name)) {
         Some(table) => format!("reads {table}"),
-        None => {
-            match catalog::views_and_functions(checks.driver, clause).await?.into_iter().find(reads)
-            {
-                Some(name) => format!("uses {name}, which may read {}", family.root().label),
-                None => return Ok(false),
-            }
-        }
+        None => match checks.driver.views_and_functions(clause).await?.into_iter().find(reads) {
+            Some(name) => format!("uses {name}, which may read {}", family.root().label),
+            None => return Ok(false),
+        },
     };
     let message = format!(
         "the policy's `where` {cause}, so what it matches can change as rows go. A run takes only \

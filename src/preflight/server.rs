@@ -3,9 +3,8 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Checks, Finding, waivers};
-use crate::db::{Server, session};
+use crate::db::Server;
 use crate::error::Result;
-use crate::schema::Engine;
 
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(10);
 
@@ -19,17 +18,17 @@ pub async fn check(checks: &mut Checks<'_>, server: &Server) -> Result<()> {
         let message = format!("database {database} is a replica, or is read-only");
         let remedy = "Point its url at the primary, and list this server under replicas.";
         checks.add(Finding::refusal("replica", message).remedy(remedy));
-    } else if session::follows_another(checks.driver).await? {
+    } else if let Some(show) = checks.driver.follows_another().await? {
         let message =
             format!("database {database} takes writes, but is a replica of another server");
-        let show = if server.engine == Engine::Mariadb { "ALL SLAVES" } else { "REPLICA" };
+
         let statement = format!(
-            "SHOW {show} STATUS; and point url at the server that it follows. \
+            "{show}; and point url at the server that it follows. \
              Only if this one was promoted for good, remove its replication settings."
         );
         waivers::refuse(checks, waivers::REPLICATION, message, statement);
     }
-    if session::is_multi_primary(checks.driver).await? {
+    if checks.driver.is_multi_primary().await? {
         let message =
             format!("database {database} is one of several primaries, each with its own locks");
         let remedy = "Point every runner at the same node, never at a balancer.";

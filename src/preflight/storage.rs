@@ -2,7 +2,7 @@
 
 use super::{Checks, Finding, waivers};
 use crate::checkpoint::FILE_NAME;
-use crate::db::history::{doubt_about_flushing, read_only};
+
 use crate::db::{self, Role, Server};
 use crate::disk;
 use crate::error::Result;
@@ -12,7 +12,7 @@ pub async fn check(checks: &mut Checks<'_>, config: &Config, server: &Server) ->
     folders(checks, config);
     if checks.deletes()
         && !server.is_replica
-        && let Some((cause, remedy)) = read_only(checks.driver).await?
+        && let Some((cause, remedy)) = checks.driver.why_read_only().await?
     {
         let message = format!("database {} {cause}", checks.policy.database.name);
         checks.add(Finding::refusal("replica", message).remedy(remedy));
@@ -48,10 +48,10 @@ async fn destination(checks: &mut Checks<'_>) -> Result<()> {
     let Some(into) = &checks.policy.into else { return Ok(()) };
     // Opening the destination reports a failure to connect, and each segment asks again.
     let Ok(mut driver) = db::connect(&into.database.url, Role::Write).await else { return Ok(()) };
-    let doubt = doubt_about_flushing(&mut *driver).await;
+    let risk = driver.durability_risk().await;
     driver.close().await;
-    if let Some(doubt) = doubt? {
-        let (cause, statement) = doubt.explain(&into.database.name);
+    if let Some(risk) = risk? {
+        let (cause, statement) = risk.explain(&into.database.name);
         waivers::refuse(checks, waivers::DURABILITY, cause, statement);
     }
     Ok(())

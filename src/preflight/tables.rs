@@ -2,8 +2,8 @@
 
 use super::references::label;
 use super::{Checks, Finding};
-use crate::db::catalog::{self, Traits};
-use crate::db::{Reference, advice};
+use crate::db::Reference;
+use crate::db::driver::TableProperties;
 use crate::error::Result;
 use crate::schema::{Engine, Family, Table};
 
@@ -23,27 +23,25 @@ pub async fn check(
     let mut standing = Standing { are_tables: true, shows_all_rows: true, auto_increment: None };
     let mut hiding = Vec::new();
     for (position, table) in family.tables().enumerate() {
-        let traits = catalog::traits(checks.driver, &table.name).await?;
-        if let Some(what) = &traits.not_a_table {
+        let properties = checks.driver.properties(&table.name).await?;
+        if let Some(what) = &properties.not_a_table {
             let finding = Finding::refusal("table_kind", format!("{} is {what}", table.label));
             checks.add(finding.remedy("Name the ordinary table that holds the rows."));
             standing.are_tables = false;
             continue;
         }
-        inheritance(checks, table, &traits);
+        inheritance(checks, table, &properties);
         if checks.deletes() {
-            deleting(checks, table, &traits);
+            deleting(checks, table, &properties);
         }
-        hiding.extend(traits.hides_rows.then(|| table.label.clone()));
+        hiding.extend(properties.hides_rows.then(|| table.label.clone()));
         if position == 0 {
-            standing.auto_increment = traits.auto_increment;
+            standing.auto_increment = properties.auto_increment;
         }
     }
     for reference in references.iter().filter(|_| family.root().engine == Engine::Postgres) {
         let from = label(family.root(), &reference.from);
-        if !hiding.contains(&from)
-            && catalog::traits(checks.driver, &reference.from).await?.hides_rows
-        {
+        if !hiding.contains(&from) && checks.driver.properties(&reference.from).await?.hides_rows {
             hiding.push(from);
         }
     }
@@ -57,9 +55,9 @@ pub async fn check(
     Ok(standing)
 }
 
-fn inheritance(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
-    if !traits.heirs.is_empty() {
-        let (label, heirs) = (&table.label, traits.heirs.join(", "));
+fn inheritance(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties) {
+    if !properties.heirs.is_empty() {
+        let (label, heirs) = (&table.label, properties.heirs.join(", "));
         let message = format!(
             "{label} is an inheritance parent of {heirs}, whose rows can repeat its keys and have more columns"
         );
@@ -68,26 +66,26 @@ fn inheritance(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
     }
 }
 
-fn deleting(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
+fn deleting(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties) {
     let label = &table.label;
-    if let Some(engine) = &traits.untransactional {
+    if let Some(engine) = &properties.untransactional {
         let message = format!("{label} is stored in {engine}, which has no InnoDB transactions");
         let remedy = "Convert it to ENGINE = InnoDB in a maintenance window: that copies the table, \
                       and blocks writes until it ends.";
         checks.add(Finding::refusal("transactions", message).remedy(remedy));
     }
-    if traits.versioned {
+    if properties.versioned {
         let message = format!("{label} is system-versioned, so a deleted row stays in its history");
         let remedy = "Ebbtide can work on it only without versioning. Ending that destroys all of its \
                       history and rebuilds the table, so save the history first.";
         checks.add(Finding::refusal("versioning", message).remedy(remedy));
     }
-    for rule in &traits.delete_rules {
+    for rule in &properties.delete_rules {
         let message = format!("rule {rule} rewrites every DELETE from {label}");
         let remedy = "Drop the rule, or make it a trigger and name that in allow_triggers.";
         checks.add(Finding::refusal("rules", message).remedy(remedy));
     }
-    for part in &traits.unidentified {
+    for part in &properties.unidentified {
         let message = format!("{part} publishes its deletes, and has no replica identity");
         let identity = match &table.key_index {
             Some(index) if *part == *label => {
@@ -96,10 +94,10 @@ fn deleting(checks: &mut Checks<'_>, table: &Table, traits: &Traits) {
             _ => "FULL".to_owned(),
         };
         let alter = format!("ALTER TABLE {part} REPLICA IDENTITY {identity};");
-        let remedy = format!("Run: {}", advice::without_queueing(&alter));
+        let remedy = format!("Run: {}", checks.driver.without_queueing(&alter));
         checks.add(Finding::refusal("replica_identity", message).remedy(remedy));
     }
-    if traits.subscribed {
+    if properties.subscribed {
         let message =
             format!("{label} is fed by a subscription, whose publisher keeps its own rows");
         checks.add(Finding::warning("subscription", message));

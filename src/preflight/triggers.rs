@@ -1,8 +1,7 @@
 //! A delete trigger can change rows that no archive records, so each must be accepted by name.
 
 use super::{Checks, Finding, waivers};
-use crate::db::access::{Account, Privilege};
-use crate::db::catalog::{self, Event};
+use crate::db::driver::{Privilege, TriggerEvent};
 use crate::error::Result;
 use crate::schema::Family;
 
@@ -24,9 +23,9 @@ pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<Accepted>
     let allowed = &checks.policy.allow_triggers;
     for table in family.tables() {
         let label = &table.label;
-        let seen = catalog::triggers(checks.driver, &table.name, Event::Delete).await?;
+        let seen = checks.driver.triggers(&table.name, TriggerEvent::Delete).await?;
         if !seen.complete
-            && let Some(account) = Account::of(checks.driver).await?
+            && let Some(account) = checks.driver.account().await?
         {
             let message = format!("this account cannot see whether {label} has delete triggers");
             let grant = account.grant(&[Privilege::Trigger], &table.name);

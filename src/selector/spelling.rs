@@ -7,24 +7,27 @@ const LARGEST_EXPONENT: u32 = 1_000;
 
 /// SQLite mixes types in a column, so there a value keeps its typed spelling too.
 pub fn respelt(engine: Engine, column: &Column, typed: &[String]) -> Vec<String> {
-    let declared = column.declared.to_lowercase();
+    let declared = column.declared_type();
     if engine == Engine::Sqlite {
-        let is_text = column.kind == Type::Text
-            && ["char", "clob", "text"].iter().any(|word| declared.contains(word));
+        let is_text = column.kind == Type::Text && declared.mentions(&["char", "clob", "text"]);
         let flags = typed.iter().filter(|_| !is_text).filter_map(|text| flag(text));
         return typed.iter().cloned().chain(flags).collect();
     }
     let is_exact_number = column.kind.is_integer()
         || matches!(column.kind, Type::Decimal { .. })
-        || matches!(declared.split(['(', ' ']).next(), Some("numeric" | "decimal"));
-    let one = |text: &str| match declared.as_str() {
-        "boolean" | "tinyint(1)" => flag(text).or_else(|| plain_number(text)),
+        || declared.is_decimal();
+    let one = |text: &str| match () {
+        _ if declared.is_exactly(&["boolean", "tinyint(1)"]) => {
+            flag(text).or_else(|| plain_number(text))
+        }
         // MySQL compares a YEAR with a short number as it would store it.
-        "year" | "year(4)" if engine.speaks_mysql() => match text.trim().parse().ok()? {
-            year @ 1..70 => Some((year + 2000).to_string()),
-            year @ 70..100 => Some((year + 1900).to_string()),
-            _ => None,
-        },
+        _ if declared.is_exactly(&["year", "year(4)"]) && engine.speaks_mysql() => {
+            match text.trim().parse().ok()? {
+                year @ 1..70 => Some((year + 2000).to_string()),
+                year @ 70..100 => Some((year + 1900).to_string()),
+                _ => None,
+            }
+        }
         _ => plain_number(text).filter(|_| is_exact_number),
     };
     typed.iter().map(|text| one(text).unwrap_or_else(|| text.clone())).collect()

@@ -36,8 +36,8 @@ impl Alike {
         let has_own_alphabet = match engine {
             // Any other type may be a domain, over `citext` or `numeric`.
             Engine::Postgres => {
-                let base = column.declared.split('(').next();
-                let is_string = matches!(base, Some("text" | "character" | "character varying"));
+                let is_string =
+                    column.declared_type().is(&["text", "character", "character varying"]);
                 column.nondeterministic || column.kind == Type::Text && !is_string
             }
             Engine::Sqlite => collation == "unknown",

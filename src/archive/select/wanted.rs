@@ -38,19 +38,18 @@ pub struct Wanted {
 
 impl Wanted {
     pub fn new(engine: Engine, position: usize, column: &Column, typed: &[String]) -> Result<Self> {
-        let declared = column.declared.to_lowercase();
+        let declared = column.declared_type();
         let collation = column.collation.as_deref().unwrap_or_default().to_lowercase();
         let mut wanted = Self {
             column: position,
             ignores_case: collation.ends_with("_ci")
                 || column.ignores_case
-                || declared.ends_with("citext"),
+                || declared.name.to_lowercase().ends_with("citext"),
             case: Case::of(&collation),
             ignores_ascii_case: collation == "nocase",
-            ignores_zeros: engine != Engine::Sqlite
-                && matches!(declared.split('(').next(), Some("numeric" | "decimal")),
+            ignores_zeros: engine != Engine::Sqlite && declared.is_decimal(),
             ignores_padding: match engine {
-                Engine::Postgres => declared.starts_with("character(") || declared == "bpchar",
+                Engine::Postgres => declared.is(&["character"]) || declared.is_exactly(&["bpchar"]),
                 Engine::Sqlite => collation == "rtrim",
                 _ => {
                     !["0900", "nopad"].iter().any(|mark| collation.contains(mark))
@@ -58,14 +57,14 @@ impl Wanted {
                 }
             },
 
-            is_opaque: engine == Engine::Postgres && declared.starts_with("interval"),
+            is_opaque: engine == Engine::Postgres && declared.name.starts_with("interval"),
             ..Self::default()
         };
-        let bit_width = declared.strip_prefix("bit(").filter(|_| engine.speaks_mysql());
-        let bit_width = bit_width.and_then(|rest| rest.trim_end_matches(')').parse().ok());
+        let is_bit = declared.is(&["bit"]) && engine.speaks_mysql();
+        let bit_width = declared.size().filter(|_| is_bit).map(|width| width as usize);
         for text in &respelt(engine, column, typed) {
             let fits = wanted.add(column.kind, text);
-            if declared == "uuid" {
+            if declared.is_exactly(&["uuid"]) {
                 wanted.texts.extend(uuid(text));
             }
             wanted.bytes.extend(bit_width.and_then(|width| bits(text, width)));

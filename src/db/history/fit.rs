@@ -1,40 +1,44 @@
 //! Whether a destination column can hold every value of a source column.
 
+use crate::schema::DeclaredType;
 use crate::schema::{Column, Engine, Type};
 
-/// Errs on the side of refusing. Reading each row back is the check that nothing gets past.
+/// Errs on the side of refusing. Each row is also read back after it is written.
 pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool {
-    let (from, to) = (Declared::of(source), Declared::of(destination));
+    let (from, to) = (source.declared_type(), destination.declared_type());
     let same_charset =
         source.charset == destination.charset || destination.charset.as_deref() == Some("utf8mb4");
-    if engine == Engine::Sqlite {
-        return source.kind != destination.kind && !to.text.is_empty();
-    }
+    let (usual_precision, is_text_unbounded) = match engine {
+        Engine::Postgres => (6, true),
+        Engine::Mysql | Engine::Mariadb => (0, false),
+        Engine::Sqlite => {
+            return source.kind != destination.kind && !destination.declared.is_empty();
+        }
+    };
     let fits = match (source.kind, destination.kind) {
-        _ if from.text == to.text => same_charset,
+        _ if from.is_exactly(&[&destination.declared]) => same_charset,
         (Type::Int32 | Type::Int64 | Type::Uint64, Type::Int32 | Type::Int64 | Type::Uint64) => {
-            from.integers()
-                .zip(to.integers())
+            integers(from)
+                .zip(integers(to))
                 .is_some_and(|(from, to)| to.0 <= from.0 && from.1 <= to.1)
         }
         (Type::Decimal { precision, scale }, Type::Decimal { precision: wide, scale: fine }) => {
             scale <= fine
                 && i16::from(precision) - i16::from(scale) <= i16::from(wide) - i16::from(fine)
         }
-        (Type::Decimal { .. }, Type::Text) => to.text == "numeric",
-        (Type::Float32 | Type::Float64, Type::Float64) => to.size.is_none(),
+        (Type::Decimal { .. }, Type::Text) => to.is_exactly(&["numeric"]),
+        (Type::Float32 | Type::Float64, Type::Float64) => to.size().is_none(),
         (Type::Time, Type::Time)
         | (Type::Timestamp, Type::Timestamp)
         | (Type::TimestampUtc, Type::TimestampUtc) => {
-            let usual = if engine == Engine::Postgres { 6 } else { 0 };
-            from.size.unwrap_or(usual) <= to.size.unwrap_or(usual)
+            from.size().unwrap_or(usual_precision) <= to.size().unwrap_or(usual_precision)
         }
         (Type::Text, Type::Text) | (Type::Bytes, Type::Bytes) => {
-            let lengths = from.lengths(engine).zip(to.lengths(engine));
+            let lengths = lengths(from, is_text_unbounded).zip(lengths(to, is_text_unbounded));
             same_charset
                 && lengths.is_some_and(|((_, most), (least, _))| {
                     most <= least
-                        || from.name == to.name && from.size <= to.size && from.size.is_some()
+                        || from.name == to.name && from.size() <= to.size() && from.size().is_some()
                 })
         }
         _ => false,
@@ -42,52 +46,35 @@ pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool
     !fits
 }
 
-struct Declared {
-    text: String,
-    /// The words before any bracket.
-    name: String,
-    /// The first number in brackets.
-    size: Option<u64>,
+/// The least and the greatest value of an integer type.
+fn integers(declared: DeclaredType<'_>) -> Option<(i128, i128)> {
+    let bits = match declared.first_word() {
+        "tinyint" => 8,
+        "smallint" => 16,
+        "mediumint" => 24,
+        "int" | "integer" => 32,
+        "bigint" => 64,
+        _ => return None,
+    };
+    let half = 1i128 << (bits - 1);
+    Some(if declared.mentions(&["unsigned"]) { (0, 2 * half - 1) } else { (-half, half - 1) })
 }
 
-impl Declared {
-    fn of(column: &Column) -> Self {
-        let text = column.declared.to_lowercase();
-        let (name, arguments) = text.split_once('(').unwrap_or((&text, ""));
-        let size = arguments.split([',', ')']).next().and_then(|size| size.trim().parse().ok());
-        Self { name: name.trim().to_owned(), size, text }
-    }
-
-    /// The least and the greatest value of an integer type.
-    fn integers(&self) -> Option<(i128, i128)> {
-        let bits = match self.name.split(' ').next()? {
-            "tinyint" => 8,
-            "smallint" => 16,
-            "mediumint" => 24,
-            "int" | "integer" => 32,
-            "bigint" => 64,
-            _ => return None,
-        };
-        let half = 1i128 << (bits - 1);
-        Some(if self.text.contains("unsigned") { (0, 2 * half - 1) } else { (-half, half - 1) })
-    }
-
-    /// The longest value that always fits, and the longest that can, for types that do not pad.
-    fn lengths(&self, engine: Engine) -> Option<(u64, u64)> {
-        let bytes: u64 = match self.name.as_str() {
-            "varchar" | "character varying" | "varbinary" => {
-                return Some(self.size.map_or((u64::MAX, u64::MAX), |size| (size, size)));
-            }
-            "text" if engine == Engine::Postgres => return Some((u64::MAX, u64::MAX)),
-            "tinytext" | "tinyblob" => 255,
-            "text" | "blob" => 65_535,
-            "mediumtext" | "mediumblob" => 16_777_215,
-            "longtext" | "longblob" => 4_294_967_295,
-            _ => return None,
-        };
-        // MySQL's TEXT types count bytes, and a character may take four.
-        Some(if self.name.ends_with("text") { (bytes / 4, bytes) } else { (bytes, bytes) })
-    }
+/// The longest value that always fits, and the longest that can, for types that do not pad.
+fn lengths(declared: DeclaredType<'_>, is_text_unbounded: bool) -> Option<(u64, u64)> {
+    let bytes: u64 = match declared.name {
+        "varchar" | "character varying" | "varbinary" => {
+            return Some(declared.size().map_or((u64::MAX, u64::MAX), |size| (size, size)));
+        }
+        "text" if is_text_unbounded => return Some((u64::MAX, u64::MAX)),
+        "tinytext" | "tinyblob" => 255,
+        "text" | "blob" => 65_535,
+        "mediumtext" | "mediumblob" => 16_777_215,
+        "longtext" | "longblob" => 4_294_967_295,
+        _ => return None,
+    };
+    // MySQL's TEXT types count bytes, and a character may take four.
+    Some(if declared.name.ends_with("text") { (bytes / 4, bytes) } else { (bytes, bytes) })
 }
 
 #[cfg(test)]

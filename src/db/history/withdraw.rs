@@ -1,10 +1,9 @@
-//! Taking rows that we wrote out of a target again, and harming no other row.
+//! Taking rows that we wrote out of a history table again, and harming no other row.
 
 use std::collections::HashMap;
 
-use super::HistoryTable;
-use crate::db::Driver;
-use crate::db::catalog::{self, Event};
+use super::table::HistoryTable;
+use crate::db::driver::{Driver, TriggerEvent};
 use crate::error::{Error, Kind, Result};
 use crate::row::{Digest, Row, Rows};
 
@@ -63,7 +62,7 @@ impl HistoryTable {
     /// What a cascade or a trigger took with a row would not come back with it.
     async fn deleting_reaches_further(&self, driver: &mut dyn Driver) -> Result<bool> {
         let name = &self.table.name;
-        Ok(!catalog::inbound_keys(driver, name).await?.items.is_empty()
-            || !catalog::triggers(driver, name, Event::Delete).await?.items.is_empty())
+        Ok(!driver.inbound_keys(name).await?.items.is_empty()
+            || !driver.triggers(name, TriggerEvent::Delete).await?.items.is_empty())
     }
 }

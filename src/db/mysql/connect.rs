@@ -1,19 +1,17 @@
 //! Dialling MySQL and MariaDB, setting up the session, and reading their errors.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use sqlx::ConnectOptions;
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlSslMode};
 use url::Url;
 
+use super::client::{IDLE_SECONDS, Mysql};
 use super::dialect::MysqlDialect;
-use super::{IDLE_SECONDS, Mysql};
 use crate::db::address::names_authority;
-use crate::db::catalog::{cell, digest, first_row};
+use crate::db::driver::{Client, Role, cell, digest, first_row};
 use crate::db::link::{Link, dial, require_files};
-use crate::db::{Driver, Role};
 use crate::error::{Context, Kind, Result};
 use crate::schema::Engine;
 
@@ -47,7 +45,10 @@ impl Mysql {
     }
 
     /// Also gives the server's SQL mode, and whether its binary log holds statements.
-    async fn dial(options: MySqlConnectOptions, role: Role) -> Result<(Self, String, bool)> {
+    pub(super) async fn dial(
+        options: MySqlConnectOptions,
+        role: Role,
+    ) -> Result<(Self, String, bool)> {
         let mut driver = Self {
             link: Link::new(dial(options.connect(), classify).await?, role, classify),
             options,
@@ -77,35 +78,6 @@ impl Mysql {
         };
         Ok((driver, cell(row, 4).to_owned(), cell(row, 5) == "1"))
     }
-}
-
-/// Stops a statement that outlives `limit`, since MySQL times out only SELECTs. Never returns.
-pub async fn kill_after<T>(
-    limit: Duration,
-    options: &MySqlConnectOptions,
-    session: u64,
-    ids: &str,
-) -> T {
-    tokio::time::sleep(limit + Duration::from_secs(1)).await;
-    // If this fails, the statement's own deadline ends the connection.
-    let _ = kill(options.clone(), session, ids.to_owned()).await;
-    std::future::pending().await
-}
-
-fn kill(
-    options: MySqlConnectOptions,
-    session: u64,
-    ids: String,
-) -> futures_util::future::BoxFuture<'static, Result<()>> {
-    Box::pin(async move {
-        let (mut second, ..) = Mysql::dial(options, Role::Watch).await?;
-        // Behind a balancer, the same number on another server is somebody else's session.
-        if second.ids == ids {
-            second.execute(&format!("KILL QUERY {session}")).await?;
-        }
-        second.close().await;
-        Ok(())
-    })
 }
 
 fn settings(engine: Engine, role: Role, server_mode: &str, logs_statements: bool) -> String {

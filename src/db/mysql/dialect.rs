@@ -2,15 +2,35 @@
 
 use std::fmt::Write;
 
-use jiff::Timestamp;
-
 use super::labels;
-use super::values::Reader;
-use crate::db::{AgeTests, Dialect, age, typed};
+use super::values::MysqlDecoder;
+use crate::db::dialect::typed;
+use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax};
 use crate::error::{Error, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, TableName, Type};
-use crate::selector::Age;
+
+const MYSQL: Syntax = Syntax {
+    schemas: Schemas::AreDatabases,
+    has_typed_columns: true,
+    has_estimates: true,
+    has_index_hints: true,
+    ordered_join: "STRAIGHT_JOIN",
+    has_row_ranges: false,
+    // Row constructors do not always use the index, or the columns' collations.
+    key_list: KeyList::Alternatives,
+    row_lock: RowLock::NoWait,
+    locks_scanned_rows: true,
+    has_returning: false,
+    delete_may_read_itself: false,
+    // MariaDB runs the subquery of a one-table DELETE once for every row of the table.
+    child_delete: ChildDelete::Join,
+    checks_keys_row_by_row: true,
+    insert_override: "",
+};
+
+const MARIADB: Syntax =
+    Syntax { row_lock: RowLock::Plain, has_returning: true, delete_may_read_itself: true, ..MYSQL };
 
 #[derive(Clone, Copy)]
 pub struct MysqlDialect {
@@ -36,7 +56,7 @@ fn is_number(text: &str) -> bool {
 }
 
 fn is_wide_decimal(column: &Column) -> bool {
-    column.kind == Type::Text && column.declared.starts_with("decimal")
+    column.kind == Type::Text && column.declared_type().is_decimal()
 }
 
 /// Appends the value as it is inserted. A TIMESTAMP is in UTC.
@@ -45,7 +65,7 @@ pub fn stored(column: &Column, value: Value<'_>, out: &mut String) {
         // Quoted, a decimal would be compared as a double, and equal its neighbours.
         Value::Text(text) if is_wide_decimal(column) && is_number(text) => write!(out, "{text}"),
         Value::Text(text) => return quote(text, out),
-        Value::Bytes(bytes) if column.declared.starts_with("bit(") => {
+        Value::Bytes(bytes) if column.declared_type().is(&["bit"]) => {
             write!(out, "{}", bytes.iter().fold(0u64, |bits, byte| bits << 8 | u64::from(*byte)))
         }
         Value::Bytes(bytes) => write!(out, "X'{}'", hex::encode(bytes)),
@@ -62,6 +82,14 @@ pub fn stored(column: &Column, value: Value<'_>, out: &mut String) {
 impl Dialect for MysqlDialect {
     fn engine(&self) -> Engine {
         self.engine
+    }
+
+    fn cuts_names_at(&self) -> Option<usize> {
+        None
+    }
+
+    fn syntax(&self) -> &'static Syntax {
+        if self.engine == Engine::Mariadb { &MARIADB } else { &MYSQL }
     }
 
     fn name(&self, name: &str) -> String {
@@ -83,14 +111,14 @@ impl Dialect for MysqlDialect {
         let mut list = "0".to_owned();
         for (position, (quoted, column)) in columns.iter().enumerate() {
             list.push_str(", ");
-            list.push_str(&Reader::of(column).select(quoted, position));
+            list.push_str(&MysqlDecoder::of(column).select(quoted, position));
         }
         list
     }
 
     fn literal(&self, column: &Column, value: Value<'_>, out: &mut String) {
         let _ = match (value, &column.charset) {
-            (Value::Text(text), _) if let Some(number) = labels::number(column, text) => {
+            (Value::Text(text), _) if let Some(number) = labels::stored_number(column, text) => {
                 write!(out, "{number}")
             }
             // As a binary string it would be compared byte by byte, and not by the collation.
@@ -113,7 +141,7 @@ impl Dialect for MysqlDialect {
                 Err(Error::refused(format!("the value given for {} is no number", column.name)))
             }
             Type::Text if !is_wide_decimal(column) => Ok(self.text(text)),
-            Type::Bytes if column.declared.starts_with("bit(") && is_number(text) => {
+            Type::Bytes if column.declared_type().is(&["bit"]) && is_number(text) => {
                 Ok(text.clone())
             }
             _ if column.declared == "tinyint(1)" && text.parse::<bool>().is_ok() => {
@@ -124,7 +152,12 @@ impl Dialect for MysqlDialect {
         Ok(typed::any_of(quoted, &values.iter().map(literal).collect::<Result<Vec<_>>>()?))
     }
 
-    fn age(&self, quoted: &str, column: &Column, age: &Age, at: Timestamp) -> Result<AgeTests> {
-        age::tests(self.engine, quoted, column, age, at)
+    fn parses_text(&self, column: &Column) -> bool {
+        self.engine == Engine::Mariadb && column.declared_type().is(&["inet4", "inet6"])
     }
+}
+
+/// A condition on two columns of an `information_schema` table.
+pub fn named(dialect: &dyn Dialect, schema: &str, name: &str, table: &TableName) -> String {
+    format!("{schema} = {} AND {name} = {}", dialect.text(&table.schema), dialect.text(&table.name))
 }

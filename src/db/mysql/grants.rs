@@ -3,18 +3,17 @@
 use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use crate::db::Driver;
-use crate::db::catalog::{cell, first_cells, first_row};
+use crate::db::driver::{Driver, cell, first_cells, first_row};
 use crate::error::Result;
 use crate::schema::TableName;
 
 pub struct Grants {
-    lines: Vec<Line>,
+    lines: Vec<GrantLine>,
     /// Under `partial_revokes`, `%` and `_` in a database's name stand for themselves.
     has_wildcards: bool,
 }
 
-struct Line {
+struct GrantLine {
     is_revoke: bool,
     privileges: Vec<String>,
     /// `None` stands for `*`.
@@ -31,12 +30,15 @@ impl Grants {
     }
 
     fn parse(lines: &[String], has_wildcards: bool) -> Self {
-        Self { lines: lines.iter().filter_map(|line| Line::parse(line)).collect(), has_wildcards }
+        Self {
+            lines: lines.iter().filter_map(|line| GrantLine::parse(line)).collect(),
+            has_wildcards,
+        }
     }
 
     /// Whether the account is sure to have the privilege on the table.
     pub fn allow(&self, privilege: &str, table: &TableName) -> bool {
-        let names_schema = |line: &&Line| line.schema.as_ref() == Some(&table.schema);
+        let names_schema = |line: &&GrantLine| line.schema.as_ref() == Some(&table.schema);
         let naming = self.lines.iter().filter(|line| line.names(privilege));
         let is_revoked = naming.clone().filter(names_schema).any(|line| line.is_revoke);
         naming.filter(|line| !line.is_revoke).any(|line| match (&line.schema, &line.table) {
@@ -51,9 +53,9 @@ impl Grants {
 
     /// Of a grantee's grants on a database, the server uses only the first that matches. One with
     /// no wildcard comes first. The order of the others depends on the version, so any may decide.
-    fn on_database(&self, grantee: &str, schema: &str) -> Vec<&Line> {
+    fn on_database(&self, grantee: &str, schema: &str) -> Vec<&GrantLine> {
         let exact = schema.replace('\\', "\\\\").replace('_', "\\_").replace('%', "\\%");
-        let matching = |test: &dyn Fn(&str) -> bool| -> Vec<&Line> {
+        let matching = |test: &dyn Fn(&str) -> bool| -> Vec<&GrantLine> {
             let own = self.lines.iter().filter(|line| !line.is_revoke && line.grantee == grantee);
             own.filter(|line| line.table.is_none() && line.schema.as_deref().is_some_and(test))
                 .collect()
@@ -69,7 +71,7 @@ impl Grants {
     }
 }
 
-impl Line {
+impl GrantLine {
     fn parse(line: &str) -> Option<Self> {
         let mut tokens = Tokenizer::new(&GenericDialect, line).tokenize().ok()?;
         tokens.retain(|token| !matches!(token, Token::Whitespace(_)));

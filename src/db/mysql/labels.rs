@@ -3,8 +3,9 @@
 use crate::schema::Column;
 
 /// The labels in `enum('a','b''c')` or `set(...)`.
-fn labels(declared: &str) -> Option<Vec<String>> {
-    let list = declared.strip_prefix("enum(").or_else(|| declared.strip_prefix("set("))?;
+fn labels(column: &Column) -> Option<Vec<String>> {
+    let list =
+        column.declared_type().arguments.filter(|_| column.declared_type().is(&["enum", "set"]))?;
     let (mut labels, mut label) = (Vec::new(), None::<String>);
     let mut letters = list.chars().peekable();
     while let Some(letter) = letters.next() {
@@ -26,12 +27,12 @@ fn labels(declared: &str) -> Option<Vec<String>> {
 }
 
 /// The number that the server stores for this value. The invalid ENUM value, `''`, is 0.
-pub fn number(column: &Column, value: &str) -> Option<u64> {
-    let labels = labels(&column.declared)?;
+pub fn stored_number(column: &Column, value: &str) -> Option<u64> {
+    let labels = labels(column)?;
     let position = |text: &str| labels.iter().position(|label| label == text);
     match position(value) {
         None if value.is_empty() => Some(0),
-        found if column.declared.starts_with("enum") => found.map(|at| at as u64 + 1),
+        found if column.declared_type().is(&["enum"]) => found.map(|at| at as u64 + 1),
         _ => value
             .split(',')
             .try_fold(0, |bits, member| Some(bits | 1u64 << (position(member)? % 64))),
@@ -40,7 +41,7 @@ pub fn number(column: &Column, value: &str) -> Option<u64> {
 
 /// The catalog shows an emoji in a label as `?`, so such a label cannot be told from the catalog.
 pub fn are_garbled(column: &Column) -> bool {
-    labels(&column.declared).is_some_and(|labels| labels.iter().any(|label| label.contains('?')))
+    labels(column).is_some_and(|labels| labels.iter().any(|label| label.contains('?')))
 }
 
 #[cfg(test)]
@@ -51,9 +52,10 @@ mod tests {
     #[test]
     fn labels_are_numbered_in_their_declared_order() {
         let sizes = Column::new("c", r"enum('z','it''s, ok','a\\b')", Type::Text);
-        let numbers = ["", "z", "it's, ok", r"a\b", "other"].map(|text| number(&sizes, text));
+        let numbers =
+            ["", "z", "it's, ok", r"a\b", "other"].map(|text| stored_number(&sizes, text));
         assert_eq!(numbers, [Some(0), Some(1), Some(2), Some(3), None]);
         let flags = Column::new("c", "set('z','y','x')", Type::Text);
-        assert_eq!(["", "y", "z,x"].map(|text| number(&flags, text)), [0, 2, 5].map(Some));
+        assert_eq!(["", "y", "z,x"].map(|text| stored_number(&flags, text)), [0, 2, 5].map(Some));
     }
 }

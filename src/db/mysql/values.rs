@@ -1,13 +1,13 @@
 //! What to select of each MySQL column so that nothing is lost, and how to read the result.
 
-use crate::db::wire;
+use crate::db::dialect::wire;
 use crate::row::Value;
 use crate::schema::{Column, Type};
 
 pub const ZERO_TIMESTAMP: &str = "0000-00-00 00:00:00";
 
 #[derive(Clone, Copy)]
-pub enum Reader<'a> {
+pub enum MysqlDecoder<'a> {
     Plain(Type),
     /// A FLOAT, or a DOUBLE with a fixed scale, whose own text drops digits.
     Rounded,
@@ -17,14 +17,16 @@ pub enum Reader<'a> {
     Foreign(&'a str),
 }
 
-impl<'a> Reader<'a> {
+impl<'a> MysqlDecoder<'a> {
     pub fn of(column: &'a Column) -> Self {
         match (column.kind, column.charset.as_deref()) {
-            (Type::Float32, _) => Reader::Rounded,
-            (Type::Float64, _) if column.declared.contains('(') => Reader::Rounded,
-            (Type::TimestampUtc, _) => Reader::Instant,
-            (Type::Text, Some(charset)) if !is_utf8(charset) => Reader::Foreign(charset),
-            (kind, _) => Reader::Plain(kind),
+            (Type::Float32, _) => MysqlDecoder::Rounded,
+            (Type::Float64, _) if column.declared_type().arguments.is_some() => {
+                MysqlDecoder::Rounded
+            }
+            (Type::TimestampUtc, _) => MysqlDecoder::Instant,
+            (Type::Text, Some(charset)) if !is_utf8(charset) => MysqlDecoder::Foreign(charset),
+            (kind, _) => MysqlDecoder::Plain(kind),
         }
     }
 
@@ -32,12 +34,12 @@ impl<'a> Reader<'a> {
     pub fn select(self, c: &str, position: usize) -> String {
         let alias = format!("_ebbtide_{position}");
         match self {
-            Reader::Plain(_) => c.to_owned(),
-            Reader::Rounded => format!("CAST({c} AS DOUBLE) AS {alias}"),
-            Reader::Instant => {
+            MysqlDecoder::Plain(_) => c.to_owned(),
+            MysqlDecoder::Rounded => format!("CAST({c} AS DOUBLE) AS {alias}"),
+            MysqlDecoder::Instant => {
                 format!("IF({c} <=> NULL, NULL, COALESCE(UNIX_TIMESTAMP({c}), 0)) AS {alias}")
             }
-            Reader::Foreign(charset) => {
+            MysqlDecoder::Foreign(charset) => {
                 let text = format!("CONVERT({c} USING utf8mb4)");
                 let back = format!("CAST(CONVERT({text} USING `{charset}`) AS BINARY)");
                 format!("IF({back} = CAST({c} AS BINARY), {text}, NULL) AS {alias}, {c}")
@@ -51,18 +53,20 @@ impl<'a> Reader<'a> {
         next: &mut impl FnMut() -> sqlx::Result<Option<&'r [u8]>>,
     ) -> sqlx::Result<Value<'r>> {
         Ok(match (self, next()?) {
-            (Reader::Foreign(_), text) => match (text.map(str::from_utf8), next()?) {
+            (MysqlDecoder::Foreign(_), text) => match (text.map(str::from_utf8), next()?) {
                 (Some(Ok(text)), _) => Value::Text(text),
                 (_, stored) => stored.map_or(Value::Null, Value::Bytes),
             },
             (_, None) => Value::Null,
-            (Reader::Plain(kind), Some(text)) => wire::value(kind, text),
-            (Reader::Rounded, Some(text)) => wire::value(Type::Float64, text),
-            (Reader::Instant, Some(text)) => match wire::decimal(text, 6).map(i64::try_from) {
-                Some(Ok(0)) => Value::Text(ZERO_TIMESTAMP),
-                Some(Ok(micros)) => Value::Timestamp(micros),
-                _ => Value::text_or_bytes(text),
-            },
+            (MysqlDecoder::Plain(kind), Some(text)) => wire::value(kind, text),
+            (MysqlDecoder::Rounded, Some(text)) => wire::value(Type::Float64, text),
+            (MysqlDecoder::Instant, Some(text)) => {
+                match wire::decimal(text, 6).map(i64::try_from) {
+                    Some(Ok(0)) => Value::Text(ZERO_TIMESTAMP),
+                    Some(Ok(micros)) => Value::Timestamp(micros),
+                    _ => Value::text_or_bytes(text),
+                }
+            }
         })
     }
 }

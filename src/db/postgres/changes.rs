@@ -1,51 +1,76 @@
 //! PostgreSQL's statistics of the transaction at hand.
 
-use super::catalog::oid;
-use crate::db::Driver;
-use crate::db::catalog::{cell, first_row};
-use crate::db::changes::{Reading, Support, number};
+use async_trait::async_trait;
+
+use super::client::Postgres;
+use super::dialect::oid;
+use crate::db::driver::{
+    ChangeCounters, ChangeCounts, Client, Counter, CounterSupport, Driver, FingerprintCheck, cell,
+    first_row, no_such_counter, parse_changes,
+};
 use crate::error::{Kind, Result};
-use crate::schema::TableName;
+use crate::schema::{Family, TableName};
 
 /// A deferred trigger would otherwise do its work at COMMIT, after the count.
 const FIRE_DEFERRED_TRIGGERS: &str = "SET CONSTRAINTS ALL IMMEDIATE";
 
-pub async fn support(driver: &mut dyn Driver) -> Result<Support> {
-    let is_on = cell(first_row(&driver.query("SHOW track_counts").await?), 0) == "on";
-    let is_readable = match driver.query(&locked_tables_sql()).await {
-        Err(error) if matches!(error.kind, Kind::Denied | Kind::Failed) => false,
-        rows => rows.map(|_| true)?,
-    };
-    Ok(Support { has_statistics: is_on && is_readable, ..Support::default() })
+#[async_trait]
+impl ChangeCounters for Postgres {
+    async fn counter_support(&mut self, _family: &Family) -> Result<CounterSupport> {
+        let is_on = cell(first_row(&self.query("SHOW track_counts").await?), 0) == "on";
+        let is_readable = match self.query(&locked_tables_sql()).await {
+            Err(error) if matches!(error.kind, Kind::Denied | Kind::Failed) => false,
+            rows => rows.map(|_| true)?,
+        };
+        Ok(CounterSupport { has_statistics: is_on && is_readable, ..CounterSupport::default() })
+    }
+
+    async fn count_before(&mut self, counter: &Counter, family: &Family) -> Result<ChangeCounts> {
+        match counter {
+            // Earlier transactions' counts stay until the server flushes them.
+            Counter::TableChanges => {
+                let tables: Vec<_> = family.tables().map(|table| table.name.clone()).collect();
+                read(self, &tables_sql(&tables, changes)).await
+            }
+            Counter::DeletesFrom(tables) => read(self, &tables_sql(tables, deletes)).await,
+            other => no_such_counter(other),
+        }
+    }
+
+    async fn count_after(&mut self, counter: &Counter) -> Result<ChangeCounts> {
+        match counter {
+            Counter::TableChanges => {
+                read(self, &format!("{FIRE_DEFERRED_TRIGGERS}; {}", locked_tables_sql())).await
+            }
+            Counter::DeletesFrom(tables) => {
+                self.execute(FIRE_DEFERRED_TRIGGERS).await?;
+                read(self, &tables_sql(tables, deletes)).await
+            }
+            other => no_such_counter(other),
+        }
+    }
+
+    fn counts_empty_transactions(&self) -> bool {
+        true
+    }
+
+    fn fingerprint_check(&self, _counts_cascades: bool) -> FingerprintCheck {
+        FingerprintCheck::AtEnd
+    }
 }
 
-pub async fn fire_deferred_triggers(driver: &mut dyn Driver) -> Result<()> {
-    driver.execute(FIRE_DEFERRED_TRIGGERS).await.map(drop)
-}
-
-/// The deletes, or else all the changes, in these tables and their partitions.
-pub async fn in_tables(
-    driver: &mut dyn Driver,
-    tables: &[TableName],
-    counts_all: bool,
-) -> Result<Reading> {
+/// Selects a count for each of these tables and their partitions.
+fn tables_sql(tables: &[TableName], count: fn(&str) -> String) -> String {
     let roots: Vec<String> = tables.iter().map(oid).collect();
-    let count = if counts_all { changes("member") } else { deletes("member") };
-    let sql = format!(
-        "WITH RECURSIVE tree (member) AS (SELECT unnest(ARRAY[{}]) UNION
+    let count = count("member");
+    format!("WITH RECURSIVE tree (member) AS (SELECT unnest(ARRAY[{}]) UNION
            SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = member)) FROM tree)
-         SELECT member::regclass, {count} FROM tree WHERE {count} > 0",
-        roots.join(", ")
-    );
-    read(driver, &sql).await
+         SELECT member::regclass, {count} FROM tree WHERE {count} > 0", roots.join(", "))
 }
 
 /// A transaction locks each table that it writes to, so its locks say where to look. The view
 /// `pg_stat_xact_user_tables` would visit every table of the database.
-pub async fn in_locked_tables(driver: &mut dyn Driver) -> Result<Reading> {
-    read(driver, &format!("{FIRE_DEFERRED_TRIGGERS}; {}", locked_tables_sql())).await
-}
-
+///
 /// TRUNCATE counts no rows, so its lock counts as one change.
 fn locked_tables_sql() -> String {
     format!(
@@ -70,7 +95,7 @@ fn changes(table: &str) -> String {
     )
 }
 
-async fn read(driver: &mut dyn Driver, sql: &str) -> Result<Reading> {
+async fn read(driver: &mut dyn Driver, sql: &str) -> Result<ChangeCounts> {
     let rows = driver.query(sql).await?;
-    rows.iter().map(|row| Ok((cell(row, 0).to_owned(), number(cell(row, 1))?))).collect()
+    rows.iter().map(|row| Ok((cell(row, 0).to_owned(), parse_changes(cell(row, 1))?))).collect()
 }

@@ -8,16 +8,14 @@ use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
-use super::Postgres;
+use super::client::{Postgres, transaction_pooling};
 use crate::db::address::names_authority;
-use crate::db::catalog::{cell, first_row};
+use crate::db::driver::{Client, Role, cell, first_row, runner_name};
 use crate::db::link::{Link, dial, require_files};
-use crate::db::{Driver, Role, runner_name};
 use crate::error::{Context, Error, Kind, Result};
 
 /// How long a second client waits for a pooler, which in transaction mode serves it at once.
 const POOL_WAIT: Duration = Duration::from_secs(3);
-
 /// The zone and date order that `psql` would get. sqlx overrides both when it connects, and only
 /// a superuser may read the configuration file, so `log_timezone` stands in for that.
 const OWN_SETTINGS: &str = "
@@ -109,13 +107,6 @@ impl Postgres {
         );
         self.execute(&sql).await.map(drop)
     }
-}
-
-pub fn transaction_pooling() -> Error {
-    Error::refused(
-        "the connection goes through a pooler in transaction mode, which breaks the table lock",
-    )
-    .advise("Connect to PostgreSQL directly, or through PgBouncer with pool_mode = session.")
 }
 
 fn settings(role: Role) -> String {

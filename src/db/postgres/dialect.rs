@@ -2,14 +2,12 @@
 
 use std::fmt::Write;
 
-use jiff::Timestamp;
-
 use super::values::spelling;
-use crate::db::{AgeTests, Dialect, age, typed};
+use crate::db::dialect::typed;
+use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax};
 use crate::error::Result;
 use crate::row::Value;
 use crate::schema::{Column, Engine, TableName, Type};
-use crate::selector::Age;
 
 pub struct PostgresDialect;
 
@@ -31,22 +29,40 @@ fn cast_type(column: &Column) -> String {
     if !name.is_empty() {
         return name.to_owned();
     }
-    let declared = &column.declared;
-    let modifier = declared.rsplit_once('(').and_then(|(head, rest)| {
-        let (_, tail) = rest.split_once(')').filter(|_| !rest.contains('"'))?;
-        Some((head, tail))
-    });
-    match modifier {
+    match column.declared_type().around_modifier() {
         Some(("character", tail)) => format!("bpchar{tail}"),
         Some(("bit", tail)) => format!("\"bit\"{tail}"),
         Some((head, tail)) => format!("{head}{tail}"),
-        None => declared.clone(),
+        None => column.declared.clone(),
     }
 }
 
 impl Dialect for PostgresDialect {
     fn engine(&self) -> Engine {
         Engine::Postgres
+    }
+
+    fn cuts_names_at(&self) -> Option<usize> {
+        Some(63)
+    }
+
+    fn syntax(&self) -> &'static Syntax {
+        &Syntax {
+            schemas: Schemas::InDatabase,
+            has_typed_columns: true,
+            has_estimates: true,
+            has_index_hints: false,
+            ordered_join: "JOIN",
+            has_row_ranges: true,
+            key_list: KeyList::Values,
+            row_lock: RowLock::OfTable,
+            locks_scanned_rows: false,
+            has_returning: true,
+            delete_may_read_itself: true,
+            child_delete: ChildDelete::Exists,
+            checks_keys_row_by_row: false,
+            insert_override: "OVERRIDING SYSTEM VALUE",
+        }
     }
 
     fn name(&self, name: &str) -> String {
@@ -83,7 +99,7 @@ impl Dialect for PostgresDialect {
 
     fn matches(&self, quoted: &str, column: &Column, values: &[String]) -> Result<String> {
         // These types have no equality of their own.
-        if ["json", "xml", "point", "polygon"].contains(&column.declared.as_str()) {
+        if column.declared_type().is_exactly(&["json", "xml", "point", "polygon"]) {
             let texts: Vec<_> = values.iter().map(|value| self.text(value)).collect();
             return Ok(typed::any_of(&format!("{quoted}::text"), &texts));
         }
@@ -107,7 +123,28 @@ impl Dialect for PostgresDialect {
         Ok(typed::any_of(quoted, &literals.collect::<Result<Vec<_>>>()?))
     }
 
-    fn age(&self, quoted: &str, column: &Column, age: &Age, at: Timestamp) -> Result<AgeTests> {
-        age::tests(Engine::Postgres, quoted, column, age, at)
+    fn parses_text(&self, column: &Column) -> bool {
+        column.kind == Type::Text
+            && column.declared != "text"
+            && !column.declared_type().name.starts_with("character")
     }
+}
+
+/// The table's oid. Unlike a cast to `regclass`, this needs no grant on its schema.
+pub fn oid(table: &TableName) -> String {
+    format!(
+        "(SELECT oid FROM pg_class WHERE relname = {} AND relnamespace =
+           (SELECT oid FROM pg_namespace WHERE nspname = {}))",
+        PostgresDialect.text(&table.name),
+        PostgresDialect.text(&table.schema)
+    )
+}
+
+/// Defines `tree`: the table, and its partitions or heirs at any depth.
+pub fn with_tree(table: &TableName) -> String {
+    format!(
+        "WITH RECURSIVE tree (member) AS (SELECT {}
+           UNION ALL SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = member)",
+        oid(table)
+    )
 }

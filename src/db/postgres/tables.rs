@@ -1,17 +1,17 @@
 //! Finding, describing and creating PostgreSQL tables.
 
-use super::catalog::{indexes, oid, with_tree};
-use super::dialect::PostgresDialect;
-use crate::db::catalog::{
-    cell, choose, choose_key, digest, first_row, readings, require_same_family,
+use super::dialect::{PostgresDialect, oid, with_tree};
+use crate::db::dialect::Dialect;
+use crate::db::driver::{
+    Driver, cell, choose_key, choose_table, digest, first_row, is_not_float, require_same_family,
+    splits, table_name,
 };
-use crate::db::{Dialect, Driver};
 use crate::error::{Kind, Result};
 use crate::schema::{Column, Engine, Table, TableName, Type};
 
 pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Table>> {
     let lower = |(_, name): (_, &str)| format!("lower({})", PostgresDialect.text(name));
-    let names: Vec<_> = readings(spelling).into_iter().map(lower).collect();
+    let names: Vec<_> = splits(spelling).into_iter().map(lower).collect();
     let sql = format!(
         "SELECT n.nspname, c.relname, pg_table_is_visible(c.oid)
          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -19,12 +19,9 @@ pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Tabl
            AND lower(c.relname::text COLLATE \"default\") IN ({})",
         names.join(", ")
     );
-    let candidate = |row: &Vec<_>| {
-        let name = TableName { schema: cell(row, 0).to_owned(), name: cell(row, 1).to_owned() };
-        (name, cell(row, 2) == "t")
-    };
+    let candidate = |row: &Vec<_>| (table_name(row), cell(row, 2) == "t");
     let found: Vec<_> = driver.query(&sql).await?.iter().map(candidate).collect();
-    match choose(spelling, &found)? {
+    match choose_table(spelling, &found)? {
         Some(name) => describe(driver, &name).await,
         None => Ok(None),
     }
@@ -89,7 +86,7 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
     };
     let (engine, key) = (Engine::Postgres, Vec::new());
     let mut table = Table { engine, name: name.clone(), label, columns, key, key_index: None };
-    choose_key(&mut table, &indexes(driver, name).await?);
+    choose_key(&mut table, &driver.indexes(name).await?, is_not_float);
     Ok(Some(table))
 }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use jiff::civil::date;
 
-use crate::db::wire::{self, CALENDAR, DAY};
+use crate::db::dialect::wire::{self, CALENDAR, DAY};
 use crate::row::{Row, Value};
 use crate::schema::{Column, Type};
 
@@ -12,7 +12,7 @@ use crate::schema::{Column, Type};
 const ERA: i64 = 146_097;
 
 #[derive(Clone, Copy)]
-pub enum Reader {
+pub enum PostgresDecoder {
     Plain(Type),
     Hex,
     Instant,
@@ -20,17 +20,13 @@ pub enum Reader {
     Instants,
 }
 
-impl Reader {
+impl PostgresDecoder {
     pub fn of(column: &Column) -> Self {
-        let declared = column.declared.as_str();
-        let nested = declared.starts_with("tstzrange")
-            || declared.starts_with("tstzmultirange")
-            || (declared.starts_with("timestamp") && declared.ends_with("with time zone[]"));
         match column.kind {
-            Type::Bytes => Reader::Hex,
-            Type::TimestampUtc => Reader::Instant,
-            Type::Text if nested => Reader::Instants,
-            kind => Reader::Plain(kind),
+            Type::Bytes => PostgresDecoder::Hex,
+            Type::TimestampUtc => PostgresDecoder::Instant,
+            Type::Text if column.declared_type().holds_instants() => PostgresDecoder::Instants,
+            kind => PostgresDecoder::Plain(kind),
         }
     }
 
@@ -38,8 +34,8 @@ impl Reader {
     pub fn read<'a>(self, text: Option<&'a [u8]>, scratch: &'a mut Vec<u8>) -> Value<'a> {
         let Some(text) = text else { return Value::Null };
         match self {
-            Reader::Plain(kind) => wire::value(kind, text),
-            Reader::Hex => {
+            PostgresDecoder::Plain(kind) => wire::value(kind, text),
+            PostgresDecoder::Hex => {
                 let Some(digits) = text.strip_prefix(b"\\x") else {
                     return Value::text_or_bytes(text);
                 };
@@ -49,13 +45,13 @@ impl Reader {
                     Err(_) => Value::text_or_bytes(text),
                 }
             }
-            Reader::Instant => match instant(text) {
+            PostgresDecoder::Instant => match instant(text) {
                 Some((days, micros, [])) if CALENDAR.contains(&days) => {
                     Value::Timestamp(days * DAY + micros)
                 }
                 _ => in_utc(text, scratch),
             },
-            Reader::Instants => in_utc(text, scratch),
+            PostgresDecoder::Instants => in_utc(text, scratch),
         }
     }
 }
@@ -158,18 +154,24 @@ mod tests {
 
     #[test]
     fn instants_read_the_same_in_every_zone() {
-        let read = |reader: Reader, text: &str| {
+        let read = |reader: PostgresDecoder, text: &str| {
             reader.read(Some(text.as_bytes()), &mut Vec::new()).to_string()
         };
-        assert_eq!(read(Reader::Instant, "2020-01-01 03:00:00.5+05:30"), "2019-12-31 21:30:00.5");
-        assert_eq!(read(Reader::Instant, "10000-01-01 00:30:00+01"), "9999-12-31 23:30:00");
         assert_eq!(
-            read(Reader::Instant, "0044-03-15 12:53:28+00:53:28 BC"),
+            read(PostgresDecoder::Instant, "2020-01-01 03:00:00.5+05:30"),
+            "2019-12-31 21:30:00.5"
+        );
+        assert_eq!(
+            read(PostgresDecoder::Instant, "10000-01-01 00:30:00+01"),
+            "9999-12-31 23:30:00"
+        );
+        assert_eq!(
+            read(PostgresDecoder::Instant, "0044-03-15 12:53:28+00:53:28 BC"),
             "0044-03-15 12:00:00+00 BC"
         );
-        assert_eq!(read(Reader::Instant, "-infinity"), "-infinity");
+        assert_eq!(read(PostgresDecoder::Instant, "-infinity"), "-infinity");
         assert_eq!(
-            read(Reader::Instants, r#"["294276-12-31 19:00:00-04",infinity)"#),
+            read(PostgresDecoder::Instants, r#"["294276-12-31 19:00:00-04",infinity)"#),
             r#"["294276-12-31 23:00:00+00",infinity)"#
         );
     }

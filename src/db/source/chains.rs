@@ -2,13 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::key_lists;
-use super::keys::{Keys, descriptors, joined};
-use super::predicate::Predicate;
-use super::read::fetch_keys;
-use super::session::{Session, SqlBuilder};
-use super::{Order, Range, children};
-use crate::db::{Reference, Selection};
+use crate::db::driver::Driver;
+use crate::db::selection::{Reference, Selection};
+use crate::db::sql::{Range, SqlBuilder, key_lists};
 use crate::error::Result;
 use crate::row::{Digest, Row, Rows};
 
@@ -59,74 +55,41 @@ impl Chains {
         }
         (freed, going.is_empty())
     }
-}
 
-impl Session {
     /// Adds the range's roots and the references to them.
-    pub async fn add_chains(&mut self, range: &Range, chains: &mut Chains) -> Result<()> {
-        let (text, dialect) = (&self.text, &*self.text.dialect);
-        let (family, predicate) = (&text.selection.family, text.predicate()?);
-        let referenced = predicate.referenced_from_outside.clone();
-        let free = Predicate { referenced, ..predicate.clone() }.removable();
-        let rest = format!("{} AND {free}", text.walk(range)?);
-        let roots = fetch_keys(&mut *self.driver, &text.keys(Order::Key), &rest).await?;
-
+    pub(super) async fn add(
+        &mut self,
+        driver: &mut dyn Driver,
+        sql: &SqlBuilder,
+        range: &Range,
+    ) -> Result<()> {
+        let family = &sql.selection.family;
+        let roots = driver.fetch_all(&sql.keys_free_of_outsiders(range)?).await?;
         for roots in key_lists(roots.iter()) {
-            let positions: HashMap<Row<'_>, usize> =
-                roots.iter().zip(chains.keys.len()..).collect();
-            for reference in &text.selection.references {
+            let positions: HashMap<Row<'_>, usize> = roots.iter().zip(self.keys.len()..).collect();
+            for reference in &sql.selection.references {
                 let Some(from) = family.tables().position(|table| table.name == reference.from)
                 else {
                     continue;
                 };
                 // A referencing row that belongs to no root has NULL for its owner, and never goes.
-                let root = family.root();
-                let own = Keys::new(dialect, "_m0", root, &root.key);
-                let named =
-                    [own.named.clone(), Keys::new(dialect, "_u0", root, &root.key).named].concat();
-                let sql = format!(
-                    "SELECT {} FROM {} WHERE {} LIMIT {MAX_ENTRIES}",
-                    dialect.select_list(&named),
-                    text.owners(reference, from),
-                    own.among(&roots)
-                );
                 let mut add = |row: Row<'_>| {
-                    let (referenced, owner) = row.split(root.key.len());
+                    let (referenced, owner) = row.split(family.root().key.len());
                     let position = positions.get(&referenced).filter(|_| owner != referenced);
-                    chains.links.extend(position.map(|position| (*position, owner.digest())));
+                    self.links.extend(position.map(|position| (*position, owner.digest())));
                 };
-                self.driver.fetch(&sql, &descriptors(&named), &mut add).await?;
+                driver
+                    .fetch(&sql.referencing_roots(reference, from, &roots, MAX_ENTRIES), &mut add)
+                    .await?;
             }
             // Some of these roots' references may be missing, so none of them may count as free.
-            if chains.keys.len() + chains.links.len() >= MAX_ENTRIES {
-                chains.links.retain(|(referenced, _)| *referenced < chains.keys.len());
-                chains.is_full = true;
+            if self.keys.len() + self.links.len() >= MAX_ENTRIES {
+                self.links.retain(|(referenced, _)| *referenced < self.keys.len());
+                self.is_full = true;
                 return Ok(());
             }
-            chains.keys.extend(roots.iter());
+            self.keys.extend(roots.iter());
         }
         Ok(())
-    }
-}
-
-impl SqlBuilder {
-    /// Joins each root `_m0` to the rows that reference its family, and those to their root `_u0`.
-    fn owners(&self, reference: &Reference, from: usize) -> String {
-        let (dialect, members) = (&*self.dialect, &self.selection.family.members);
-        let referenced = (&*format!("_m{}", reference.member), &members[reference.member].table);
-        let mut sql = format!(
-            "{} JOIN {} AS _u{from} ON {}",
-            children::path(dialect, &self.selection.family, reference.member),
-            dialect.table(&reference.from),
-            joined(dialect, &reference.join, &format!("_u{from}"), referenced)
-        );
-        let mut member = from;
-        while let Some(parent) = members[member].parent {
-            let above = (&*format!("_u{parent}"), &members[parent].table);
-            let link = joined(dialect, &members[member].join, &format!("_u{member}"), above);
-            sql += &format!(" LEFT JOIN {} AS _u{parent} ON {link}", dialect.table(&above.1.name));
-            member = parent;
-        }
-        sql
     }
 }

@@ -1,78 +1,73 @@
 //! The checks around a deleting transaction: the schema is as preflight saw it, and the server
 //! counted no more changes than the batch did.
 
-use super::session::Session;
-use crate::db::changes::{Excess, Reading};
+use std::sync::Arc;
+
+use crate::db::driver::{ChangeCounts, Driver, Excess, FingerprintCheck};
+use crate::db::selection::Selection;
 use crate::error::{Error, Kind, Result};
-use crate::schema::{Engine, TableName};
+use crate::schema::TableName;
 use crate::words::counted;
 
-#[derive(Default)]
 pub(super) struct Guard {
+    selection: Arc<Selection>,
     /// What `lock_definitions` gave when the whole fingerprint last matched.
     definitions: Option<String>,
     /// Each counter at the start of the open transaction.
-    before: Vec<Reading>,
+    before: Vec<ChangeCounts>,
     /// The changes that the open transaction meant to make in each table of the family.
-    pub(super) accounted: Vec<u64>,
+    pub accounted: Vec<u64>,
 }
 
-impl Session {
-    /// Comes first in a transaction, before it locks or deletes any row.
-    pub(super) async fn start_guard(&mut self) -> Result<()> {
-        let selection = self.text.selection.clone();
-        let tables: Vec<&TableName> = selection.family.tables().map(|table| &table.name).collect();
+impl Guard {
+    pub fn new(selection: Arc<Selection>) -> Self {
+        Self { selection, definitions: None, before: Vec::new(), accounted: Vec::new() }
+    }
 
-        let known = self.guard.definitions.take();
-        let definitions = self.driver.lock_definitions(&tables).await?;
-        // On MySQL the metadata lock also keeps new foreign keys away.
-        let keys_are_due =
-            selection.family.root().engine == Engine::Mysql && !selection.counts_cascades;
-        if definitions.is_some() && (definitions != known || keys_are_due) {
-            self.confirm_fingerprint().await?;
+    /// Comes first in a transaction, before it locks or deletes any row.
+    pub async fn start(&mut self, driver: &mut dyn Driver) -> Result<()> {
+        let known = self.definitions.take();
+        let definitions = driver.lock_definitions(&self.tables()).await?;
+        let is_due =
+            driver.fingerprint_check(self.selection.counts_cascades) == FingerprintCheck::AtStart;
+        if is_due || definitions.is_some() && definitions != known {
+            self.confirm_fingerprint(driver).await?;
         }
         let mut before = Vec::new();
-        for counter in &selection.counters {
-            before.push(counter.before(&mut *self.driver, &selection.family).await?);
+        for counter in &self.selection.counters {
+            before.push(driver.count_before(counter, &self.selection.family).await?);
         }
-        self.guard = Guard { definitions, before, accounted: vec![0; tables.len()] };
+        (self.definitions, self.before) = (definitions, before);
+        self.accounted = vec![0; self.selection.family.members.len()];
         Ok(())
     }
 
     /// A failed DELETE may have met a new foreign key, which only the whole fingerprint shows.
-    pub(super) fn note_failure(&mut self, error: &Error) {
+    pub fn note_failure(&mut self, error: &Error) {
         if error.kind == Kind::Constraint {
-            self.guard.definitions = None;
+            self.definitions = None;
         }
     }
 
     /// Comes last in a transaction, before its COMMIT.
-    pub(super) async fn finish_guard(&mut self) -> Result<()> {
-        let excess = self.find_excess().await?;
-        let selection = &self.text.selection;
-        // Listing the foreign keys of MySQL or MariaDB reads those of every table on the server.
-        let is_unconfirmed = match selection.family.root().engine {
-            Engine::Postgres | Engine::Sqlite => true,
-            Engine::Mariadb => !selection.counts_cascades,
-            Engine::Mysql => false,
-        };
-        if is_unconfirmed || excess.is_some() {
-            self.confirm_fingerprint().await?;
+    pub async fn finish(&mut self, driver: &mut dyn Driver, deleted: &[u64]) -> Result<()> {
+        self.accounted.iter_mut().zip(deleted).for_each(|(changes, rows)| *changes += rows);
+        let excess = self.find_excess(driver).await?;
+        let is_due =
+            driver.fingerprint_check(self.selection.counts_cascades) == FingerprintCheck::AtEnd;
+        if is_due || excess.is_some() {
+            self.confirm_fingerprint(driver).await?;
         }
         excess.map_or(Ok(()), |excess| Err(self.unexpected(excess)))
     }
 
-    async fn find_excess(&mut self) -> Result<Option<Excess>> {
-        let (selection, guard) = (&self.text.selection, &self.guard);
-        // InnoDB may not list a transaction that changed nothing, and it has no trigger for one.
-        if selection.family.root().engine.speaks_mysql()
-            && guard.accounted.iter().all(|rows| *rows == 0)
-        {
+    async fn find_excess(&self, driver: &mut dyn Driver) -> Result<Option<Excess>> {
+        if !driver.counts_empty_transactions() && self.accounted.iter().all(|rows| *rows == 0) {
             return Ok(None);
         }
-        for (counter, before) in selection.counters.iter().zip(&guard.before) {
-            let after = counter.after(&mut *self.driver).await?;
-            let excess = counter.excess((before, &after), &selection.family, &guard.accounted);
+        for (counter, before) in self.selection.counters.iter().zip(&self.before) {
+            let after = driver.count_after(counter).await?;
+            let excess = counter.excess((before, &after), &self.selection.family, &self.accounted);
             if excess.is_some() {
                 return Ok(excess);
             }
@@ -80,14 +75,16 @@ impl Session {
         Ok(None)
     }
 
-    async fn confirm_fingerprint(&mut self) -> Result<()> {
-        let selection = &self.text.selection;
-        let tables: Vec<&TableName> = selection.family.tables().map(|table| &table.name).collect();
-        if self.driver.fingerprint(&tables).await? == selection.fingerprint {
+    async fn confirm_fingerprint(&self, driver: &mut dyn Driver) -> Result<()> {
+        if driver.fingerprint(&self.tables()).await? == self.selection.fingerprint {
             return Ok(());
         }
-        let message = format!("the definition of {} changed", selection.family.root().label);
+        let message = format!("the definition of {} changed", self.selection.family.root().label);
         Err(Error::new(Kind::SchemaChanged, message))
+    }
+
+    fn tables(&self) -> Vec<&TableName> {
+        self.selection.family.tables().map(|table| &table.name).collect()
     }
 
     fn unexpected(&self, Excess { rows, tables }: Excess) -> Error {
@@ -97,7 +94,7 @@ impl Session {
         };
         let message = format!(
             "a batch of {} changed {} more than it accounted for{place}, and was rolled back",
-            self.text.selection.family.root().label,
+            self.selection.family.root().label,
             counted(rows, "row"),
         );
         Error::new(Kind::UnexpectedChanges, message).advise(

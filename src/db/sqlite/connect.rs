@@ -2,59 +2,21 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use sqlx::ConnectOptions;
 use sqlx::error::DatabaseError;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 
-use super::Sqlite;
-use super::dialect::{Encoding, SqliteDialect};
-use super::locks::Locks;
-use crate::db::catalog::{cell, first_row};
-use crate::db::link::{CONNECT_TIME, Link, dial};
-use crate::db::{Driver, Role};
+use super::client::Sqlite;
+use super::dialect::{SqliteDialect, TextEncoding};
+use super::worker::WorkerState;
+use crate::db::driver::{Client, Role, cell, first_row};
+use crate::db::link::{Link, dial};
 use crate::error::{Context, Kind, Result};
 
 /// How many virtual-machine steps pass between looks at the deadline.
 const STEPS: i32 = 100_000;
-
-/// What the driver shares with the thread that runs its statements.
-///
-/// That thread outlives a dropped driver, and may still be committing. It holds on to the slot
-/// locks through this, so that no other runner can settle before the outcome is known.
-pub struct Shared {
-    pub locks: Locks,
-    opened: Instant,
-    /// Milliseconds after `opened`.
-    deadline: AtomicU64,
-}
-
-impl Default for Shared {
-    fn default() -> Self {
-        Self { locks: Locks::default(), opened: Instant::now(), deadline: AtomicU64::new(0) }
-    }
-}
-
-impl Shared {
-    pub fn allow(&self, time: Duration) {
-        self.deadline.store((self.opened.elapsed() + time).as_millis() as u64, Ordering::Relaxed);
-    }
-
-    fn has_time(&self) -> bool {
-        self.opened.elapsed().as_millis() < self.deadline.load(Ordering::Relaxed).into()
-    }
-
-    /// Waits for the thread to let go, and then frees the locks.
-    pub async fn release(self: Arc<Self>) {
-        self.allow(Duration::ZERO);
-        let asked = Instant::now();
-        while Arc::strong_count(&self) > 1 && asked.elapsed() < CONNECT_TIME {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-    }
-}
 
 impl Sqlite {
     pub async fn connect(path: &Path, role: Role) -> Result<Self> {
@@ -78,13 +40,13 @@ impl Sqlite {
             .row_buffer_size(64)
             .disable_statement_logging();
         let mut connection = dial(options.connect(), classify).await?;
-        let shared = Arc::new(Shared::default());
+        let shared = Arc::new(WorkerState::default());
         let theirs = Arc::clone(&shared);
         let handle = connection.lock_handle().await;
         handle
             .or_kind(Kind::Failed, "opening the file")?
             .set_progress_handler(STEPS, move || theirs.has_time());
-        let dialect = SqliteDialect { encoding: Encoding::Utf8 };
+        let dialect = SqliteDialect { encoding: TextEncoding::Utf8 };
         let mut driver = Self {
             link: Link::new(connection, role, classify),
             path,
@@ -98,9 +60,9 @@ impl Sqlite {
             _ => error,
         })?;
         driver.dialect.encoding = match cell(first_row(&rows), 0) {
-            "UTF-16le" => Encoding::Utf16(u16::to_le_bytes),
-            "UTF-16be" => Encoding::Utf16(u16::to_be_bytes),
-            _ => Encoding::Utf8,
+            "UTF-16le" => TextEncoding::Utf16(u16::to_le_bytes),
+            "UTF-16be" => TextEncoding::Utf16(u16::to_be_bytes),
+            _ => TextEncoding::Utf8,
         };
         Ok(driver)
     }

@@ -2,26 +2,25 @@
 
 use std::fmt::Write;
 
-use jiff::Timestamp;
 use sqlparser::dialect::SQLiteDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::values::{Stored, unmark};
-use crate::db::{AgeTests, Dialect, age, typed};
+use super::values::{RawBytes, unmark};
+use crate::db::dialect::typed;
+use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax};
 use crate::error::{Context, Error, Kind, Result};
 use crate::row::Value;
 use crate::schema::{Column, Engine, TableName};
-use crate::selector::Age;
 
 #[derive(Clone, Copy)]
-pub enum Encoding {
+pub enum TextEncoding {
     Utf8,
     Utf16(fn(u16) -> [u8; 2]),
 }
 
 #[derive(Clone, Copy)]
 pub struct SqliteDialect {
-    pub encoding: Encoding,
+    pub encoding: TextEncoding,
 }
 
 fn backticked(name: &str) -> String {
@@ -84,6 +83,30 @@ impl Dialect for SqliteDialect {
         Engine::Sqlite
     }
 
+    fn cuts_names_at(&self) -> Option<usize> {
+        None
+    }
+
+    fn syntax(&self) -> &'static Syntax {
+        &Syntax {
+            schemas: Schemas::None,
+            has_typed_columns: false,
+            has_estimates: false,
+            has_index_hints: false,
+            ordered_join: "CROSS JOIN",
+            has_row_ranges: true,
+            // It scans the table for a bare VALUES list.
+            key_list: KeyList::SelectValues,
+            row_lock: RowLock::None,
+            locks_scanned_rows: false,
+            has_returning: true,
+            delete_may_read_itself: true,
+            child_delete: ChildDelete::In,
+            checks_keys_row_by_row: true,
+            insert_override: "",
+        }
+    }
+
     /// In double quotes, a name that is gone would silently become a string.
     fn name(&self, name: &str) -> String {
         backticked(name)
@@ -96,8 +119,8 @@ impl Dialect for SqliteDialect {
     fn text(&self, text: &str) -> String {
         match self.encoding {
             _ if !text.contains('\0') => format!("'{}'", text.replace('\'', "''")),
-            Encoding::Utf8 => raw_text(text.as_bytes()),
-            Encoding::Utf16(bytes) => {
+            TextEncoding::Utf8 => raw_text(text.as_bytes()),
+            TextEncoding::Utf16(bytes) => {
                 raw_text(&text.encode_utf16().flat_map(bytes).collect::<Vec<_>>())
             }
         }
@@ -113,8 +136,8 @@ impl Dialect for SqliteDialect {
             Value::Float(number) => exact_float(number, out),
             Value::Text(text) => out.write_str(&self.text(text)),
             Value::Bytes(bytes) => match unmark(bytes) {
-                Stored::Blob(blob) => write!(out, "X'{}'", hex::encode(blob)),
-                Stored::Text(text) => out.write_str(&raw_text(text)),
+                RawBytes::Blob(blob) => write!(out, "X'{}'", hex::encode(blob)),
+                RawBytes::Text(text) => out.write_str(&raw_text(text)),
             },
             other => out.write_str(&self.text(&other.to_string())),
         };
@@ -123,7 +146,7 @@ impl Dialect for SqliteDialect {
     /// Any column can hold any class, so each value stands for all that it can be read as.
     fn matches(&self, quoted: &str, column: &Column, values: &[String]) -> Result<String> {
         // A TEXT column would turn the number 7 into '7', and so match it for '007'.
-        let textual = super::tables::has_text_affinity(&column.declared);
+        let textual = column.declared_type().has_text_affinity();
         let mut literals = Vec::new();
         for text in values {
             let float = text.trim().parse().ok().filter(|number: &f64| number.is_finite());
@@ -141,7 +164,7 @@ impl Dialect for SqliteDialect {
         Ok(typed::any_of(quoted, &literals))
     }
 
-    fn age(&self, quoted: &str, column: &Column, age: &Age, at: Timestamp) -> Result<AgeTests> {
-        age::tests(Engine::Sqlite, quoted, column, age, at)
+    fn parses_text(&self, _column: &Column) -> bool {
+        false
     }
 }

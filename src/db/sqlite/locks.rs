@@ -8,13 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::db::catalog::lock_number;
-use crate::db::runner_name;
+use crate::db::driver::{lock_number, runner_name};
 use crate::error::{Context, Kind, Result};
 use crate::schema::TableName;
 
 #[derive(Default)]
-pub struct Locks(Mutex<HashMap<PathBuf, File>>);
+pub struct LockFiles(Mutex<HashMap<PathBuf, File>>);
 
 pub fn path(database: &Path, table: &TableName, slot: u8) -> PathBuf {
     let mut path = database.as_os_str().to_owned();
@@ -27,7 +26,7 @@ pub fn holder(path: &Path) -> Option<String> {
     std::fs::read_to_string(path).ok().filter(|name| !name.is_empty())
 }
 
-impl Locks {
+impl LockFiles {
     fn held(&self) -> MutexGuard<'_, HashMap<PathBuf, File>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -49,7 +48,7 @@ impl Locks {
     }
 }
 
-impl Drop for Locks {
+impl Drop for LockFiles {
     fn drop(&mut self) {
         for path in self.held().keys() {
             let _ = std::fs::remove_file(path);
@@ -67,7 +66,7 @@ fn lock(path: &Path) -> io::Result<Option<File>> {
     if std::fs::metadata(path).map(|named| named.ino()).ok() != Some(file.metadata()?.ino()) {
         return Ok(None);
     }
-    // The name is a courtesy, and a full disk must not stop the purge that would mend it.
+    // The name is only for messages. A full disk must not stop the purge that would free space.
     let _ = file.set_len(0).and_then(|()| file.write_all(runner_name().as_bytes()));
     Ok(Some(file))
 }

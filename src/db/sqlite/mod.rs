@@ -1,213 +1,24 @@
 //! SQLite.
 
-pub(super) mod catalog;
+mod absent;
+mod advice;
+mod catalog;
+mod changes;
+mod client;
 mod connect;
 mod dialect;
+mod history;
 mod locks;
+mod settings;
+mod signals;
 mod tables;
 mod values;
+mod worker;
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use super::driver::Driver;
 
-use async_trait::async_trait;
-use jiff::Timestamp;
-use sqlx::sqlite::{SqliteQueryResult, SqliteRow};
-use sqlx::{AssertSqlSafe, Connection, Executor, Row as _, SqliteConnection};
+pub use client::Sqlite;
+#[cfg(test)]
+pub use dialect::{SqliteDialect, TextEncoding};
 
-use self::connect::Shared;
-use self::dialect::SqliteDialect;
-use super::catalog::{cell, first_row};
-use super::link::{Link, Transaction, drain};
-use super::{Dialect, Driver, Role, Server, ServerId, Sink, TextRows, host_name};
-use crate::error::{Context, Error, Kind, Result};
-use crate::row::{Row, Rows};
-use crate::schema::{Column, Engine, Table, TableName};
-
-/// The most rows in one INSERT, and the most parameters.
-const INSERT_ROWS: usize = 200;
-const PARAMETERS: usize = 32_766;
-
-pub struct Sqlite {
-    link: Link<SqliteConnection>,
-    /// The file's real path.
-    path: PathBuf,
-    dialect: SqliteDialect,
-    shared: Arc<Shared>,
-    /// The last fingerprint, after the schema's version and the tables that it was taken of.
-    fingerprint: Option<((TextRows, Vec<TableName>), String)>,
-}
-
-impl Sqlite {
-    fn start(&mut self) -> Result<SqliteConnection> {
-        self.shared.allow(self.link.role.statement_time());
-        self.link.take()
-    }
-
-    async fn run(
-        &mut self,
-        sql: &str,
-        each: impl FnMut(&SqliteRow) -> sqlx::Result<()> + Send,
-    ) -> Result<u64> {
-        let mut connection = self.start()?;
-        let results = connection.fetch_many(sqlx::raw_sql(AssertSqlSafe(sql)));
-        let outcome =
-            self.link.within(drain(results, SqliteQueryResult::rows_affected, each)).await;
-        self.link.settle(connection, outcome)
-    }
-}
-
-#[async_trait]
-impl Driver for Sqlite {
-    fn dialect(&self) -> Arc<dyn Dialect> {
-        Arc::new(self.dialect)
-    }
-
-    fn session_id(&self) -> Option<u64> {
-        None
-    }
-
-    async fn server(&mut self) -> Result<Server> {
-        let rows = self.query("SELECT sqlite_version()").await?;
-        let file = std::fs::metadata(&self.path).or_kind(Kind::Failed, self.path.display())?;
-        Ok(Server {
-            engine: Engine::Sqlite,
-            version: cell(first_row(&rows), 0).to_owned(),
-            identity: ServerId::sqlite(&self.path, &host_name(), file.ino()),
-            is_replica: false,
-            now: Timestamp::now(),
-        })
-    }
-
-    async fn execute(&mut self, sql: &str) -> Result<u64> {
-        self.run(sql, |_| Ok(())).await
-    }
-
-    async fn query(&mut self, sql: &str) -> Result<TextRows> {
-        let mut rows = TextRows::new();
-        let each = |row: &SqliteRow| {
-            let cells = (0..row.len()).map(|column| values::text(row, column));
-            cells.collect::<sqlx::Result<_>>().map(|row| rows.push(row))
-        };
-        self.run(sql, each).await?;
-        Ok(rows)
-    }
-
-    async fn fetch(&mut self, sql: &str, columns: &[&Column], sink: Sink<'_>) -> Result<()> {
-        let mut encoded = Vec::new();
-        let each = |row: &SqliteRow| {
-            encoded.clear();
-            for (position, column) in columns.iter().enumerate() {
-                values::encode(row, position, column.kind, &mut encoded)?;
-            }
-            sink(Row(&encoded));
-            Ok(())
-        };
-        self.run(sql, each).await.map(drop)
-    }
-
-    async fn rehearse(&mut self, sql: &str) -> Result<()> {
-        self.execute(&format!("EXPLAIN QUERY PLAN {}", dialect::strict(sql)?)).await.map(drop)
-    }
-
-    async fn begin(&mut self) -> Result<()> {
-        self.link.require(Transaction::None)?;
-        let writes = matches!(self.link.role, Role::Delete | Role::Write);
-        self.execute(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" }).await?;
-        self.link.transaction = Transaction::Open;
-        Ok(())
-    }
-
-    async fn commit(&mut self) -> Result<()> {
-        self.link.require(Transaction::Open)?;
-        match self.execute("COMMIT").await {
-            Ok(_) => {
-                self.link.transaction = Transaction::None;
-                Ok(())
-            }
-            // These leave the transaction open. Any other error leaves a doubt.
-            Err(error) if matches!(error.kind, Kind::LockTimeout | Kind::Constraint) => Err(error),
-            Err(error) => Err(self.link.distrust(error)),
-        }
-    }
-
-    async fn rollback(&mut self) -> Result<()> {
-        if !self.link.abandon()? {
-            return Ok(());
-        }
-        match self.execute("ROLLBACK").await {
-            // Some errors roll back by themselves, and ROLLBACK then fails with SQLITE_ERROR.
-            Err(error) if error.sql_code.as_deref() != Some("1") => Err(self.link.distrust(error)),
-            _ => Ok(()),
-        }
-    }
-
-    async fn try_lock(&mut self, table: &TableName, slot: u8) -> Result<bool> {
-        self.link.require(self.link.transaction)?;
-        self.shared.locks.take(locks::path(&self.path, table, slot))
-    }
-
-    async fn unlock(&mut self, table: &TableName, slot: u8) -> Result<()> {
-        self.link.require(self.link.transaction)?;
-        self.shared.locks.free(&locks::path(&self.path, table, slot));
-        Ok(())
-    }
-
-    async fn lock_holder(&mut self, table: &TableName, slot: u8) -> Result<Option<String>> {
-        Ok(locks::holder(&locks::path(&self.path, table, slot)))
-    }
-
-    async fn find_table(&mut self, spelling: &str) -> Result<Option<Table>> {
-        tables::find(self, spelling).await
-    }
-
-    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>> {
-        tables::describe(self, name).await
-    }
-
-    async fn fingerprint(&mut self, tables: &[&TableName]) -> Result<String> {
-        // Taking it reads every table's foreign keys.
-        let version = self.query("PRAGMA schema_version").await?;
-        let subject = (version, tables.iter().copied().cloned().collect());
-        let known = match self.fingerprint.take().filter(|(known, _)| *known == subject) {
-            Some(known) => known,
-            None => (subject, tables::fingerprint(self, tables).await?),
-        };
-        Ok(self.fingerprint.insert(known).1.clone())
-    }
-
-    async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {
-        tables::create_like(self, name, model).await
-    }
-
-    async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()> {
-        let names: Vec<_> = columns.iter().map(|column| self.dialect.name(&column.name)).collect();
-        // OR ABORT overrides a table's own ON CONFLICT REPLACE, which would overwrite a row.
-        let (table, names) = (self.dialect.table(name), names.join(", "));
-        let head = format!("INSERT OR ABORT INTO {table} ({names}) VALUES ");
-        let rows: Vec<_> = rows.iter().collect();
-        for rows in rows.chunks(INSERT_ROWS.min(PARAMETERS / columns.len().max(1))) {
-            let (tuples, arguments) = values::bind(rows, columns.len())?;
-            let statement = sqlx::query_with(AssertSqlSafe(head.clone() + &tuples), arguments);
-            let mut connection = self.start()?;
-            let outcome = self.link.within(connection.execute(statement)).await;
-            if self.link.settle(connection, outcome)?.rows_affected() != rows.len() as u64 {
-                let message = format!("a trigger on {} turned some inserted rows away", name.name);
-                return Err(Error::new(Kind::Constraint, message));
-            }
-        }
-        Ok(())
-    }
-
-    async fn estimate(&mut self, _select: &str) -> Result<Option<u64>> {
-        Ok(None)
-    }
-
-    async fn close(&mut self) {
-        if let Some(connection) = self.link.discard() {
-            self.link.within(connection.close()).await;
-        }
-        Shared::release(std::mem::take(&mut self.shared)).await;
-    }
-}
+impl Driver for Sqlite {}

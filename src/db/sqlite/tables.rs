@@ -1,11 +1,10 @@
 //! Finding, describing and creating SQLite tables.
 
-use super::catalog::indexes;
-use crate::db::Driver;
-use crate::db::catalog::{
-    cell, choose, choose_key, digest, first_cells, first_row, require_same_family,
+use crate::db::driver::{
+    Driver, cell, choose_key, choose_table, digest, first_cells, first_row, require_same_family,
 };
 use crate::error::{Kind, Result};
+use crate::schema::DeclaredType;
 use crate::schema::{Column, Engine, KeyPart, Table, TableName, Type};
 
 pub fn in_main(name: &str) -> TableName {
@@ -16,7 +15,7 @@ pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Tabl
     let rows =
         driver.query("SELECT name FROM sqlite_schema WHERE type IN ('table', 'view')").await?;
     let found: Vec<_> = first_cells(&rows).iter().map(|name| (in_main(name), true)).collect();
-    match choose(spelling, &found)? {
+    match choose_table(spelling, &found)? {
         Some(name) => describe(driver, &name).await,
         None => Ok(None),
     }
@@ -45,7 +44,7 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         Column {
             nullable: cell(row, 2) == "0",
             generated: cell(row, 3) != "0",
-            ..Column::new(cell(row, 0), declared, kind(declared))
+            ..Column::new(cell(row, 0), declared, kind(DeclaredType::parse(declared)))
         }
     };
     let mut columns: Vec<Column> = driver.query(&sql).await?.iter().map(column).collect();
@@ -53,14 +52,15 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
         column.collation = collation(driver, &name, &column.name).await?.map(str::to_owned);
     }
     let (engine, label, key) = (Engine::Sqlite, name.name.clone(), Vec::new());
-    let indexes = indexes(driver, &name).await?;
+    let indexes = driver.indexes(&name).await?;
     let mut table = Table { engine, name, label, columns, key, key_index: None };
     // An INTEGER PRIMARY KEY is the rowid, which is never NULL.
     let rowid = indexes.iter().find(|index| index.name.is_empty());
     if let Some(column) = rowid.and_then(|index| table.find(&index.columns.first()?.0)) {
         table.columns[column].nullable = false;
     }
-    choose_key(&mut table, &indexes);
+    // Literals are exact for every value, whatever its column was declared as.
+    choose_key(&mut table, &indexes, |_| true);
     if table.key.is_empty() && cell(listed, 1) == "0" {
         add_rowid(&mut table);
     }
@@ -101,23 +101,14 @@ fn add_rowid(table: &mut Table) {
     }
 }
 
-fn mentions(declared: &str, words: &[&str]) -> bool {
-    let declared = declared.to_ascii_uppercase();
-    words.iter().any(|word| declared.contains(word))
-}
-
-pub fn has_text_affinity(declared: &str) -> bool {
-    !mentions(declared, &["INT"]) && mentions(declared, &["CHAR", "CLOB", "TEXT"])
-}
-
 /// Follows SQLite's rules for affinity, and then what such columns usually hold.
-fn kind(declared: &str) -> Type {
+fn kind(declared: DeclaredType<'_>) -> Type {
     match declared {
-        _ if mentions(declared, &["INT"]) => Type::Int64,
-        _ if has_text_affinity(declared) => Type::Text,
-        _ if mentions(declared, &["BLOB"]) => Type::Bytes,
-        _ if mentions(declared, &["REAL", "FLOA", "DOUB", "NUM", "DEC"]) => Type::Float64,
-        _ if mentions(declared, &["BOOL"]) => Type::Int64,
+        _ if declared.mentions(&["int"]) => Type::Int64,
+        _ if declared.has_text_affinity() => Type::Text,
+        _ if declared.mentions(&["blob"]) => Type::Bytes,
+        _ if declared.mentions(&["real", "floa", "doub", "num", "dec"]) => Type::Float64,
+        _ if declared.mentions(&["bool"]) => Type::Int64,
         _ => Type::Text,
     }
 }

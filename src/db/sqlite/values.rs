@@ -11,16 +11,16 @@ use crate::schema::Type;
 /// Such text gets this mark and `T` in front. A blob that starts with the mark gets it and `B`.
 const MARK: &[u8] = b"\xffebbtide\xff";
 
-pub enum Stored<'a> {
+pub enum RawBytes<'a> {
     Blob(&'a [u8]),
     Text(&'a [u8]),
 }
 
-pub fn unmark(bytes: &[u8]) -> Stored<'_> {
+pub fn unmark(bytes: &[u8]) -> RawBytes<'_> {
     match bytes.strip_prefix(MARK) {
-        Some([b'T', text @ ..]) => Stored::Text(text),
-        Some([b'B', blob @ ..]) => Stored::Blob(blob),
-        _ => Stored::Blob(bytes),
+        Some([b'T', text @ ..]) => RawBytes::Text(text),
+        Some([b'B', blob @ ..]) => RawBytes::Blob(blob),
+        _ => RawBytes::Blob(bytes),
     }
 }
 
@@ -74,8 +74,8 @@ pub fn bind(rows: &[Row<'_>], width: usize) -> Result<(String, SqliteArguments)>
                 Value::Float(number) => arguments.add(number),
                 Value::Text(text) => arguments.add(text),
                 Value::Bytes(bytes) => match unmark(bytes) {
-                    Stored::Blob(blob) => arguments.add(blob),
-                    Stored::Text(text) => {
+                    RawBytes::Blob(blob) => arguments.add(blob),
+                    RawBytes::Text(text) => {
                         parameter = "CAST(? AS TEXT)";
                         arguments.add(text)
                     }

@@ -1,9 +1,8 @@
 //! Guesses which columns tell a row's age, from their types, names, indexes and a few values.
 
-use crate::db::Driver;
-use crate::db::catalog;
+use crate::db::driver::{Driver, Index};
 use crate::error::{Kind, Result};
-use crate::schema::{Column, Engine, Table, Type};
+use crate::schema::{Column, Table, Type};
 use crate::selector::AgeFormat;
 
 const OF_BEGINNINGS: [&str; 7] =
@@ -26,20 +25,20 @@ pub(super) async fn likely_columns(
     driver: &mut dyn Driver,
     table: &Table,
 ) -> Result<Vec<AgeColumn>> {
-    let indexes = catalog::indexes(driver, &table.name).await?;
+    let is_typed = driver.dialect().syntax().has_typed_columns;
+    let indexes = driver.indexes(&table.name).await?;
     let mut found = Vec::new();
     for column in &table.columns {
         let name = column.name.to_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
         let is_dated = matches!(column.kind, Type::Date | Type::Timestamp | Type::TimestampUtc);
-        let format = if is_dated && table.engine != Engine::Sqlite {
+        let format = if is_dated && is_typed {
             None
         } else {
-            let declared = column.declared.to_lowercase();
             let is_hinted = [&OF_BEGINNINGS[..], &OF_CHANGES, &OF_TIMES].into_iter().any(has)
                 || ["_at", "_on", "_ts"].iter().any(|end| name.ends_with(end) || name == end[1..])
-                || OF_TIMES.iter().any(|word| declared.contains(word));
-            let can_be_age = column.kind.is_number() || table.engine == Engine::Sqlite;
+                || column.declared_type().mentions(&OF_TIMES);
+            let can_be_age = column.kind.is_number() || !is_typed;
             if !(is_hinted && can_be_age) {
                 continue;
             }
@@ -50,8 +49,7 @@ pub(super) async fn likely_columns(
                 format => format,
             }
         };
-        let leads =
-            |index: &catalog::Index| index.columns.first().is_some_and(|it| it.0 == column.name);
+        let leads = |index: &Index| index.columns.first().is_some_and(|it| it.0 == column.name);
         let indexed = indexes.iter().any(leads);
         let score = 4 * i32::from(has(&OF_BEGINNINGS)) + 2 * i32::from(indexed)
             - i32::from(column.nullable)

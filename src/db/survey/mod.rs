@@ -4,35 +4,18 @@ mod age;
 
 use std::collections::HashSet;
 
-pub use age::AgeColumn;
-
-use super::catalog::{self, cell, first_row};
-use super::{Driver, Role, connect};
+use super::connect::connect;
+use super::driver::{Driver, OnDelete, Role, TableSize};
 use crate::error::{Error, Kind, Result};
 use crate::policy::Endpoint;
 use crate::schema::{Column, Engine, Table, TableName};
+
+pub use age::AgeColumn;
 
 /// How many of the largest tables are looked into.
 const MOST_EXAMINED: usize = 20;
 /// A policy takes no more children than this.
 const MOST_CHILDREN: usize = 100;
-
-const POSTGRES_TABLES: &str = "
-    SELECT n.nspname, c.relname, sum(greatest(p.reltuples, pg_stat_get_live_tuples(p.oid)))::bigint,
-           sum(pg_total_relation_size(p.oid))::bigint
-    FROM pg_class c
-    JOIN pg_namespace n ON n.oid = c.relnamespace
-    LEFT JOIN LATERAL pg_partition_tree(c.oid) t ON t.isleaf
-    JOIN pg_class p ON p.oid = coalesce(t.relid::oid, c.oid)
-    WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
-      AND n.nspname NOT IN ('pg_catalog', 'information_schema')
-    GROUP BY 1, 2";
-const MYSQL_TABLES: &str = "
-    SELECT table_schema, table_name, table_rows, data_length + index_length
-    FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE'";
-const SQLITE_TABLES: &str = "
-    SELECT schema, name FROM pragma_table_list
-    WHERE schema = 'main' AND type = 'table' AND substr(name, 1, 7) <> 'sqlite_'";
 
 pub struct Survey {
     pub engine: Engine,
@@ -70,16 +53,17 @@ pub async fn survey(endpoint: &Endpoint) -> Result<Survey> {
 }
 
 async fn look(driver: &mut dyn Driver) -> Result<Survey> {
-    let mut sizes = sizes(driver).await?;
+    let mut sizes = driver.table_sizes().await?;
     if sizes.is_empty() {
         return Err(Error::refused("this account sees no table there")
             .advise("Check that the URL names the database, and that the account may read it."));
     }
-    sizes
-        .sort_by_key(|(name, rows, bytes)| (std::cmp::Reverse((*bytes, *rows)), name.name.clone()));
+    sizes.sort_by_key(|TableSize { name, rows, bytes }| {
+        (std::cmp::Reverse((*bytes, *rows)), name.name.clone())
+    });
     let (engine, table_count) = (driver.dialect().engine(), sizes.len());
     let mut candidates = Vec::new();
-    for (name, rows, bytes) in sizes.into_iter().take(MOST_EXAMINED) {
+    for TableSize { name, rows, bytes } in sizes.into_iter().take(MOST_EXAMINED) {
         let Some(table) = driver.describe(&name).await? else { continue };
         let ages = age::likely_columns(driver, &table).await?;
         let dependants = dependants(driver, &name).await?;
@@ -88,33 +72,12 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
     Ok(Survey { engine, table_count, candidates })
 }
 
-async fn sizes(driver: &mut dyn Driver) -> Result<Vec<(TableName, u64, Option<u64>)>> {
-    let dialect = driver.dialect();
-    let listing = match dialect.engine() {
-        Engine::Postgres => POSTGRES_TABLES,
-        Engine::Mysql | Engine::Mariadb => MYSQL_TABLES,
-        Engine::Sqlite => SQLITE_TABLES,
-    };
-    let mut sizes = Vec::new();
-    for row in driver.query(listing).await? {
-        let name = TableName { schema: cell(&row, 0).to_owned(), name: cell(&row, 1).to_owned() };
-        let rows = if dialect.engine() == Engine::Sqlite {
-            let count = format!("SELECT count(*) FROM {}", dialect.table(&name));
-            cell(first_row(&driver.query(&count).await?), 0).parse()
-        } else {
-            cell(&row, 2).parse()
-        };
-        sizes.push((name, rows.unwrap_or(0), cell(&row, 3).parse().ok()));
-    }
-    Ok(sizes)
-}
-
 async fn dependants(driver: &mut dyn Driver, root: &TableName) -> Result<Dependants> {
     let mut found = Dependants::default();
     let mut seen = HashSet::from([root.clone()]);
     let mut parents = vec![root.clone()];
     while let Some(parent) = parents.pop().filter(|_| found.children.len() < MOST_CHILDREN) {
-        for key in catalog::inbound_keys(driver, &parent).await?.items {
+        for key in driver.inbound_keys(&parent).await?.items {
             if !seen.insert(key.from.clone()) {
                 continue;
             }
@@ -127,7 +90,7 @@ async fn dependants(driver: &mut dyn Driver, root: &TableName) -> Result<Dependa
             let is_joined = |column: &Column| key.join.iter().any(|(name, _)| *name == column.name);
             let mut columns = table.iter().flat_map(|table| &table.columns);
             match key.action {
-                Some(action) if action.starts_with("SET") => {
+                Some(OnDelete::SetNull | OnDelete::SetDefault) => {
                     found.survivors.push(label);
                     continue;
                 }

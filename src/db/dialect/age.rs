@@ -1,0 +1,285 @@
+//! Conditions on an age column: the rule of [`Limit`], as SQL.
+
+use jiff::Timestamp;
+
+use crate::error::{Error, Result};
+use crate::row::Value;
+use crate::schema::{Column, Engine, Type};
+use crate::selector::{Age, AgeFormat, DAY_MICROS, Limit, Part, Period, Rounding, Selector};
+
+/// Conditions on an age column, against one instant.
+#[derive(Clone, Debug)]
+pub struct AgeTests {
+    /// True exactly where the row has a readable age before the instant.
+    pub before: String,
+    /// True exactly where the age is NULL, zero or unreadable.
+    pub ageless: String,
+    /// A range of an index on the column that holds all of `before`, and no NULL.
+    pub before_range: String,
+    /// Disjoint ranges of that index in which to look for `ageless`.
+    pub ageless_ranges: Vec<String>,
+}
+
+/// A real day, perhaps with a time and an offset: text that a server can cast without an error.
+const ISO_8601: &str = "^([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])\
+    |(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)\
+    |([1-9][0-9](0[48]|[2468][048]|[13579][26])|2000)-02-29)\
+    ([T ]([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9]([.][0-9]{1,9})?)?\
+    (Z|[+-](0[0-9]|1[0-4])(:?[0-5][0-9])?)?)?$";
+
+/// A time that ends in an offset from UTC.
+const OFFSET: &str = ":[0-9.]+(Z|[+-][0-9:]+)$";
+
+/// A row has expired only when all that its age stands for has.
+pub fn tests(
+    engine: Engine,
+    c: &str,
+    column: &Column,
+    age: &Age,
+    at: Timestamp,
+) -> Result<AgeTests> {
+    against(engine, c, column, age, &Limit::new(engine, column, age, at, Part::All)?)
+}
+
+/// Whether a row lies within a selector's bounds. A hold cannot rule out a row with no age.
+pub fn within(
+    engine: Engine,
+    c: &str,
+    column: &Column,
+    age: &Age,
+    selector: &Selector,
+) -> Result<String> {
+    let Period { since, before } = Period::new(engine, column, age, selector)?;
+    let (mut ageless, mut outside) = ("1 = 0".to_owned(), String::new());
+    for (limit, negation) in [(since, ""), (before, "NOT ")] {
+        let Some(limit) = limit else { continue };
+        let tests = against(engine, c, column, age, &limit)?;
+        outside += &format!("WHEN {negation}{} THEN 0 ", tests.before);
+        ageless = tests.ageless;
+    }
+    let if_ageless = u8::from(selector.rounding == Rounding::Outward);
+    Ok(format!("CASE WHEN {ageless} THEN {if_ageless} {outside}ELSE 1 END = 1"))
+}
+
+fn against(engine: Engine, c: &str, column: &Column, age: &Age, limit: &Limit) -> Result<AgeTests> {
+    let dated = matches!(column.kind, Type::Date | Type::Timestamp | Type::TimestampUtc);
+    let counts = column.kind.is_number() || is_wide_decimal(column);
+    let is_text = column.kind == Type::Text && !counts;
+    let unfit = |advice: &str| {
+        let message = format!("age column {} has the type {}", column.name, column.declared);
+        Err(Error::refused(message).advise(advice))
+    };
+    let tests = match (age.format, engine) {
+        (None, _) if counts => {
+            return unfit(
+                "Say what its numbers mean, with age_format = \"unix_seconds\", \
+                 \"unix_millis\", \"unix_micros\" or \"julian\".",
+            );
+        }
+        (None | Some(AgeFormat::Iso8601), Engine::Sqlite) => sqlite_text(c, limit),
+        (Some(format), Engine::Sqlite) => sqlite_number(c, format, limit),
+        (None, _) if !dated => {
+            return unfit("Name a date or time column. For text, add age_format = \"iso8601\".");
+        }
+        (Some(_), _) if dated => return unfit("It needs no age_format: remove that key."),
+        (None, Engine::Postgres) => postgres_typed(c, column.kind, limit),
+        (None, Engine::Mysql | Engine::Mariadb) => match column.kind {
+            Type::TimestampUtc => mysql_instant(c, limit),
+            kind => mysql_local(c, kind, limit),
+        },
+        (Some(AgeFormat::Iso8601), Engine::Postgres) if is_text => postgres_text(c, limit),
+        (Some(AgeFormat::Iso8601), Engine::Mysql | Engine::Mariadb) if is_text => {
+            mysql_text(c, limit)
+        }
+        (Some(format), _) if counts && format != AgeFormat::Iso8601 => number(c, format, limit),
+        (Some(_), _) => return unfit("That does not fit the policy's age_format."),
+    };
+    Ok(with_nulls(tests, c, column))
+}
+
+fn is_wide_decimal(column: &Column) -> bool {
+    ["numeric", "decimal"].iter().any(|name| column.declared_type().name.starts_with(name))
+}
+
+/// The limit's day, its wall clock and its instant in UTC, as SQL spells them.
+fn spelt(limit: &Limit) -> (Value<'static>, Value<'static>, Value<'static>) {
+    (Value::Date(limit.day), Value::Timestamp(limit.clock), Value::Timestamp(limit.instant))
+}
+
+/// Adds NULL to what is ageless, and makes each condition one term that is never NULL itself.
+fn with_nulls(mut tests: AgeTests, c: &str, column: &Column) -> AgeTests {
+    if column.nullable {
+        tests.before = format!("{c} IS NOT NULL AND {}", tests.before);
+        tests.ageless = match tests.ageless.as_str() {
+            "" => format!("{c} IS NULL"),
+            other => format!("{c} IS NULL OR {other}"),
+        };
+        tests.ageless_ranges.insert(0, format!("{c} IS NULL"));
+    } else if tests.ageless.is_empty() {
+        tests.ageless = "1 = 0".to_owned();
+    }
+    tests.before = format!("({})", tests.before);
+    tests.ageless = format!("({})", tests.ageless);
+    tests.before_range = format!("({})", tests.before_range);
+    tests
+}
+
+fn postgres_typed(c: &str, kind: Type, limit: &Limit) -> AgeTests {
+    let (day, clock, instant) = spelt(limit);
+    let before = match kind {
+        Type::Date => format!("{c} < DATE '{day}'"),
+        Type::Timestamp => format!("{c} < TIMESTAMP '{clock}'"),
+        _ => format!("{c} < TIMESTAMPTZ '{instant}+00'"),
+    };
+    let before_range = before.clone();
+    AgeTests { before, before_range, ageless: String::new(), ageless_ranges: Vec::new() }
+}
+
+fn mysql_local(c: &str, kind: Type, limit: &Limit) -> AgeTests {
+    let (day, clock, _) = spelt(limit);
+    let limit = if kind == Type::Date { day } else { clock };
+    let before_range = format!("{c} >= '0001-01-01' AND {c} < '{limit}'");
+    AgeTests {
+        before: format!("{before_range} AND MONTH({c}) * DAYOFMONTH({c}) > 0"),
+        before_range,
+        ageless: format!("{c} < '0001-01-01' OR MONTH({c}) * DAYOFMONTH({c}) = 0"),
+        ageless_ranges: vec![format!("{c} < '{limit}'")],
+    }
+}
+
+/// The server compares a TIMESTAMP by the session's wall clock, which repeats an hour each year.
+/// So the range is widened after such a change, and the stored number decides.
+fn mysql_instant(c: &str, limit: &Limit) -> AgeTests {
+    let second = (limit.instant + 999_999).div_euclid(1_000_000);
+    let exact = match limit.instant % 1_000_000 {
+        0 => Value::Int(second),
+        _ => Value::Decimal(limit.instant.into(), 6),
+    };
+    let before_range = match second {
+        ..86_400 => format!("{c} < FROM_UNIXTIME(86400)"),
+        86_400..0x7fff_ffff => format!(
+            "{c} < GREATEST(FROM_UNIXTIME({second}), FROM_UNIXTIME({}) + INTERVAL 2 HOUR)",
+            second - 7200
+        ),
+        _ => format!("{c} IS NOT NULL"),
+    };
+    let stored = format!("COALESCE(UNIX_TIMESTAMP({c}), 0)");
+    AgeTests {
+        before: format!("{before_range} AND {stored} > 0 AND {stored} < {exact}"),
+        before_range,
+        ageless: format!("{stored} = 0"),
+        ageless_ranges: vec![format!("{c} < FROM_UNIXTIME(86400)")],
+    }
+}
+
+fn number(c: &str, format: AgeFormat, limit: &Limit) -> AgeTests {
+    let (floor, limit) = (format.floor(), &limit.number);
+    let (before, ageless) = (format!("{c} > {floor} AND {c} < {limit}"), format!("{c} <= {floor}"));
+    AgeTests {
+        before_range: before.clone(),
+        before,
+        ageless_ranges: vec![ageless.clone()],
+        ageless,
+    }
+}
+
+fn sqlite_number(c: &str, format: AgeFormat, limit: &Limit) -> AgeTests {
+    let AgeTests { before, before_range, ageless, .. } = number(c, format, limit);
+    AgeTests {
+        before: format!("{before} AND typeof({c}) IN ('integer', 'real')"),
+        before_range,
+        // Text and blobs sort after every number.
+        ageless_ranges: vec![format!("{ageless} AND {c} < ''"), format!("{c} >= ''")],
+        ageless: format!("{ageless} OR typeof({c}) IN ('text', 'blob')"),
+    }
+}
+
+fn sqlite_text(c: &str, limit: &Limit) -> AgeTests {
+    // SQLite takes 30 February for a day in March.
+    let shaped = format!(
+        "typeof({c}) = 'text' AND {c} GLOB '[0-9][0-9][0-9][0-9]-[01][0-9]-*' \
+         AND (substr({c}, 9, 2) < '29' OR date(substr({c}, 1, 10), '+0 days') IS substr({c}, 1, 10))"
+    );
+    // It reads +02:00, but neither +0200 nor +02.
+    let seconds = format!(
+        "coalesce(unixepoch({c}, 'subsec'), unixepoch(upper(CASE \
+         WHEN {c} GLOB '*:*[+-][0-9][0-9][0-9][0-9]' \
+         THEN substr({c}, 1, length({c}) - 2) || ':' || substr({c}, -2) \
+         WHEN {c} GLOB '*:*[+-][0-9][0-9]' THEN {c} || ':00' ELSE {c} END), 'subsec'))"
+    );
+    // It rounds to milliseconds, so the fraction is read apart.
+    let fraction =
+        format!("iif(instr({c}, '.'), CAST(substr({c}, instr({c}, '.'), 7) AS REAL), 0)");
+    let micros = format!(
+        "CAST(round({seconds} - {fraction}) AS INTEGER) * 1000000 \
+         + CAST(round({fraction} * 1e6) AS INTEGER)"
+    );
+    let own_limit = format!(
+        "CASE WHEN length({c}) = 10 THEN {} WHEN substr({c}, 11) GLOB '*[Zz+-]*' THEN {} \
+         ELSE {} END",
+        i64::from(limit.day) * DAY_MICROS,
+        limit.instant,
+        limit.clock
+    );
+    let day_after = |hours: i64| (limit.instant + hours * 3_600_000_000).div_euclid(DAY_MICROS);
+    // Whatever its offset, a text is older before the first of these days, and not after the last.
+    let [first, last] = [-48, 15].map(|hours| Value::Date(day_after(hours) as i32).to_string());
+    let year = last.get(..4).and_then(|year| year.parse().ok()).unwrap_or(0).max(2099);
+    let (upper, far) = (format!("'{last}~'"), format!("'{}-'", year + 1));
+    let before_range = format!("{c} >= '0000-' AND {c} < {upper}");
+    AgeTests {
+        before: format!(
+            "{before_range} AND {shaped} AND CASE WHEN {c} < '{first}' \
+             THEN {seconds} IS NOT NULL ELSE coalesce({micros} < {own_limit}, 0) END"
+        ),
+        before_range,
+        ageless: format!("NOT ({shaped}) OR {seconds} IS NULL"),
+        ageless_ranges: vec![format!("{c} < {upper}"), format!("{c} >= {far}")],
+    }
+}
+
+/// Digits past the microsecond are dropped, where a cast would round them.
+fn postgres_text(c: &str, limit: &Limit) -> AgeTests {
+    let (day, plain, zoned) = spelt(limit);
+    let (readable, expired) = {
+        let c = format!("{c}::text COLLATE \"C\"");
+        let cut = format!("regexp_replace({c}, '([.][0-9]{{6}})[0-9]+', E'\\\\1')");
+        let expired = format!(
+            "WHEN length({c}) = 10 THEN ({c})::date < '{day}' \
+             WHEN {c} ~ '{OFFSET}' THEN {cut}::timestamptz < '{zoned}+00' \
+             ELSE {cut}::timestamp < '{plain}'"
+        );
+        (format!("{c} ~ '{ISO_8601}'"), expired)
+    };
+    cast_text(c, &readable, &expired)
+}
+
+fn mysql_text(c: &str, limit: &Limit) -> AgeTests {
+    let (day, plain, zoned) = spelt(limit);
+    let (readable, expired) = {
+        let c = format!("CONVERT({c} USING utf8mb4) COLLATE utf8mb4_bin");
+        let clock =
+            format!("CAST(LEFT(REGEXP_SUBSTR({c}, '^.{{11}}[0-9:.]+'), 26) AS DATETIME(6))");
+        let hhmm = format!("RPAD(REPLACE(REGEXP_SUBSTR({c}, '[+-][0-9:]+$'), ':', ''), 5, '0')");
+        let minutes = format!("(SUBSTR({hhmm}, 2, 2) * 60 + SUBSTR({hhmm}, 4, 2))");
+        let expired = format!(
+            "WHEN CHAR_LENGTH({c}) = 10 THEN CAST({c} AS DATE) < '{day}' \
+             WHEN {c} LIKE '%Z' THEN {clock} < '{zoned}' \
+             WHEN {c} REGEXP '{OFFSET}' \
+             THEN {clock} - INTERVAL IF({c} LIKE '%+%', 1, -1) * {minutes} MINUTE < '{zoned}' \
+             ELSE {clock} < '{plain}'"
+        );
+        (format!("{c} REGEXP '{ISO_8601}'"), expired)
+    };
+    cast_text(c, &readable, &expired)
+}
+
+/// `expired` is the arms of a CASE that only readable text reaches.
+fn cast_text(c: &str, readable: &str, expired: &str) -> AgeTests {
+    AgeTests {
+        before: format!("CASE WHEN NOT ({readable}) THEN FALSE {expired} END"),
+        before_range: format!("{c} IS NOT NULL"),
+        ageless: format!("NOT ({readable})"),
+        ageless_ranges: vec![format!("{c} IS NOT NULL")],
+    }
+}

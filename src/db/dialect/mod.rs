@@ -1,0 +1,11 @@
+//! How an engine spells things, and the spelling that several engines share.
+
+pub mod age;
+mod spelling;
+mod syntax;
+pub mod typed;
+pub mod wire;
+
+pub use age::AgeTests;
+pub use spelling::{Dialect, Query};
+pub use syntax::{ChildDelete, KeyList, RowLock, Schemas, Syntax};

@@ -1,0 +1,152 @@
+//! What the catalogs say about a table and its surroundings, in one vocabulary for all engines.
+
+use async_trait::async_trait;
+
+use super::client::Client;
+use super::text_rows::cell;
+use crate::error::Result;
+use crate::schema::{Family, Join, Table, TableName};
+
+#[derive(Clone, Debug)]
+pub struct Index {
+    pub name: String,
+    /// Its leading plain columns, each with whether it descends.
+    pub columns: Vec<(String, bool)>,
+    /// No two rows share those columns.
+    pub unique: bool,
+    pub primary: bool,
+    /// It gives rows in the order in which the columns compare.
+    pub ordered: bool,
+    /// It holds only the start of some column, so the server has to sort.
+    pub prefixed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForeignKey {
+    pub name: String,
+    pub from: TableName,
+    /// Empty where the account can see that the key exists, but not its columns.
+    pub join: Join,
+    /// `None` where a delete changes no referencing row.
+    pub action: Option<OnDelete>,
+    /// On PostgreSQL, the schema and name of the operator that compares each pair of columns.
+    pub operators: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnDelete {
+    Cascade,
+    SetNull,
+    SetDefault,
+}
+
+impl OnDelete {
+    pub fn sql(self) -> &'static str {
+        match self {
+            Self::Cascade => "CASCADE",
+            Self::SetNull => "SET NULL",
+            Self::SetDefault => "SET DEFAULT",
+        }
+    }
+}
+
+/// What this account can see of some list.
+#[derive(Clone, Debug)]
+pub struct Visible<T> {
+    pub items: Vec<T>,
+    /// False if the account lacks the grant to see them all.
+    pub complete: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TriggerEvent {
+    Insert,
+    Delete,
+}
+
+/// What makes a table unlike a plain, transactional one.
+#[derive(Clone, Debug, Default)]
+pub struct TableProperties {
+    /// What it is instead, such as "a view".
+    pub not_a_table: Option<String>,
+    /// The storage engine, if that has no transactions.
+    pub untransactional: Option<String>,
+    pub versioned: bool,
+    pub heirs: Vec<String>,
+    pub delete_rules: Vec<String>,
+    pub hides_rows: bool,
+    /// The table or its partitions, quoted, where deletes are published with no replica identity.
+    pub unidentified: Vec<String>,
+    pub subscribed: bool,
+    pub auto_increment: Option<String>,
+}
+
+/// A table with the server's estimate of its size.
+pub struct TableSize {
+    pub name: TableName,
+    pub rows: u64,
+    pub bytes: Option<u64>,
+}
+
+impl TableSize {
+    /// Reads a row of schema, name, rows and bytes.
+    pub fn from_row(row: &[Option<String>]) -> Self {
+        Self {
+            name: table_name(row),
+            rows: cell(row, 2).parse().unwrap_or(0),
+            bytes: cell(row, 3).parse().ok(),
+        }
+    }
+}
+
+/// The table whose schema and name start the row.
+pub fn table_name(row: &[Option<String>]) -> TableName {
+    TableName { schema: cell(row, 0).to_owned(), name: cell(row, 1).to_owned() }
+}
+
+/// Describes tables, as far as the account can see them.
+#[async_trait]
+pub trait Catalog: Client {
+    /// Finds a table as a policy spells it: `table` or `schema.table`, in any letter case.
+    async fn find_table(&mut self, spelling: &str) -> Result<Option<Table>>;
+
+    async fn describe(&mut self, name: &TableName) -> Result<Option<Table>>;
+
+    /// Changes when the tables' columns, keys, inbound foreign keys, triggers or rules do.
+    /// It is never stale.
+    async fn fingerprint(&mut self, tables: &[&TableName]) -> Result<String>;
+
+    /// Keeps the tables' definitions as they are until the transaction ends, and gives their
+    /// fingerprint without the inbound foreign keys. Only MySQL and MariaDB need it: there, a table
+    /// can turn into one whose DELETE cannot be rolled back.
+    async fn lock_definitions(&mut self, tables: &[&TableName]) -> Result<Option<String>>;
+
+    /// Where a table is that is named without a schema.
+    async fn current_schema(&mut self) -> Result<Option<String>>;
+
+    /// The valid indexes that hold every row.
+    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>>;
+
+    /// The foreign keys that reference the table, from any schema.
+    async fn inbound_keys(&mut self, table: &TableName) -> Result<Visible<ForeignKey>>;
+
+    /// The names of the triggers that the event fires, on the table or any of its partitions.
+    async fn triggers(&mut self, table: &TableName, on: TriggerEvent) -> Result<Visible<String>>;
+
+    /// The code of a table's delete triggers.
+    async fn delete_trigger_code(&mut self, table: &TableName) -> Result<String>;
+
+    /// The views and stored functions whose names occur in a clause, and which could read any table.
+    async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>>;
+
+    async fn properties(&mut self, table: &TableName) -> Result<TableProperties>;
+
+    /// The columns in which some row names a large object, whose bytes are stored outside the row.
+    async fn large_object_columns(&mut self, table: &TableName) -> Result<Vec<String>>;
+
+    /// The other tables that have some of a family's rows: its partitions, and what it is one of.
+    async fn relatives(&mut self, family: &Family) -> Result<Vec<TableName>>;
+
+    /// The ordinary tables of the database.
+    async fn table_sizes(&mut self) -> Result<Vec<TableSize>>;
+}

@@ -1,0 +1,122 @@
+//! The queries behind the throttle's readings.
+
+use async_trait::async_trait;
+
+use super::client::Client;
+use super::text_rows::{TextRows, cell, number};
+use crate::error::{Error, Result};
+use crate::health::Position;
+use crate::schema::Engine;
+
+/// The end of a primary's log.
+#[derive(Debug, Default)]
+pub struct LogHead {
+    /// What a replica that has caught up has reached.
+    pub position: Position,
+    /// No replica of this server can be past here.
+    pub end: (u64, u64),
+    /// PostgreSQL's WAL senders of every kind.
+    pub senders: Option<usize>,
+    /// The senders that this account may not look at.
+    pub hidden: usize,
+    pub standbys: Vec<Standby>,
+}
+
+/// A physical standby, as its primary sees it.
+#[derive(Debug)]
+pub struct Standby {
+    pub name: String,
+    pub address: String,
+    pub slot: String,
+    pub position: Position,
+}
+
+#[derive(Debug)]
+pub enum Following {
+    At(Position),
+    /// The text finishes a sentence that starts with the replica's name.
+    Stopped(String),
+    Foreign(&'static str),
+}
+
+pub const FOLLOWS_NONE: Following = Following::Foreign("is not a replica of any server");
+
+pub const FOLLOWS_ANOTHER: Following = Following::Foreign("follows another primary");
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Waiter {
+    /// The same for as long as one transaction waits on one of ours.
+    pub wait: String,
+    /// The session of ours that is in its way.
+    pub blocker: u64,
+}
+
+/// Takes the throttle's readings. `ours` and `deleting` are ids of our own sessions.
+#[async_trait]
+pub trait Signals: Client {
+    /// What a server's replicas know it by.
+    async fn primary_id(&mut self) -> Result<String>;
+
+    async fn log_head(&mut self) -> Result<LogHead>;
+
+    /// Asked of a replica: how far it has followed that primary.
+    async fn following(&mut self, primary: Engine, primary_id: &str) -> Result<Following>;
+
+    /// Whether [`Self::waiters`] is worth asking. It can be costly while we hold many locks.
+    async fn anyone_waits(&mut self) -> Result<bool>;
+
+    async fn waiters(&mut self, deleting: &[u64]) -> Result<Vec<Waiter>>;
+
+    /// Fails where [`Self::waiters`] misses those that wait through a secondary index.
+    async fn sees_every_waiter(&mut self) -> Result<()>;
+
+    /// Interrupts a session's statement, which makes its batch roll back.
+    ///
+    /// Numbers are reused after a restart, so it must also be a session of our own account.
+    async fn cancel(&mut self, session: u64) -> Result<()>;
+
+    /// The transactions whose undo records InnoDB has yet to purge.
+    async fn history_length(&mut self) -> Result<f64>;
+
+    /// The sessions that are running a statement, other than ours.
+    async fn active_sessions(&mut self, ours: &[u64]) -> Result<f64>;
+
+    /// Each replication slot, and the bytes of log that its consumer has yet to confirm.
+    async fn slot_backlog(&mut self) -> Result<Vec<(String, f64)>>;
+
+    /// Copies SQLite's write-ahead log into the database and empties it, as far as that can be done
+    /// without making anybody wait. Returns the bytes of it in use, and whether all are copied, or
+    /// `None` if somebody else is doing the same.
+    async fn checkpoint_wal(&mut self) -> Result<Option<(u64, bool)>>;
+
+    /// The largest value in the first column of the user's query.
+    async fn probe(&mut self, sql: &str) -> Result<f64> {
+        let value = |row: &Vec<_>| match cell(row, 0) {
+            "t" => Ok(1.0),
+            "f" => Ok(0.0),
+            "" => Err(Error::failed("it returned NULL")),
+            text => {
+                let value = number(text).ok().filter(|value: &f64| value.is_finite());
+                value.ok_or_else(|| Error::failed("its first column is not a number"))
+            }
+        };
+        let values: Vec<f64> = self.query(sql).await?.iter().map(value).collect::<Result<_>>()?;
+        values.into_iter().reduce(f64::max).ok_or_else(|| Error::failed("it returned no row"))
+    }
+}
+
+/// Reads rows of a blocking session and a wait.
+pub fn read_waiters(rows: &TextRows) -> Result<Vec<Waiter>> {
+    let waiter =
+        |row: &Vec<_>| Ok(Waiter { blocker: number(cell(row, 0))?, wait: cell(row, 1).to_owned() });
+    rows.iter().map(waiter).collect()
+}
+
+/// Our sessions and the asking one, whose id is the expression `own`, for `IN (…)`.
+pub fn session_list(own: &str, sessions: &[u64]) -> String {
+    sessions.iter().fold(own.to_owned(), |list, session| format!("{list}, {session}"))
+}
+
+pub fn no_such_signal<T>() -> Result<T> {
+    Err(Error::failed("this engine has no such signal"))
+}

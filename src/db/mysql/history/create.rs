@@ -1,0 +1,58 @@
+//! Creating a history table with the source's columns.
+
+use crate::db::dialect::Dialect;
+use crate::db::driver::{Client, require_same_family};
+use crate::db::mysql::client::Mysql;
+use crate::db::mysql::labels;
+use crate::error::Result;
+use crate::schema::{Column, Table, TableName};
+
+/// InnoDB's longest index entry, in characters of four bytes, less room for small columns.
+const INDEX_CHARACTERS: usize = 700;
+
+pub async fn create_like(driver: &mut Mysql, name: &TableName, model: &Table) -> Result<()> {
+    let dialect = driver.dialect;
+    require_same_family(dialect.engine, model)?;
+    let define = |column: &Column| {
+        let declared = if labels::are_garbled(column) { "text" } else { &column.declared };
+        let mut definition = format!("{} {declared}", dialect.name(&column.name));
+        if let Some(charset) = &column.charset {
+            definition.push_str(&format!(" CHARACTER SET {}", dialect.name(charset)));
+        }
+        if let Some(collation) = &column.collation {
+            definition.push_str(&format!(" COLLATE {}", dialect.name(collation)));
+        }
+        definition + " NULL"
+    };
+    let mut parts: Vec<_> = model.columns.iter().map(define).collect();
+    let key: Vec<_> = model.key_columns().map(|column| &model.columns[column]).collect();
+    let lengths: Vec<_> = key.iter().map(|column| string_length(column)).collect();
+    let fits = lengths.iter().sum::<usize>() <= INDEX_CHARACTERS;
+    let share = INDEX_CHARACTERS / key.len().max(1);
+    let index_part = |(column, length): (&&Column, &usize)| match dialect.name(&column.name) {
+        name if fits || *length <= share => name,
+        name if column.declared_type().name.starts_with("tiny") => {
+            format!("{name}({})", share.min(63))
+        }
+        name => format!("{name}({share})"),
+    };
+    if !key.is_empty() {
+        let index: Vec<_> = key.iter().zip(&lengths).map(index_part).collect();
+        parts.push(format!("KEY ({})", index.join(", ")));
+    }
+    let (table, parts) = (dialect.table(name), parts.join(", "));
+    let sql = format!("CREATE TABLE {table} ({parts}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC");
+    driver.execute(&sql).await.map(drop)
+}
+
+/// How many characters or bytes a string column holds, as far as an index cares.
+fn string_length(column: &Column) -> usize {
+    let declared = column.declared_type();
+    if declared.is_text_or_blob() {
+        INDEX_CHARACTERS + 1
+    } else if declared.is(&["char", "varchar", "binary", "varbinary"]) {
+        declared.size().unwrap_or(0) as usize
+    } else {
+        0
+    }
+}

@@ -1,0 +1,83 @@
+//! History tables on MySQL and MariaDB.
+
+mod create;
+mod flush;
+mod insert;
+
+use async_trait::async_trait;
+
+use self::flush::Flushing;
+use super::client::Mysql;
+use crate::db::dialect::Dialect;
+use crate::db::driver::{Catalog, Client, DurabilityRisk, HistoryStorage, ServerId, Settings};
+use crate::error::{Kind, Result};
+use crate::row::Rows;
+use crate::schema::{Column, Table, TableName};
+
+#[async_trait]
+impl HistoryStorage for Mysql {
+    async fn prepare_to_write(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {
+        create::create_like(self, name, model).await
+    }
+
+    async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()> {
+        insert::insert(self, name, columns, rows).await
+    }
+
+    async fn with_descendants(&mut self, name: &TableName) -> Result<Vec<TableName>> {
+        Ok(vec![name.clone()])
+    }
+
+    async fn why_it_may_mirror(&mut self) -> Result<Option<&'static str>> {
+        Ok(match self.has_channels().await {
+            Ok(true) => Some("replicates from another server"),
+            Ok(false) => {
+                self.is_multi_primary().await?.then_some("is one of a cluster's primaries")
+            }
+            Err(error) if error.kind == Kind::Denied => Some(
+                "may be a replica, which this account cannot see without REPLICATION CLIENT (MariaDB: SLAVE MONITOR)",
+            ),
+            Err(error) => return Err(error),
+        })
+    }
+
+    async fn why_unfit_for_history(
+        &mut self,
+        name: &TableName,
+        _is_top: bool,
+    ) -> Result<Option<String>> {
+        let (schema, table) = (self.dialect.text(&name.schema), self.dialect.text(&name.name));
+        let sql = format!(
+            "SELECT 'is not a table with transactions' FROM information_schema.TABLES t
+             LEFT JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE
+             WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}
+               AND (COALESCE(e.TRANSACTIONS, 'NO') <> 'YES' OR t.ENGINE IN ('FEDERATED', 'SPIDER'))"
+        );
+        Ok(self.query(&sql).await?.into_iter().flatten().flatten().last())
+    }
+
+    /// The fingerprint covers the storage engine.
+    async fn storage_fingerprint(
+        &mut self,
+        names: &[&TableName],
+        _opened: &ServerId,
+    ) -> Result<String> {
+        self.fingerprint(names).await
+    }
+
+    async fn durability_risk(&mut self) -> Result<Option<DurabilityRisk>> {
+        Ok(if let Flushing::Unknown(risk) = flush::flushing(self).await? {
+            Some(risk)
+        } else {
+            None
+        })
+    }
+
+    async fn wait_for_flush(&mut self) -> Result<Option<DurabilityRisk>> {
+        flush::wait(self).await
+    }
+}

@@ -1,0 +1,132 @@
+//! The throttle's readings on MySQL and MariaDB.
+
+mod replication;
+
+use async_trait::async_trait;
+
+use super::client::Mysql;
+use crate::db::driver::{
+    Client, FOLLOWS_ANOTHER, Following, LogHead, Signals, Waiter, cell, first_row, no_such_signal,
+    number, read_waiters, session_list,
+};
+use crate::error::{Error, Kind, Result};
+use crate::schema::Engine;
+
+const METRIC: &str =
+    "SELECT count FROM information_schema.innodb_metrics WHERE name = 'trx_rseg_history_len'";
+
+const OWN_SESSION: &str = "CONNECTION_ID()";
+
+#[async_trait]
+impl Signals for Mysql {
+    async fn primary_id(&mut self) -> Result<String> {
+        let is_mysql = self.dialect.engine == Engine::Mysql;
+        self.first_cell(if is_mysql { "SELECT @@server_uuid" } else { "SELECT @@server_id" }).await
+    }
+
+    async fn log_head(&mut self) -> Result<LogHead> {
+        replication::log_head(self).await
+    }
+
+    async fn following(&mut self, primary: Engine, primary_id: &str) -> Result<Following> {
+        match primary.speaks_mysql() {
+            true => replication::following(self, primary, primary_id).await,
+            false => Ok(FOLLOWS_ANOTHER),
+        }
+    }
+
+    async fn anyone_waits(&mut self) -> Result<bool> {
+        let rows = self.query("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'").await?;
+        Ok(cell(first_row(&rows), 1) != "0")
+    }
+
+    async fn waiters(&mut self, deleting: &[u64]) -> Result<Vec<Waiter>> {
+        let ours = session_list(OWN_SESSION, deleting);
+        if self.dialect.engine == Engine::Mariadb {
+            let sql = format!(
+                "SELECT b.trx_mysql_thread_id, CONCAT(w.requested_lock_id, '/', b.trx_id)
+             FROM information_schema.innodb_lock_waits w
+               JOIN information_schema.innodb_trx b ON b.trx_id = w.blocking_trx_id
+               JOIN information_schema.innodb_trx r ON r.trx_id = w.requesting_trx_id
+             WHERE b.trx_mysql_thread_id IN ({ours}) AND r.trx_mysql_thread_id NOT IN ({ours})"
+            );
+            return read_waiters(&self.query(&sql).await?);
+        }
+        if self.first_cell("SELECT @@performance_schema").await? != "1" {
+            return Err(Error::failed("performance_schema is off"));
+        }
+        read_waiters(&match self.query(&mysql_waiters(&ours, true)).await {
+            Err(error) if error.kind == Kind::Denied => {
+                self.query(&mysql_waiters(&ours, false)).await?
+            }
+            rows => rows?,
+        })
+    }
+
+    async fn sees_every_waiter(&mut self) -> Result<()> {
+        if self.dialect().engine() == Engine::Mysql {
+            self.query("SELECT 1 FROM information_schema.innodb_trx LIMIT 1").await?;
+        }
+        Ok(())
+    }
+
+    async fn cancel(&mut self, session: u64) -> Result<()> {
+        let sql = format!(
+            "SELECT 1 FROM information_schema.processlist theirs JOIN information_schema.processlist own USING (user)
+             WHERE theirs.id = {session} AND theirs.command = 'Query' AND own.id = CONNECTION_ID()"
+        );
+        if self.first_cell(&sql).await? == "1" {
+            self.execute(&format!("KILL QUERY {session}")).await?;
+        }
+        Ok(())
+    }
+
+    async fn history_length(&mut self) -> Result<f64> {
+        if self.dialect().engine() == Engine::Mysql {
+            return number(&self.first_cell(METRIC).await?);
+        }
+        number(cell(
+            first_row(&self.query("SHOW GLOBAL STATUS LIKE 'Innodb_history_list_length'").await?),
+            1,
+        ))
+    }
+
+    async fn active_sessions(&mut self, ours: &[u64]) -> Result<f64> {
+        let ours = session_list(OWN_SESSION, ours);
+        // Without the grant that this needs, the list hides other accounts' work and gives no error.
+        self.query(METRIC).await?;
+        let sql = format!(
+            "SELECT count(*) FROM information_schema.processlist
+             WHERE command IN ('Query', 'Execute') AND user <> 'system user' AND id NOT IN ({ours})"
+        );
+        number(&self.first_cell(&sql).await?)
+    }
+
+    async fn slot_backlog(&mut self) -> Result<Vec<(String, f64)>> {
+        no_such_signal()
+    }
+
+    async fn checkpoint_wal(&mut self) -> Result<Option<(u64, bool)>> {
+        no_such_signal()
+    }
+}
+
+/// A DELETE locks the entries of secondary indexes implicitly. MySQL records such a lock under the
+/// thread that first waits for it, so only the transaction's id names its holder. The thread stands
+/// in where InnoDB's cached list of transactions is out of date, or may not be read.
+fn mysql_waiters(ours: &str, by_transaction: bool) -> String {
+    let (holder, transactions) = match by_transaction {
+        true => (
+            "COALESCE(t.trx_mysql_thread_id, b.processlist_id)",
+            "LEFT JOIN information_schema.innodb_trx t ON t.trx_id = w.blocking_engine_transaction_id",
+        ),
+        false => ("b.processlist_id", ""),
+    };
+    format!(
+        "SELECT {holder}, CONCAT(w.requesting_engine_lock_id, '/', w.blocking_engine_transaction_id)
+         FROM performance_schema.data_lock_waits w
+         JOIN performance_schema.threads r ON r.thread_id = w.requesting_thread_id
+         LEFT JOIN performance_schema.threads b ON b.thread_id = w.blocking_thread_id {transactions}
+         WHERE {holder} IN ({ours}) AND r.processlist_id NOT IN ({ours})"
+    )
+}

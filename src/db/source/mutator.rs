@@ -1,0 +1,146 @@
+//! Deleting a batch on a real connection.
+
+use async_trait::async_trait;
+
+use super::reader::fetch_children;
+use super::session::Session;
+use super::traits::{Mutator, Taken};
+use crate::db::dialect::RowLock;
+use crate::db::driver::Driver;
+use crate::db::sql::{Deletion, Span, references_itself, self_references};
+use crate::error::{Error, Kind, Result};
+use crate::row::{Roster, Row, Rows};
+
+#[async_trait]
+impl Mutator for Session {
+    async fn begin(&mut self) -> Result<()> {
+        self.driver.begin().await?;
+        self.guard.start(&mut *self.driver).await
+    }
+
+    async fn take(&mut self, span: Span<'_>) -> Result<Taken> {
+        self.delete(span, true).await.inspect_err(|error| self.guard.note_failure(error))
+    }
+
+    async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>> {
+        let taken = self.delete(span, false).await;
+        Ok(taken.inspect_err(|error| self.guard.note_failure(error))?.counts)
+    }
+
+    async fn confirm(&mut self, deleted: &[u64]) -> Result<()> {
+        self.guard.finish(&mut *self.driver, deleted).await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
+        self.driver.commit().await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.driver.rollback().await
+    }
+
+    async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>> {
+        if self.sql.dialect.syntax().row_lock == RowLock::None {
+            return Err(Error::new(
+                Kind::LockTimeout,
+                "another connection holds the database's lock",
+            ));
+        }
+
+        self.driver.begin().await?;
+        let free = self.driver.fetch_all(&self.sql.unlocked_keys(keys)).await;
+        self.driver.rollback().await?;
+        match free {
+            Ok(free) => Ok(Some(free)),
+            // PostgreSQL wants the UPDATE grant, and MariaDB before 10.6 has no SKIP LOCKED.
+            Err(error) if matches!(error.kind, Kind::Denied | Kind::Failed) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Session {
+    async fn delete(&mut self, span: Span<'_>, needs_rows: bool) -> Result<Taken> {
+        let (driver, family) = (&mut *self.driver, &self.sql.selection.family);
+        let mut roster = Roster::default();
+        match self.sql.deletion(span, needs_rows)? {
+            Deletion::Returning(delete) => {
+                driver.fetch(&delete, &mut |row| roster.add(family, 0, row)).await?
+            }
+            Deletion::LockFirst(lock) => {
+                driver.fetch(&lock, &mut |row| roster.add(family, 0, row)).await?;
+                if !roster.is_empty() {
+                    let delete = self.sql.delete_locked(span, &roster.keys)?;
+                    delete_exactly(driver, &delete, roster.len() as u64).await?;
+                }
+            }
+            Deletion::Blind { lock, delete } => {
+                if let Some(lock) = lock {
+                    driver.query(&lock).await?;
+                }
+                return Ok(Taken { roster, counts: vec![driver.execute(&delete).await?] });
+            }
+            Deletion::Families(lock) => {
+                let locked = driver.fetch_all(&lock).await?;
+                return self.delete_families(&locked).await;
+            }
+        }
+        Ok(Taken { counts: vec![roster.len() as u64], roster })
+    }
+
+    /// Locks the children top down, judges the locked roots, and deletes bottom up.
+    async fn delete_families(&mut self, locked: &Rows) -> Result<Taken> {
+        let (driver, sql) = (&mut *self.driver, &self.sql);
+        let family = &sql.selection.family;
+        let mut members = vec![Rows::default(); family.members.len()];
+        for (member, rows) in members.iter_mut().enumerate().skip(1) {
+            let lock = sql.lock_children(member, locked);
+            fetch_children(driver, family, &lock, &mut |row| rows.push(row)).await?;
+        }
+
+        let mut roster = Roster::default();
+        // ON DELETE SET NULL may update a row that references itself just before it is deleted.
+        let (loops, mut looped) = (self_references(&sql.selection, 0), 0);
+        let mut add = |row: Row<'_>| {
+            looped +=
+                loops.iter().filter(|join| references_itself(family.root(), row, join)).count();
+            roster.add(family, 0, row);
+        };
+        driver.fetch(&sql.judge_roots(locked)?, &mut add).await?;
+        self.guard.accounted[0] += looped as u64;
+        let mut counts = vec![roster.len() as u64; members.len()];
+        for (member, rows) in members.iter().enumerate().skip(1) {
+            counts[member] =
+                rows.iter().filter(|row| roster.family_of(*row).is_some()).count() as u64;
+            rows.iter().for_each(|row| roster.add(family, member, row));
+        }
+
+        for member in (1..members.len()).rev() {
+            let mut left = counts[member];
+            let taken =
+                members[member].iter().filter(|row| roster.family_of(*row).is_some()).collect();
+            for (delete, rows) in sql.delete_leaves(member, taken) {
+                delete_exactly(driver, &delete, rows).await?;
+                left -= rows;
+            }
+            delete_exactly(driver, &sql.delete_children(member, &roster.keys), left).await?;
+            // The rows that are left reference each other in circles, so SET NULL may update them.
+            if sql.dialect.syntax().checks_keys_row_by_row {
+                let loops = self_references(&sql.selection, member).len();
+                self.guard.accounted[member] += left * loops as u64;
+            }
+        }
+        delete_exactly(driver, &sql.delete_roots(&roster.keys), counts[0]).await?;
+        Ok(Taken { roster, counts })
+    }
+}
+
+async fn delete_exactly(driver: &mut dyn Driver, sql: &str, locked: u64) -> Result<()> {
+    match driver.execute(sql).await? {
+        deleted if deleted == locked => Ok(()),
+        deleted if deleted > locked => {
+            Err(Error::new(Kind::Deadlock, "a row arrived while its batch was locked"))
+        }
+        _ => Err(Error::new(Kind::Constraint, "a trigger or a key kept a row from being deleted")),
+    }
+}

@@ -1,0 +1,208 @@
+//! Reading windows, keys and counts on a real connection.
+
+use std::ops::Bound;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+use super::chains::Chains;
+use super::first_match::FirstMatch;
+use super::holds::add_operators;
+use super::session::Session;
+use super::traits::{Page, Reader, RowCounts, Scope};
+use crate::db::dialect::Query;
+use crate::db::driver::{Driver, Sink, cell, parse_count};
+use crate::db::sql::{COUNT_LIMIT, Order, Range};
+use crate::error::Result;
+use crate::row::{Key, Roster, Row, Rows, Value, family_id};
+use crate::schema::Family;
+use crate::selector::AgeReader;
+
+/// How many of the oldest and of the youngest expired rows show where the expired keys lie.
+const SAMPLE: usize = 1_000;
+/// A stretch counts as dense while at least one row in this many is removable.
+pub const SPARSE: usize = 4;
+
+#[async_trait]
+impl Reader for Session {
+    async fn set_scope(&mut self, scope: &Scope) -> Result<()> {
+        let mut holds = scope.holds.clone();
+        self.first_match = scope.first_match.clone();
+        add_operators(&mut *self.driver, &mut holds).await?;
+        let highest = match self.sql.highest_id() {
+            Some(query) => self.driver.fetch_key(&query).await?,
+            None => None,
+        };
+        self.sql.set_scope(scope.cutoff, &holds, highest.as_ref())
+    }
+
+    async fn last_key(&mut self) -> Result<Option<Key>> {
+        self.driver.fetch_key(&self.sql.last_key()).await
+    }
+
+    async fn dense_range(&mut self) -> Result<Option<Range>> {
+        if self.sql.selection.age_index.is_none() {
+            return Ok(None);
+        }
+        let Some(first) = self.sampled_key(false, false).await? else { return Ok(None) };
+        let oldest = Range {
+            order: Order::Key,
+            start: Bound::Included(first),
+            end: self.sampled_key(false, true).await?,
+        };
+        if self.boundary(&oldest, SAMPLE * SPARSE).await?.is_some() {
+            return Ok(None);
+        }
+        Ok(self.sampled_key(true, true).await?.map(|end| Range { end: Some(end), ..oldest }))
+    }
+
+    async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>> {
+        self.driver.fetch_key(&self.sql.boundary(range, rows)?).await
+    }
+
+    async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page> {
+        let (mut rows, mut is_cut, mut key) = (Rows::default(), false, Vec::new());
+        let mut keep = |row: Row<'_>| {
+            if let Some(first_match) = &self.first_match {
+                key.clear();
+                row.project(self.sql.selection.family.root().key_columns(), &mut key);
+                if !first_match.has(Row(&key)) {
+                    return;
+                }
+            }
+            is_cut |= !rows.is_empty() && rows.bytes() + row.0.len() > max_bytes;
+            if !is_cut {
+                rows.push(row);
+            }
+        };
+        self.driver.fetch(&self.sql.removable_rows(range)?, &mut keep).await?;
+        let cut = rows.last().filter(|_| is_cut).map(|last| {
+            let mut position = Vec::new();
+            last.project(self.sql.keys(range.order).positions(), &mut position);
+            Key(position)
+        });
+        Ok(Page { rows, cut })
+    }
+
+    async fn read_keys(&mut self, range: &Range) -> Result<Rows> {
+        let found = self.driver.fetch_all(&self.sql.removable_keys(range)?).await?;
+        Ok(match &self.first_match {
+            Some(first_match) => found.iter().filter(|key| first_match.has(*key)).collect(),
+            None => found,
+        })
+    }
+
+    async fn read_children(
+        &mut self,
+        member: usize,
+        roots: &Rows,
+        max_rows: usize,
+        max_bytes: usize,
+    ) -> Result<Option<Rows>> {
+        let mut rows = Some(Rows::default());
+        let mut keep = |row: Row<'_>| {
+            rows.take_if(|rows| rows.len() >= max_rows || rows.bytes() + row.0.len() > max_bytes);
+            rows.iter_mut().for_each(|rows| rows.push(row));
+        };
+        let limit = format!(" LIMIT {}", max_rows + 1);
+        let family = &self.sql.selection.family;
+        let query = self.sql.read_children(family, member, roots, &limit);
+        fetch_children(&mut *self.driver, family, &query, &mut keep).await?;
+        Ok(rows)
+    }
+
+    async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster> {
+        let mut roster = Roster::default();
+        let roots = self.sql.read_roots(family.root(), keys);
+        self.driver.fetch(&roots, &mut |row| roster.add(family, 0, row)).await?;
+        for member in 1..family.members.len() {
+            let query = self.sql.read_children(family, member, keys, "");
+            let mut add = |row: Row<'_>| roster.add(family, member, row);
+            fetch_children(&mut *self.driver, family, &query, &mut add).await?;
+        }
+        Ok(roster)
+    }
+
+    async fn count(&mut self, range: &Range, rows: usize) -> Result<RowCounts> {
+        let mut counts = RowCounts::default();
+        for row in self.driver.query(&self.sql.count(range, rows)?).await? {
+            let count = parse_count(cell(&row, 1))?;
+            counts.seen += count;
+            match row[0].as_deref() {
+                Some("x") => counts.removable += count,
+                Some("h") => counts.held += count,
+                Some("r") => counts.referenced += count,
+                Some("i") => counts.highest_id += count,
+                Some("n") if range.order == Order::Key => counts.no_age += count,
+                _ => {}
+            }
+        }
+        if self.first_match.is_some() && counts.removable > 0 {
+            // A count that stopped short of the range's end must not read all the rest.
+            let end = self.boundary(range, rows).await?.or(range.end.clone());
+            counts.removable = self.read_keys(&Range { end, ..range.clone() }).await?.len() as u64;
+        }
+        Ok(counts)
+    }
+
+    async fn count_ageless(&mut self) -> Result<u64> {
+        let mut total = 0;
+        for sql in self.sql.count_ageless()? {
+            total += self.driver.count(&sql).await?;
+        }
+        Ok(total.min(COUNT_LIMIT))
+    }
+
+    async fn oldest(&mut self, range: &Range) -> Result<Option<Timestamp>> {
+        let Some(age) = &self.sql.selection.age else { return Ok(None) };
+        let query = self.sql.oldest(range)?;
+        let reader = AgeReader::new(self.sql.selection.family.root(), age)?;
+        let oldest = self.driver.fetch_key(&query).await?;
+        let micros = oldest.and_then(|position| reader?.of_value(position.row().get(0)?));
+        Ok(micros.and_then(|micros| Timestamp::from_microsecond(micros).ok()))
+    }
+
+    async fn estimate(&mut self) -> Result<Option<u64>> {
+        if !self.sql.dialect.syntax().has_estimates && self.sql.selection.age_index.is_some() {
+            return self.driver.count(&self.sql.count_old()?).await.map(Some);
+        }
+        self.driver.estimate(&self.sql.all_expired()?).await
+    }
+
+    async fn reads_block_writes(&mut self) -> Result<bool> {
+        self.driver.reads_block_writes().await
+    }
+
+    async fn hash_expired(&mut self, range: &Range) -> Result<Vec<u64>> {
+        let keys = self.driver.fetch_all(&self.sql.expired_keys(range)?).await?;
+        Ok(keys.iter().map(FirstMatch::hash).collect())
+    }
+
+    async fn add_chains(&mut self, range: &Range, chains: &mut Chains) -> Result<()> {
+        chains.add(&mut *self.driver, &self.sql, range).await
+    }
+}
+
+impl Session {
+    async fn sampled_key(&mut self, youngest: bool, last: bool) -> Result<Option<Key>> {
+        self.driver.fetch_key(&self.sql.sampled_key(SAMPLE, youngest, last)?).await
+    }
+}
+
+/// Streams one child table's rows, each with its family's id at the end in place of its root's key.
+pub(super) async fn fetch_children(
+    driver: &mut dyn Driver,
+    family: &Family,
+    query: &Query<'_>,
+    sink: Sink<'_>,
+) -> Result<()> {
+    let (key_width, mut buffer) = (family.root().key.len(), Vec::new());
+    let mut with_id = |row: Row<'_>| {
+        let (root_key, child) = row.split(key_width);
+        buffer.clear();
+        buffer.extend_from_slice(child.0);
+        Value::Bytes(&family_id(root_key)).encode(&mut buffer);
+        sink(Row(&buffer));
+    };
+    driver.fetch(query, &mut with_id).await
+}

@@ -1,0 +1,100 @@
+//! What every statement on a selection starts from.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::keys::KeyColumns;
+use super::predicate::Predicate;
+use super::range::Order;
+use crate::db::dialect::Dialect;
+use crate::db::driver::Partition;
+use crate::db::selection::Selection;
+use crate::error::{Error, Result};
+use crate::row::Key;
+use crate::schema::KeyPart;
+use crate::selector::Hold;
+
+/// Which rows a session's statements see.
+pub enum PartitionView<'a> {
+    Table,
+    Attached(&'a Partition),
+    Private(&'a Partition),
+}
+
+pub struct SqlBuilder {
+    pub dialect: Arc<dyn Dialect>,
+    pub selection: Arc<Selection>,
+    /// What statements call the root table.
+    pub(super) root: String,
+    /// Where its rows are: the table itself, or one of its partitions.
+    pub from: String,
+    predicate: Option<Predicate>,
+}
+
+impl SqlBuilder {
+    pub fn new(dialect: Arc<dyn Dialect>, selection: Arc<Selection>) -> Self {
+        let name = &selection.family.root().name;
+        let (root, from) = (dialect.name(&name.name), dialect.table(name));
+        Self { dialect, selection, root, from, predicate: None }
+    }
+
+    /// Sets which rows are removable. `highest` is the result of [`Self::highest_id`].
+    pub fn set_scope(
+        &mut self,
+        cutoff: Option<Timestamp>,
+        holds: &[Vec<Hold>],
+        highest: Option<&Key>,
+    ) -> Result<()> {
+        self.predicate =
+            Some(Predicate::new(&*self.dialect, &self.selection, cutoff, holds, highest)?);
+        Ok(())
+    }
+
+    pub fn look_at(&mut self, view: PartitionView<'_>, partitions_are_tables: bool) {
+        let (dialect, root) = (&self.dialect, &self.root);
+        let table = dialect.table(&self.selection.family.root().name);
+        self.from = match view {
+            PartitionView::Table => table,
+            PartitionView::Attached(partition) if !partitions_are_tables => {
+                format!("{table} PARTITION ({})", dialect.name(&partition.name.name))
+            }
+            PartitionView::Attached(Partition { name, .. })
+            | PartitionView::Private(Partition { private: name, .. }) => {
+                format!("{} AS {root}", dialect.table(name))
+            }
+        };
+    }
+
+    pub(super) fn predicate(&self) -> Result<&Predicate> {
+        self.predicate
+            .as_ref()
+            .ok_or_else(|| Error::failed("a statement was built before its cutoff was set"))
+    }
+
+    pub fn keys(&self, order: Order) -> KeyColumns<'_> {
+        let table = self.selection.family.root();
+        let mut parts = table.key.clone();
+        if let (Order::Age, Some(column)) =
+            (order, self.selection.age.as_ref().and_then(|age| table.find(&age.column)))
+        {
+            parts.retain(|part| part.column != column);
+            parts.insert(0, KeyPart { column, descending: false });
+        }
+        KeyColumns::new(&*self.dialect, &self.root, table, &parts)
+    }
+
+    /// The table with the index that a walk must use, on the engines that take a hint.
+    pub(super) fn indexed(&self, order: Order) -> String {
+        let index = match order {
+            Order::Key => &self.selection.family.root().key_index,
+            Order::Age => &self.selection.age_index,
+        };
+        match index {
+            Some(index) if self.dialect.syntax().has_index_hints => {
+                format!("{} FORCE INDEX ({})", self.from, self.dialect.name(index))
+            }
+            _ => self.from.clone(),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The statements that delete. Each runs inside the caller's transaction and checks expiry again.
+
+use super::builder::SqlBuilder;
+use super::range::{Order, Span};
+use super::terms::all_columns;
+use crate::db::dialect::{Query, RowLock};
+use crate::error::Result;
+use crate::row::Rows;
+
+/// How a batch is deleted, with the statements that depend on no result.
+pub enum Deletion<'a> {
+    /// One DELETE, which returns its rows.
+    Returning(Query<'a>),
+    /// A SELECT that locks and returns the rows, and then [`SqlBuilder::delete_locked`].
+    LockFirst(Query<'a>),
+    /// A DELETE that returns nothing, perhaps after a statement that locks its rows.
+    Blind { lock: Option<String>, delete: String },
+    /// Other tables decide a row's fate, so it is locked before it is judged. This locks the roots.
+    Families(Query<'a>),
+}
+
+impl SqlBuilder {
+    /// `needs_rows` is false for a purge.
+    pub fn deletion(&self, span: Span<'_>, needs_rows: bool) -> Result<Deletion<'_>> {
+        let (selection, syntax, keys) =
+            (&self.selection, self.dialect.syntax(), self.keys(Order::Key));
+        let (indexed, order, lock) =
+            (self.indexed(Order::Key), keys.order_by(false), self.for_update(&self.root));
+        if selection.family.has_children() || !selection.references.is_empty() {
+            let rest = format!("{indexed} WHERE {} ORDER BY {order}{lock}", self.covering(span));
+            return Ok(Deletion::Families(keys.select(&rest)));
+        }
+
+        let (from, test) = (&self.from, self.removable_among(span)?);
+        // InnoDB then locks in key order, and stops before it locks the row past the span's end.
+        let stop = match syntax.locks_scanned_rows {
+            true => format!(" ORDER BY {order} LIMIT {}", span.rows()),
+            false => String::new(),
+        };
+        let has_subquery = selection
+            .clause
+            .as_ref()
+            .is_some_and(|clause| clause.to_lowercase().contains("select"));
+        if !needs_rows && (syntax.delete_may_read_itself || !has_subquery) {
+            // It locks the rows that it skips, and stops short of the next worker's first.
+            let lock = (syntax.row_lock == RowLock::NoWait).then(|| {
+            let skipped = span.rows().saturating_sub(1);
+            format!(
+                "SELECT 1 FROM {indexed} WHERE {test} ORDER BY {order} LIMIT 1 OFFSET {skipped}{lock}"
+            )
+        });
+            return Ok(Deletion::Blind {
+                lock,
+                delete: format!("DELETE FROM {from} WHERE {test}{stop}"),
+            });
+        }
+
+        let named = all_columns(&*self.dialect, None, selection.family.root());
+        if !syntax.has_returning {
+            let rest = format!("{indexed} WHERE {test}{stop}{lock}");
+            return Ok(Deletion::LockFirst(self.dialect.select(&named, &rest)));
+        }
+        let list = self.dialect.select_list(&named);
+        let sql = format!("DELETE FROM {from} WHERE {test}{stop} RETURNING {list}");
+        Ok(Deletion::Returning(Query::new(sql, &named)))
+    }
+
+    /// An equal count proves equal rows only if the statement is sure to take every locked row. So it
+    /// has no LIMIT, and no condition that can change under a lock.
+    pub fn delete_locked(&self, span: Span<'_>, locked: &Rows) -> Result<String> {
+        let is_whole_range = matches!(span, Span::Range(_, rows) if rows == locked.len());
+        let test = match is_whole_range && self.predicate()?.is_stable {
+            true => self.removable_among(span)?,
+            false => self.covering(Span::Keys(locked)),
+        };
+        let order = self.keys(Order::Key).order_by(false);
+        Ok(format!("DELETE FROM {} WHERE {test} ORDER BY {order}", self.from))
+    }
+
+    pub fn lock_children(&self, member: usize, roots: &Rows) -> Query<'_> {
+        let lock = self.for_update(&format!("_m{member}"));
+        self.read_children(&self.selection.family, member, roots, &lock)
+    }
+
+    /// The locked roots that are removable. A statement of its own sees every reference that was
+    /// committed before we had the locks.
+    pub fn judge_roots(&self, locked: &Rows) -> Result<Query<'_>> {
+        let named = all_columns(&*self.dialect, None, self.selection.family.root());
+        let test = self.removable_among(Span::Keys(locked))?;
+        Ok(self.dialect.select(&named, &format!("{} WHERE {test}", self.indexed(Order::Key))))
+    }
+
+    pub fn delete_roots(&self, roots: &Rows) -> String {
+        format!("DELETE FROM {} WHERE {}", self.from, self.covering(Span::Keys(roots)))
+    }
+
+    /// Those of the keys whose rows nobody has locked.
+    pub fn unlocked_keys(&self, among: &Rows) -> Query<'_> {
+        let (keys, from) = (self.keys(Order::Key), self.indexed(Order::Key));
+        keys.select(&format!("{from} WHERE {} FOR UPDATE SKIP LOCKED", keys.among(among)))
+    }
+
+    /// The statements that delete a batch, in short, for `plan`.
+    pub fn describe_delete(&self) -> Result<Vec<String>> {
+        let children = self.selection.family.members.iter().skip(1).rev();
+        let mut statements: Vec<String> = children
+            .map(|child| {
+                format!(
+                    "DELETE FROM {} WHERE <its parent is in the batch>",
+                    self.dialect.table(&child.table.name)
+                )
+            })
+            .collect();
+        let (keys, removable) = (self.keys(Order::Key).names(), self.predicate()?.removable());
+        statements
+            .push(format!("DELETE FROM {} WHERE <batch of {keys}> AND {removable}", self.from));
+        Ok(statements)
+    }
+
+    fn covering(&self, span: Span<'_>) -> String {
+        match span {
+            Span::Range(range, _) => self.keys(Order::Key).within(range),
+            Span::Keys(keys) => self.keys(Order::Key).among(keys),
+        }
+    }
+
+    fn removable_among(&self, span: Span<'_>) -> Result<String> {
+        Ok(format!("{} AND {}", self.covering(span), self.predicate()?.removable()))
+    }
+
+    fn for_update(&self, alias: &str) -> String {
+        match self.dialect.syntax().row_lock {
+            RowLock::OfTable => format!(" FOR UPDATE OF {alias}"),
+            RowLock::NoWait => " FOR UPDATE NOWAIT".to_owned(),
+            RowLock::Plain => " FOR UPDATE".to_owned(),
+            RowLock::None => String::new(),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The statements that read and delete a selection's rows. Nothing here has a connection.
+//! `tests/snapshots` shows the result on each engine.
+
+mod builder;
+mod children;
+mod delete;
+mod held;
+mod keys;
+mod predicate;
+mod range;
+mod read;
+#[cfg(test)]
+mod snapshots;
+mod terms;
+
+pub use builder::{PartitionView, SqlBuilder};
+pub use children::{references_itself, self_references};
+pub use delete::Deletion;
+pub use held::hold_test;
+pub use keys::{KeyColumns, MAX_KEY_LIST, key_lists};
+pub use range::{Order, Range, Span};
+pub use read::{COUNT_LIMIT, count_limited};
+pub use terms::{all_columns, column_of};

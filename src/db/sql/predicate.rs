@@ -1,0 +1,182 @@
+//! The conditions that make a row expired, and those that keep it all the same.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::held::any_hold;
+use super::keys::KeyColumns;
+use super::terms::{all, any, column_of, exists, joined, qualify};
+use crate::db::dialect::{AgeTests, Dialect};
+use crate::db::selection::{Reference, Selection};
+use crate::error::{Error, Result};
+use crate::row::Key;
+use crate::schema::Family;
+use crate::selector::Hold;
+
+/// Conditions on the root table, which statements call by its own name, as the user's clause may.
+#[derive(Clone, Debug)]
+pub struct Predicate {
+    pub age: Option<AgeTests>,
+    pub clause: Option<String>,
+    pub held: Option<String>,
+    pub referenced: Option<String>,
+    /// The part of `referenced` that no deletion of ours can end.
+    pub referenced_from_outside: Option<String>,
+    pub highest: Option<String>,
+    /// Whether a locked row that matches is sure to go on matching.
+    pub is_stable: bool,
+}
+
+impl Predicate {
+    pub fn new(
+        dialect: &dyn Dialect,
+        selection: &Selection,
+        cutoff: Option<Timestamp>,
+        holds_by_member: &[Vec<Hold>],
+        highest: Option<&Key>,
+    ) -> Result<Self> {
+        let family = &selection.family;
+        let table = family.root();
+        let root = dialect.name(&table.name.name);
+        let age = match (&selection.age, cutoff) {
+            (Some(age), Some(cutoff)) => {
+                let column = column_of(table, &age.column)?;
+                Some(dialect.age(&qualify(dialect, &root, &column.name), column, age, cutoff)?)
+            }
+            (Some(_), None) => return Err(Error::failed("an age column was given no cutoff")),
+            (None, _) => None,
+        };
+
+        // The log of each table below a held one has a copy of the hold. Only the topmost is applied.
+        let mut seen = HashSet::new();
+        let mut holds = Vec::new();
+        for (member, own) in holds_by_member.iter().enumerate() {
+            let own: Vec<_> = own.iter().filter(|hold| seen.insert(&hold.id)).collect();
+            let test =
+                any_hold(dialect, &family.members[member].table, &alias_of(&root, member), &own)?;
+            holds.extend(test.map(|test| in_family(dialect, family, &root, member, test)));
+        }
+
+        let test = |reference: &Reference| reference_test(dialect, family, &root, reference);
+        let outside = selection
+            .references
+            .iter()
+            .filter(|it| family.tables().all(|table| table.name != it.from));
+        let highest = selection.highest_id.zip(highest).and_then(|(column, key)| {
+            let column = &table.columns[column];
+            let mut test = format!("{} >= ", qualify(dialect, &root, &column.name));
+            dialect.literal(column, key.row().get(0)?, &mut test);
+            Some(test)
+        });
+        Ok(Self {
+            age,
+            is_stable: selection.clause.is_none()
+                && holds.is_empty()
+                && selection.references.is_empty(),
+            clause: selection.clause.as_ref().map(|clause| format!("({clause})")),
+            held: any(holds),
+            referenced: any(selection.references.iter().map(test).collect()),
+            referenced_from_outside: any(outside.map(test).collect()),
+            highest,
+        })
+    }
+
+    pub fn expired(&self) -> String {
+        let age = self.age.as_ref().map(|age| format!("({})", age.before));
+        all(age.into_iter().chain(self.clause.clone()).collect())
+    }
+
+    /// Expired and not kept. No planner can use an index for it, so the walk's own index is used.
+    pub fn removable(&self) -> String {
+        let keeps = [&self.held, &self.referenced, &self.highest].into_iter().flatten();
+        let kept: String = keeps.map(|test| format!("WHEN {test} THEN 0 ")).collect();
+        if kept.is_empty() {
+            return format!("CASE WHEN {} THEN 1 ELSE 0 END = 1", self.expired());
+        }
+        format!("CASE WHEN {} THEN CASE {kept}ELSE 1 END ELSE 0 END = 1", self.expired())
+    }
+
+    /// One letter for what becomes of a row, as `RowCounts` counts it.
+    pub fn verdict(&self) -> String {
+        let keeps = [(&self.held, 'h'), (&self.referenced, 'r'), (&self.highest, 'i')];
+        let kept = keeps
+            .iter()
+            .filter_map(|(test, letter)| Some(format!("WHEN {} THEN '{letter}' ", test.as_ref()?)));
+        let expired = match kept.collect::<String>() {
+            kept if kept.is_empty() => "'x'".to_owned(),
+            kept => format!("CASE {kept}ELSE 'x' END"),
+        };
+        let ageless =
+            self.ageless().map(|test| format!("WHEN {test} THEN 'n' ")).unwrap_or_default();
+        format!("CASE WHEN {} THEN {expired} {ageless}ELSE '-' END", self.expired())
+    }
+
+    /// Rows that the policy is about, but whose age cannot be read.
+    pub fn ageless(&self) -> Option<String> {
+        let ageless = format!("({})", self.age.as_ref()?.ageless);
+        Some(all([ageless].into_iter().chain(self.clause.clone()).collect()))
+    }
+}
+
+fn alias_of(root: &str, member: usize) -> String {
+    if member == 0 { root.to_owned() } else { format!("_m{member}") }
+}
+
+/// Lifts a condition on one member's row to its family's root.
+fn in_family(
+    dialect: &dyn Dialect,
+    family: &Family,
+    root: &str,
+    member: usize,
+    test: String,
+) -> String {
+    let own = &family.members[member];
+    let Some(parent) = own.parent else { return test };
+    let alias = alias_of(root, member);
+    let above = (&*alias_of(root, parent), &family.members[parent].table);
+    let link = joined(dialect, &own.join, &alias, above);
+    in_family(dialect, family, root, parent, exists(dialect, &own.table, &alias, &link, &test))
+}
+
+/// Whether a row of one member's table belongs to the family of the root row at hand.
+fn belongs(
+    dialect: &dyn Dialect,
+    family: &Family,
+    root: &str,
+    member: usize,
+    alias: &str,
+) -> String {
+    let own = &family.members[member];
+    match own.parent {
+        None => {
+            let names =
+                |alias: &str| KeyColumns::new(dialect, alias, &own.table, &own.table.key).names();
+            format!("({}) = ({})", names(alias), names(root))
+        }
+        Some(0) => joined(dialect, &own.join, alias, (root, family.root())),
+        Some(parent) => {
+            let above = format!("_b{parent}");
+            let link = joined(dialect, &own.join, alias, (&above, &family.members[parent].table));
+            let rest = belongs(dialect, family, root, parent, &above);
+            exists(dialect, &family.members[parent].table, &above, &link, &rest)
+        }
+    }
+}
+
+fn reference_test(
+    dialect: &dyn Dialect,
+    family: &Family,
+    root: &str,
+    reference: &Reference,
+) -> String {
+    let referenced = (&*alias_of(root, reference.member), &family.members[reference.member].table);
+    let mut test = joined(dialect, &reference.join, "_r", referenced);
+    if let Some(member) = family.tables().position(|table| table.name == reference.from) {
+        let own = belongs(dialect, family, root, member, "_r");
+        test += &format!(" AND CASE WHEN {own} THEN 0 ELSE 1 END = 1");
+    }
+    let used =
+        format!("EXISTS (SELECT 1 FROM {} AS _r WHERE {test})", dialect.table(&reference.from));
+    in_family(dialect, family, root, reference.member, used)
+}

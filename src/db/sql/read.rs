@@ -1,0 +1,158 @@
+//! The statements that only read the root table: probes, pages and counts.
+
+use super::builder::SqlBuilder;
+use super::keys::KeyColumns;
+use super::predicate::Predicate;
+use super::range::{Order, Range};
+use super::terms::all_columns;
+use crate::db::dialect::Query;
+use crate::error::Result;
+use crate::row::Rows;
+use crate::schema::{KeyPart, Table};
+
+/// Counts that are only reported stop here, so that they cannot cost a whole table.
+pub const COUNT_LIMIT: u64 = 1_000_000;
+
+impl SqlBuilder {
+    /// The highest value of the column that `keep_highest_id` is about.
+    pub fn highest_id(&self) -> Option<Query<'_>> {
+        let parts = [KeyPart { column: self.selection.highest_id?, descending: false }];
+        let id = KeyColumns::new(&*self.dialect, &self.root, self.selection.family.root(), &parts);
+        Some(id.select(&format!("{} ORDER BY {} LIMIT 1", self.from, id.order_by(true))))
+    }
+
+    pub fn last_key(&self) -> Query<'_> {
+        let keys = self.keys(Order::Key);
+        keys.select(&format!(
+            "{} ORDER BY {} LIMIT 1",
+            self.indexed(Order::Key),
+            keys.order_by(true)
+        ))
+    }
+
+    /// The position of the range's `rows`-th row, removable or not.
+    pub fn boundary(&self, range: &Range, rows: usize) -> Result<Query<'_>> {
+        let keys = self.keys(range.order);
+        let (walk, order, offset) =
+            (self.walk(range)?, keys.order_by(false), rows.saturating_sub(1));
+        Ok(keys.select(&format!("{walk} ORDER BY {order} LIMIT 1 OFFSET {offset}")))
+    }
+
+    /// The first or last key among the oldest or youngest `rows` expired rows.
+    pub fn sampled_key(&self, rows: usize, youngest: bool, last: bool) -> Result<Query<'_>> {
+        let table = self.selection.family.root();
+        let (key, outer) =
+            (self.keys(Order::Key), KeyColumns::new(&*self.dialect, "_s", table, &table.key));
+        let named = key
+            .named
+            .iter()
+            .map(|(name, column)| format!("{name} AS {}", self.dialect.name(&column.name)));
+        let sample = format!(
+            "SELECT {} FROM {} ORDER BY {} LIMIT {rows}",
+            named.collect::<Vec<_>>().join(", "),
+            self.walk(&Range::whole(Order::Age))?,
+            self.keys(Order::Age).order_by(youngest)
+        );
+        Ok(outer.select(&format!("({sample}) AS _s ORDER BY {} LIMIT 1", outer.order_by(last))))
+    }
+
+    pub fn removable_rows(&self, range: &Range) -> Result<Query<'_>> {
+        let named = all_columns(&*self.dialect, None, self.selection.family.root());
+        Ok(self.dialect.select(&named, &self.removable_in(range)?))
+    }
+
+    pub fn removable_keys(&self, range: &Range) -> Result<Query<'_>> {
+        Ok(self.keys(Order::Key).select(&self.removable_in(range)?))
+    }
+
+    /// Whether or not something keeps their rows.
+    pub fn expired_keys(&self, range: &Range) -> Result<Query<'_>> {
+        let (walk, expired) = (self.walk(range)?, self.predicate()?.expired());
+        Ok(self
+            .keys(Order::Key)
+            .select(&format!("{walk} AND CASE WHEN {expired} THEN 1 ELSE 0 END = 1")))
+    }
+
+    /// The keys that would be removable if references from inside the family did not count.
+    pub fn keys_free_of_outsiders(&self, range: &Range) -> Result<Query<'_>> {
+        let predicate = self.predicate()?;
+        let referenced = predicate.referenced_from_outside.clone();
+        let free = Predicate { referenced, ..predicate.clone() }.removable();
+        Ok(self.keys(Order::Key).select(&format!("{} AND {free}", self.walk(range)?)))
+    }
+
+    /// The root rows that have these keys, expired or not.
+    pub fn read_roots<'a>(&'a self, root: &'a Table, keys: &Rows) -> Query<'a> {
+        let dialect = &*self.dialect;
+        let among = KeyColumns::new(dialect, "_m0", root, &root.key).among(keys);
+        let rest = format!("{} AS _m0 WHERE {among}", dialect.table(&root.name));
+        dialect.select(&all_columns(dialect, Some("_m0"), root), &rest)
+    }
+
+    /// Counts the range's first `rows` rows by the letter of [`Predicate::verdict`].
+    pub fn count(&self, range: &Range, rows: usize) -> Result<String> {
+        let (verdict, walk) = (self.predicate()?.verdict(), self.walk(range)?);
+        let order = self.keys(range.order).order_by(false);
+        let judged =
+            format!("SELECT {verdict} AS _verdict FROM {walk} ORDER BY {order} LIMIT {rows}");
+        Ok(format!("SELECT _verdict, COUNT(*) FROM ({judged}) AS _rows GROUP BY _verdict"))
+    }
+
+    /// One count for each range of the age index that may hold rows with no age.
+    pub fn count_ageless(&self) -> Result<Vec<String>> {
+        let predicate = self.predicate()?;
+        let (Some(age), Some(ageless)) = (&predicate.age, predicate.ageless()) else {
+            return Ok(Vec::new());
+        };
+        let test = |range| format!("({range}) AND CASE WHEN {ageless} THEN 1 ELSE 0 END = 1");
+        Ok(age.ageless_ranges.iter().map(|range| count_limited(&self.from, &test(range))).collect())
+    }
+
+    /// Counts the rows before the cutoff through the age index.
+    pub fn count_old(&self) -> Result<String> {
+        Ok(format!("SELECT COUNT(*) FROM {}", self.walk(&Range::whole(Order::Age))?))
+    }
+
+    /// A statement for the planner to estimate, which is never run.
+    pub fn all_expired(&self) -> Result<String> {
+        Ok(format!("SELECT 1 FROM {} WHERE {}", self.from, self.predicate()?.expired()))
+    }
+
+    /// The position in age order of the range's oldest removable row.
+    pub fn oldest(&self, range: &Range) -> Result<Query<'_>> {
+        let (keys, walk, removable) =
+            (self.keys(Order::Age), self.walk(range)?, self.predicate()?.removable());
+        Ok(keys.select(&format!("{walk} AND {removable} ORDER BY {} LIMIT 1", keys.named[0].0)))
+    }
+
+    /// The statement that reads a range, for `plan`.
+    pub fn describe_read(&self, order: Order) -> Result<String> {
+        let (from, keys) = (self.indexed(order), self.keys(order));
+        Ok(format!(
+            "SELECT * FROM {from} WHERE <range of {}> AND {} ORDER BY {}",
+            keys.names(),
+            self.predicate()?.removable(),
+            keys.order_by(false)
+        ))
+    }
+
+    /// The FROM and WHERE of a range, whatever its rows hold.
+    fn walk(&self, range: &Range) -> Result<String> {
+        let mut test = self.keys(range.order).within(range);
+        if let (Order::Age, Some(age)) = (range.order, &self.predicate()?.age) {
+            test = format!("({}) AND {test}", age.before_range);
+        }
+        Ok(format!("{} WHERE {test}", self.indexed(range.order)))
+    }
+
+    fn removable_in(&self, range: &Range) -> Result<String> {
+        let order = self.keys(range.order).order_by(false);
+        Ok(format!("{} AND {} ORDER BY {order}", self.walk(range)?, self.predicate()?.removable()))
+    }
+}
+
+/// Counts up to [`COUNT_LIMIT`] rows.
+pub fn count_limited(from: &str, test: &str) -> String {
+    let rows = format!("SELECT 1 AS one FROM {from} WHERE {test} LIMIT {COUNT_LIMIT}");
+    format!("SELECT COUNT(*) FROM ({rows}) AS _rows")
+}
