@@ -3,15 +3,7 @@
 //! The command line is the interface. This library exports only its entry point.
 
 // Each module imports only from those before it.
-mod disk;
-mod error;
-mod failpoint;
-mod words;
-
-mod health;
-mod row;
-mod schema;
-mod selector;
+mod model;
 
 mod policy;
 
@@ -23,13 +15,17 @@ mod archive;
 
 mod checkpoint;
 
+mod holds;
+
 mod preflight;
+
+mod destination;
+
+mod monitor;
 
 mod run;
 
-mod audit;
-
-mod restore;
+mod ops;
 
 mod agent;
 

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Meters;
-use crate::error::{Context, Kind, Result};
+use crate::model::error::{Context, Kind, Result};
 
 const MAX_CLIENTS: usize = 32;
 const LONGEST_VISIT: Duration = Duration::from_secs(10);

@@ -15,15 +15,16 @@ use super::timetable::Timetable;
 use super::turn::{Knowledge, Turn};
 use super::{Key, Meters, key};
 use crate::archive::Store;
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::outcome::{Outcome, Reason};
 use crate::policy::{Config, Policy};
-use crate::run::{Outcome, Reason, Summary};
+use crate::run::Summary;
 
 /// Schedules follow the wall clock, which can jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const READ_HISTORY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
-type Finished = (Key, Knowledge, Option<Summary>);
+type FinishedTurn = (Key, Knowledge, Option<Summary>);
 
 struct Duty {
     policy: Arc<Policy>,
@@ -43,7 +44,7 @@ struct Supervisor {
     parked: BTreeMap<String, BTreeSet<(Timestamp, Key)>>,
     /// Apart from the duties, since a turn can outlive a reload that removes its policy.
     running: BTreeMap<Key, CancellationToken>,
-    turns: JoinSet<Finished>,
+    turns: JoinSet<FinishedTurn>,
 }
 
 /// Returns once `stop` is cancelled and every run has sealed. `report` gets each run's summary.
@@ -202,7 +203,7 @@ impl Supervisor {
     /// A turn that panicked ends the agent, so that its supervisor starts a sound one.
     fn finish(
         &mut self,
-        finished: Result<Finished, JoinError>,
+        finished: Result<FinishedTurn, JoinError>,
         report: impl Fn(&Summary),
     ) -> Result<()> {
         let (key, mut known, summary) =

@@ -5,15 +5,15 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 
+use crate::model::outcome::{Outcome, Reason};
 use crate::policy::Schedule;
-use crate::run::{Outcome, Reason};
 
 const LONGEST_AFTER_FAILURE: Duration = Duration::from_mins(30);
 /// With its jitter, this bounds how long a dead agent's table goes without a runner.
 const LONGEST_WHILE_BUSY: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Ending {
+pub struct TurnEnd {
     pub started: Timestamp,
     pub ended: Timestamp,
     pub reason: Option<Reason>,
@@ -67,7 +67,7 @@ impl Timetable {
     }
 
     /// However many times have passed since the run started, they make one due time.
-    pub fn note(&mut self, run: Ending) {
+    pub fn note(&mut self, run: TurnEnd) {
         if run.reason == Some(Reason::Busy) {
             self.due = after(run.ended, self.times_busy, LONGEST_WHILE_BUSY);
             self.times_busy += 1;
@@ -116,7 +116,7 @@ mod tests {
 
     fn nightly_after(time: &str, reason: Option<Reason>) -> Timetable {
         let mut timetable = Timetable::new(schedule("0 2 * * *"), at("10T12:00"));
-        timetable.note(Ending { started: at(time), ended: at(time), reason });
+        timetable.note(TurnEnd { started: at(time), ended: at(time), reason });
         timetable
     }
 
@@ -124,7 +124,7 @@ mod tests {
     fn a_week_of_missed_runs_is_made_up_once() {
         let mut timetable = nightly_after("03T02:00", None);
         assert!(timetable.due() < at("10T12:00"));
-        timetable.note(Ending { started: at("10T12:00"), ended: at("10T12:05"), reason: None });
+        timetable.note(TurnEnd { started: at("10T12:00"), ended: at("10T12:05"), reason: None });
         assert_eq!(timetable.due(), at("11T02:00"));
     }
 
@@ -133,7 +133,7 @@ mod tests {
         let now = at("10T02:00");
         let mut timetable = nightly_after("10T02:00", None);
         for least in [2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 1800, 1800] {
-            timetable.note(Ending { started: now, ended: now, reason: Some(Reason::Connection) });
+            timetable.note(TurnEnd { started: now, ended: now, reason: Some(Reason::Connection) });
             let delay = timetable.due().as_second() - now.as_second();
             assert!((least..=2 * least).contains(&delay), "{delay} s for {least} s");
         }
@@ -151,7 +151,7 @@ mod tests {
     fn a_new_schedule_has_missed_nothing() {
         let mut timetable = Timetable::new(schedule("0 2 * * *"), at("10T01:00"));
         timetable.reload(schedule("0 4 * * *"), at("10T01:30"));
-        timetable.note(Ending { started: at("09T02:00"), ended: at("09T02:05"), reason: None });
+        timetable.note(TurnEnd { started: at("09T02:00"), ended: at("09T02:05"), reason: None });
         assert_eq!(timetable.due(), at("10T04:00"));
     }
 }

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::Meters;
-use super::timetable::{Ending, Timetable};
+use super::timetable::{Timetable, TurnEnd};
 use crate::archive::{Log, Store};
-use crate::audit::expire::{Expired, expire};
-use crate::error::{Kind, Result};
+use crate::model::error::{Kind, Result};
+use crate::model::outcome::{Outcome, Reason};
+use crate::ops::expire::{Expired, expire};
 use crate::policy::{Config, Policy};
-use crate::run::{self, Job, Outcome, Reason, Summary};
+use crate::run::{self, Job, Summary};
 
 /// Expiry reads the whole log, so the next one waits this many times as long as the last one took.
 const EXPIRY_SPACING: u32 = 50;
@@ -134,10 +135,10 @@ impl Turn {
     }
 }
 
-fn ending(summary: &Summary) -> Ending {
+fn ending(summary: &Summary) -> TurnEnd {
     let elapsed = Duration::from_millis(summary.elapsed_ms);
     let ended = summary.started.checked_add(elapsed).unwrap_or(summary.started);
     // A password may be in mid-rotation, so a refused login does not wait for the schedule.
     let reason = if summary.was_shut_out { Some(Reason::Connection) } else { summary.reason };
-    Ending { started: summary.started, ended, reason }
+    TurnEnd { started: summary.started, ended, reason }
 }

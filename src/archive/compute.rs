@@ -3,7 +3,7 @@
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
 
-use crate::error::{Context, Kind, Result};
+use crate::model::error::{Context, Kind, Result};
 
 /// Work that goes on whether or not it is awaited.
 pub enum Job<T> {

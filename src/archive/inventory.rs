@@ -7,16 +7,16 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::columnar::Layout;
+use super::files::columnar::Layout;
+use super::files::reader::FileReader;
 use super::log::event::{Piece, Replacement};
 use super::log::state::State;
-use super::reader::FileReader;
-use super::seal::receipt_name;
+use super::store::names::receipt_name;
 use super::{Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, escape, sha256};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::row::Rows;
+use crate::model::selector::Selector;
 use crate::policy::Format;
-use crate::row::Rows;
-use crate::selector::Selector;
 
 /// Rows that were copied together, or merged since. Within one, no key comes twice.
 #[derive(Clone)]
@@ -37,12 +37,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub(super) fn new(
-        store: &Store,
-        id: String,
-        info: Arc<SegmentInfo>,
-        files: Vec<FileRecord>,
-    ) -> Self {
+    pub fn new(store: &Store, id: String, info: Arc<SegmentInfo>, files: Vec<FileRecord>) -> Self {
         let store = store.clone();
         Self { id, info, files, sealed: false, taken: 0, receipt: None, export: None, store }
     }
@@ -97,11 +92,7 @@ impl Segment {
         bytes.map(Some).ok_or_else(lost)
     }
 
-    pub(super) async fn open(
-        &self,
-        file: &FileRecord,
-        filter: Option<Arc<Filter>>,
-    ) -> Result<FileReader> {
+    pub async fn open(&self, file: &FileRecord, filter: Option<Arc<Filter>>) -> Result<FileReader> {
         let member = self.info.family.members.get(file.member);
         let member = member.ok_or_else(|| Error::damage(format!("{} has no table", file.path)))?;
         FileReader::open(&self.store, file, Layout::new(&member.table, file.member > 0), filter)
@@ -109,11 +100,7 @@ impl Segment {
     }
 
     /// Counts from the family's `first` table on.
-    pub(super) fn rows_by_table(
-        &self,
-        files: &[FileRecord],
-        first: usize,
-    ) -> BTreeMap<String, u64> {
+    pub fn rows_by_table(&self, files: &[FileRecord], first: usize) -> BTreeMap<String, u64> {
         let mut counts = BTreeMap::new();
         for (member, table) in self.info.family.tables().enumerate().skip(first) {
             let rows = files.iter().filter(|file| file.member == member).map(|file| file.rows);
@@ -132,7 +119,7 @@ pub struct Inventory {
     positions: HashMap<String, Position>,
     /// The newest few, since consecutive segments nearly always have the same.
     infos: Vec<Arc<SegmentInfo>>,
-    pub(super) state: State,
+    pub state: State,
 }
 
 impl Inventory {
@@ -180,7 +167,7 @@ impl Inventory {
     }
 
     /// Every path at which the log allows a file to be.
-    pub(super) fn known_paths(&self) -> HashSet<&String> {
+    pub fn known_paths(&self) -> HashSet<&String> {
         let State { announced, retired, abandoned, .. } = &self.state;
         let named = self.all().flat_map(|segment| &segment.files).map(|file| &file.path);
         named.chain(announced.values().flatten()).chain(retired).chain(abandoned).collect()
@@ -201,7 +188,7 @@ impl Inventory {
             .advise(format!("Select with --match on one of: {}", names.join(", "))))
     }
 
-    pub(super) fn empty(store: &Store) -> Self {
+    pub fn empty(store: &Store) -> Self {
         Self {
             store: store.clone(),
             segments: BTreeMap::new(),
@@ -212,7 +199,7 @@ impl Inventory {
     }
 
     /// Takes in what it can of any entry. The error completes the sentence "The entry …".
-    pub(super) fn apply(&mut self, entry: &Entry) -> Result<(), String> {
+    pub fn apply(&mut self, entry: &Entry) -> Result<(), String> {
         let admitted = self.state.admits(&entry.event);
         self.state.apply(entry);
         let outcome = match &entry.event {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, Style, stem_of};
+use super::files::draft::{Draft, Style, stem_of};
 use super::log::state::Small;
 use super::rewrite::Rewritten;
 use super::{Cause, Event, Log, Segment};
-use crate::error::{Kind, Result};
-use crate::failpoint;
-use crate::row::family_of_root;
+use crate::model::error::{Kind, Result};
+use crate::model::failpoint;
+use crate::model::row::family_of_root;
 
 /// Merging waits for this many new small segments.
 const DUE_AT: usize = 16;

@@ -3,45 +3,39 @@
 //! One rule keeps it safe. A file is announced before it is written, counts only once an entry
 //! names it with its hash, and is removed only after an entry has retired it.
 
-mod columnar;
 mod compute;
-mod copy;
-mod draft;
 mod examine;
+pub mod files;
 mod inventory;
 mod log;
 mod merge;
-mod reader;
 mod replaced;
 mod rewrite;
-mod seal;
-mod segment;
 mod select;
 mod signing;
-mod stamps;
 mod store;
 #[cfg(test)]
 mod tests;
-pub mod text;
+mod writing;
 
-pub use copy::CopyWriter;
-pub use examine::{Examined, Examiner, Findings, Trust, UNSIGNED_IN_SIGNED_LOG};
+pub use examine::findings::{Findings, Trust, UNSIGNED_IN_SIGNED_LOG};
+pub use examine::{Examined, Examiner};
 pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
 pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
-pub use seal::{Counts, OpenSegment, Tally, Unsealed};
-pub use segment::SegmentWriter;
 pub use select::Filter;
-pub use signing::{PublicKey, Signer};
-pub use stamps::Stamps;
-pub use store::{Control, Store, escape};
-
 use sha2::{Digest, Sha256};
+pub use signing::{PublicKey, Signer};
+pub use store::{Control, Store, escape};
+pub use writing::export::CopyWriter;
+pub use writing::seal::{Counts, OpenSegment, Tally, Unsealed};
+pub use writing::segment::SegmentWriter;
+pub use writing::stamps::Stamps;
 
-use crate::error::{Context, Kind, Result};
+use crate::model::error::{Context, Kind, Result};
 
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))

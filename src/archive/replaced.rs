@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Entry, Event, Inventory, Log, Segment};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 impl Log {
     /// After `failed` could not be read: what has become of the segments that were opened up to

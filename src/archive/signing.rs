@@ -13,7 +13,7 @@ use ed25519_dalek::pkcs8::{
 use ed25519_dalek::{Signature, Signer as _, SigningKey, VerifyingKey};
 
 use super::random_bytes;
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -57,7 +57,7 @@ impl Signer {
         &self.public
     }
 
-    pub(super) fn sign(&self, bytes: &[u8]) -> String {
+    pub fn sign(&self, bytes: &[u8]) -> String {
         BASE64_STANDARD.encode(self.key.sign(bytes).to_bytes())
     }
 }
@@ -84,7 +84,7 @@ impl PublicKey {
         })
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         Self::new(VerifyingKey::from_public_key_der(&BASE64_STANDARD.decode(text).ok()?).ok()?).ok()
     }
 
@@ -93,7 +93,7 @@ impl PublicKey {
         &self.text
     }
 
-    pub(super) fn signed(&self, bytes: &[u8], signature: &str) -> bool {
+    pub fn signed(&self, bytes: &[u8], signature: &str) -> bool {
         let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
         Signature::from_slice(&signature)
             .is_ok_and(|signature| self.key.verify_strict(bytes, &signature).is_ok())

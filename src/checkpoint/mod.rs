@@ -3,37 +3,24 @@
 //! Losing it costs time and exact counts, never rows or holds. So a read or a write that fails is
 //! a warning, and the run goes on.
 
+pub mod known_logs;
+mod log_reader;
+pub mod records;
 mod sqlite;
 
 use std::ops::Range as Positions;
 use std::path::Path;
 
-use async_trait::async_trait;
 use jiff::Timestamp;
+pub use known_logs::{open_log, remember_log};
+pub use log_reader::LogReader;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::db::source::Range;
-use crate::error::{Context, Error, Kind, Result};
-
 pub use sqlite::FILE_NAME;
 
-/// Where records are kept: JSON values, each under a group and a name.
-#[async_trait]
-pub trait Shelf: Send + Sync {
-    async fn put(&self, group: &str, name: &str, value: String) -> Result<()>;
-
-    async fn list(&self, group: &str) -> Result<Vec<(String, String)>>;
-
-    /// Removes one record, or the whole group.
-    async fn remove(&self, group: &str, name: Option<&str>) -> Result<()>;
-
-    /// Leaves no trace of removed records on disk.
-    async fn scrub(&self) -> Result<()>;
-
-    /// Changes whenever finished writes may have been undone. `None` if that cannot be known.
-    fn epoch(&self) -> Option<String>;
-}
+use self::records::RecordStore;
+use crate::db::Range;
+use crate::model::error::{Context, Error, Kind, Result};
 
 /// An unfinished pass of one policy over one table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,16 +65,16 @@ pub struct KnownLog {
 }
 
 pub struct Checkpoints {
-    shelf: Box<dyn Shelf>,
+    records: Box<dyn RecordStore>,
 }
 
 impl Checkpoints {
     pub async fn open(folder: &Path) -> Result<Self> {
-        Ok(Self::on(Box::new(sqlite::SqliteShelf::open(folder).await?)))
+        Ok(Self::on(Box::new(sqlite::SqliteRecords::open(folder).await?)))
     }
 
-    pub fn on(shelf: Box<dyn Shelf>) -> Self {
-        Self { shelf }
+    pub fn on(records: Box<dyn RecordStore>) -> Self {
+        Self { records }
     }
 
     pub async fn pass(&self, table: &str, policy: &str) -> Option<Pass> {
@@ -103,13 +90,13 @@ impl Checkpoints {
     }
 
     pub async fn end_pass(&self, table: &str, policy: &str) {
-        warn_if_failed(self.shelf.remove(&format!("pass/{table}"), Some(policy)).await);
+        warn_if_failed(self.records.remove(&format!("pass/{table}"), Some(policy)).await);
     }
 
     /// Wipes the table's positions, which are keys of its rows.
     pub async fn forget_positions(&self, table: &str) -> Result<()> {
-        self.shelf.remove(&format!("pass/{table}"), None).await?;
-        self.shelf.scrub().await
+        self.records.remove(&format!("pass/{table}"), None).await?;
+        self.records.scrub().await
     }
 
     pub async fn batches(&self, segment: &str) -> Vec<BatchRecord> {
@@ -123,7 +110,7 @@ impl Checkpoints {
     /// The first position that no batch had, unless a later write of it may have been lost.
     pub async fn reach(&self, segment: &str) -> Option<usize> {
         let (_, reach) = self.read::<Reach>(&format!("reach/{segment}")).await.pop()?;
-        (reach.epoch? == self.shelf.epoch()?).then_some(reach.end)
+        (reach.epoch? == self.records.epoch()?).then_some(reach.end)
     }
 
     /// Returns whether a reach is on record, which the next call takes as `is_on_record`.
@@ -131,19 +118,19 @@ impl Checkpoints {
     /// A reach that is too short would cost rows, so it fails if it can neither move nor remove one.
     pub async fn save_reach(&self, segment: &str, end: usize, is_on_record: bool) -> Result<bool> {
         let group = format!("reach/{segment}");
-        let reach = serde_json::json!(Reach { end, epoch: self.shelf.epoch() });
+        let reach = serde_json::json!(Reach { end, epoch: self.records.epoch() });
         let is_saved =
-            warn_if_failed(self.shelf.put(&group, "", reach.to_string()).await).is_some();
+            warn_if_failed(self.records.put(&group, "", reach.to_string()).await).is_some();
         if is_on_record && !is_saved {
-            let removed = self.shelf.remove(&group, None).await;
+            let removed = self.records.remove(&group, None).await;
             removed.map_err(|error| Error { kind: Kind::Storage, ..error })?;
         }
         Ok(is_saved)
     }
 
     pub async fn end_segment(&self, segment: &str) {
-        warn_if_failed(self.shelf.remove(&format!("reach/{segment}"), None).await);
-        warn_if_failed(self.shelf.remove(&format!("segment/{segment}"), None).await);
+        warn_if_failed(self.records.remove(&format!("reach/{segment}"), None).await);
+        warn_if_failed(self.records.remove(&format!("segment/{segment}"), None).await);
     }
 
     /// The partitions that a run had no time to remove as a unit.
@@ -169,7 +156,7 @@ impl Checkpoints {
     }
 
     async fn read<T: DeserializeOwned>(&self, group: &str) -> Vec<(String, T)> {
-        let records = warn_if_failed(self.shelf.list(group).await).unwrap_or_default();
+        let records = warn_if_failed(self.records.list(group).await).unwrap_or_default();
         let decode = |(name, value): (String, String)| {
             let value =
                 serde_json::from_str(&value).or_kind(Kind::Failed, "cannot read a checkpoint");
@@ -182,7 +169,7 @@ impl Checkpoints {
         let value =
             serde_json::to_string(record).or_kind(Kind::Failed, "cannot encode a checkpoint");
         if let Some(value) = warn_if_failed(value) {
-            warn_if_failed(self.shelf.put(group, name, value).await);
+            warn_if_failed(self.records.put(group, name, value).await);
         }
     }
 }
@@ -208,7 +195,7 @@ mod tests {
     use std::ops::Bound;
 
     use super::*;
-    use crate::row::Value;
+    use crate::model::row::Value;
 
     #[tokio::test]
     async fn the_first_format_opens_whole() {

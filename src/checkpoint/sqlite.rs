@@ -10,8 +10,8 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqliteConnection};
 use tokio::sync::Mutex;
 
-use super::Shelf;
-use crate::error::{Context, Error, Kind, Result};
+use super::records::RecordStore;
+use crate::model::error::{Context, Error, Kind, Result};
 
 pub const FILE_NAME: &str = "checkpoints.sqlite";
 
@@ -25,12 +25,12 @@ const SCHEMA: &str = "
     PRAGMA user_version = 1;
     COMMIT";
 
-pub(super) struct SqliteShelf {
+pub(super) struct SqliteRecords {
     connection: Mutex<SqliteConnection>,
     epoch: Option<String>,
 }
 
-impl SqliteShelf {
+impl SqliteRecords {
     pub(super) async fn open(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE_NAME);
         let activity = format!("cannot open the checkpoint store {}", path.display());
@@ -86,7 +86,7 @@ async fn connect(path: &Path) -> sqlx::Result<(SqliteConnection, i64)> {
 }
 
 #[async_trait]
-impl Shelf for SqliteShelf {
+impl RecordStore for SqliteRecords {
     async fn put(&self, group: &str, name: &str, value: String) -> Result<()> {
         let insert = sqlx::query("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")
             .bind(group)

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::{Globals, output};
-use crate::error::Result;
+use super::globals::Globals;
+use super::output;
+use crate::model::error::Result;
 
 pub fn execute(globals: &Globals) -> Result<u8> {
     let config = globals.load()?;

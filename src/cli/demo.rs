@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Globals, output, plan, run};
+use super::globals::Globals;
+use super::{output, plan, run};
 use crate::db;
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 use crate::policy::Config;
 
 const POLICY: &str = r#"# Made by `ebbtide demo`. Paths start at this file's folder.

@@ -6,6 +6,8 @@ use std::sync::{LazyLock, OnceLock};
 use indicatif::MultiProgress;
 use tracing_subscriber::EnvFilter;
 
+use crate::model::error::{Error, Kind};
+
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     #[default]
@@ -70,4 +72,15 @@ pub fn alert(text: &str) {
     } else {
         let _ = AroundBars.write_all(format!("{text}\n").as_bytes());
     }
+}
+
+/// Prints an error, and returns its exit code.
+pub fn complain(error: &Error) -> u8 {
+    let (word, code) = match error.kind {
+        Kind::Refused => ("refused", 2),
+        Kind::Busy => ("stopped", 3),
+        _ => ("error", 1),
+    };
+    alert(&format!("{word}: {error}"));
+    code
 }

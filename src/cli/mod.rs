@@ -4,25 +4,25 @@ mod audit;
 mod check;
 mod control;
 mod demo;
+mod globals;
 mod logging;
-mod ops;
 mod output;
 mod plan;
 mod progress;
 mod restore;
 mod run;
 mod selector;
+mod setup;
 mod signals;
 mod summary;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::Parser;
 
-use crate::error::{Error, Kind, Result};
-use crate::policy::Config;
+use self::globals::Globals;
+use self::logging::complain;
+use crate::model::error::Result;
 
 /// Archives and purges expired rows from live MySQL, MariaDB, PostgreSQL and SQLite databases.
 #[derive(Parser)]
@@ -36,26 +36,6 @@ struct Cli {
 
 const EXIT_CODES: &str = "Exit codes: 0 complete, 1 failed, 2 refused, 3 stopped with work left, \
 4 the archive is damaged, 5 stuck.\nNew here? Try: ebbtide demo";
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Options of every command")]
-struct Globals {
-    /// The policy file [default: ./ebbtide.toml, then /etc/ebbtide/ebbtide.toml]
-    #[arg(short, long, global = true, env = "EBBTIDE_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Print results as JSON, one object a line
-    #[arg(long, global = true)]
-    json: bool,
-    /// How logs are written to standard error. EBBTIDE_LOG sets their level
-    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    log_format: logging::Format,
-}
-
-impl Globals {
-    fn load(&self) -> Result<Arc<Config>> {
-        Config::load(self.config.as_deref()).map(Arc::new)
-    }
-}
 
 #[derive(clap::Subcommand)]
 enum Command {
@@ -74,7 +54,7 @@ enum Command {
     #[command(flatten)]
     Audit(audit::Command),
     #[command(flatten)]
-    Ops(ops::Command),
+    Setup(setup::Command),
 }
 
 async fn execute(Cli { globals, command }: Cli) -> Result<u8> {
@@ -86,19 +66,10 @@ async fn execute(Cli { globals, command }: Cli) -> Result<u8> {
         Command::Restore(args) => restore::execute(args, &globals).await,
         Command::Control(command) => command.execute(&globals).await,
         Command::Audit(command) => command.execute(&globals).await,
-        Command::Ops(command) => command.execute(&globals).await,
+        Command::Setup(command) => {
+            command.execute(&globals, <Cli as clap::CommandFactory>::command).await
+        }
     }
-}
-
-/// Prints an error, and returns its exit code.
-fn complain(error: &Error) -> u8 {
-    let (word, code) = match error.kind {
-        Kind::Refused => ("refused", 2),
-        Kind::Busy => ("stopped", 3),
-        _ => ("error", 1),
-    };
-    logging::alert(&format!("{word}: {error}"));
-    code
 }
 
 /// Runs the command line of this process.

@@ -1,11 +1,13 @@
 //! `ebbtide plan`
 
+use super::globals::Globals;
 use super::output::{self, count};
-use super::{Globals, summary};
-use crate::error::{Kind, Result};
+use super::summary;
+use crate::model::error::{Kind, Result};
+use crate::model::outcome::Outcome;
+use crate::ops::plan::{Preview, preview};
 use crate::policy::{Action, Config};
 use crate::preflight::Level;
-use crate::run::{self, Outcome, Preview};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +23,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
 pub async fn plan(config: &Config, policies: &[String], json: bool, shows_sql: bool) -> Result<u8> {
     let mut worst = Outcome::Complete;
     for (index, policy) in config.select(policies)?.iter().enumerate() {
-        let mut preview = match run::preview(config, policy).await {
+        let mut preview = match preview(config, policy).await {
             Ok(preview) => preview,
             Err(error) => {
                 worst = worst.max(if error.kind == Kind::Refused {
@@ -29,7 +31,7 @@ pub async fn plan(config: &Config, policies: &[String], json: bool, shows_sql: b
                 } else {
                     Outcome::Failed
                 });
-                super::complain(
+                super::logging::complain(
                     &error.during(format!("policy {} on {}", policy.name, policy.database.name)),
                 );
                 continue;

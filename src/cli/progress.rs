@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::logging;
 use super::output::count;
-use crate::run::{Progress, Snapshot};
+use crate::monitor::{Progress, Snapshot};
 
 /// Shows `progress` until `work` ends.
 pub async fn show<T>(name: &str, progress: &Progress, work: impl Future<Output = T>) -> T {

@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::globals::Globals;
 use super::output::{self, count};
 use super::selector::SelectorArgs;
-use super::{Globals, logging, progress, signals, summary};
+use super::{logging, progress, signals, summary};
 use crate::archive::{Log, Store};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::outcome::Outcome;
+use crate::model::words::counted;
+use crate::monitor;
+use crate::ops::restore::report::Report;
+use crate::ops::restore::request::Restore;
+use crate::ops::restore::{Home, Shape, settled_log};
 use crate::policy::{Config, Endpoint, Location, Policy};
-use crate::restore::{Home, Report, Restore, Shape};
-use crate::run::{self, Custody, Outcome, pace};
-use crate::words::counted;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -138,19 +142,8 @@ async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
         })?,
     };
     let is_home = args.in_place && to.name == policy.database.name;
-    if is_home {
-        // An open segment must be settled before its rows come back, or they would look undeleted.
-        Custody::take(config, &policy).await?.release().await;
-    }
-    let table = run::locate(config, &policy).await?;
-    let log = run::open_log(config, &policy.database.name, &table).await?;
-    // Only a seal says which rows of a history table are ours. Without one, the restore says so.
-    if log.unsealed().iter().any(|segment| segment.info().into.is_some())
-        && let Ok(custody) = Custody::take(config, &policy).await
-    {
-        custody.release().await;
-        log.refresh().await?;
-    }
+    let log = settled_log(config, &policy, is_home).await?;
+    let table = log.table().to_owned();
     let mut restore = request(args, Some(&policy), log, to.url.clone()).await?;
     restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
     restore.databases = config.databases.clone();
@@ -163,16 +156,16 @@ async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
 
     let progress = restore.progress.clone();
     let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
-    let pacer =
-        pace::start(config, &paced, &Store::open(&config.archive)?, &table, progress.clone())
+    let monitor =
+        monitor::start(config, &paced, &Store::open(&config.archive)?, &table, progress.clone())
             .await?;
-    restore.gate = Some(pacer.gate());
+    restore.gate = Some(monitor.gate());
     restore.home =
         is_home.then(|| Home { config: config.clone(), policy, hold_for: args.hold_for });
 
     let work = async { restore.prepare().await?.run().await };
     let report = progress::show(&args.policy, &progress, work).await;
-    pacer.finish().await;
+    monitor.finish().await;
     report
 }
 

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Globals, logging, output, plan, progress, signals, summary};
+use super::globals::Globals;
+use super::{logging, output, plan, progress, signals, summary};
 use crate::agent::Meters;
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::model::outcome::Outcome;
 use crate::policy::Config;
-use crate::run::{self, Job, Outcome, Summary};
+use crate::run::{self, Job, Summary};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,9 +3,10 @@
 use jiff::tz::TimeZone;
 
 use crate::archive::{Inventory, Log};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::selector::age_column::Age;
+use crate::model::selector::{Rounding, Selector};
 use crate::policy::{Policy, parse_date};
-use crate::selector::{Age, Rounding, Selector};
 
 #[derive(clap::Args)]
 pub struct SelectorArgs {

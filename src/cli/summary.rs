@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::output::count;
-use crate::run::{Kept, Outcome, Reason, Summary};
-use crate::words::counted;
+use crate::model::outcome::{Outcome, Reason};
+use crate::model::words::counted;
+use crate::run::{Kept, Summary};
 
 pub fn word(outcome: Outcome) -> &'static str {
     match outcome {

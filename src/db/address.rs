@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use secrecy::ExposeSecret;
 use url::Url;
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use crate::policy::Endpoint;
 
 const POSTGRES_OPTIONS: &[&str] = &[
@@ -113,7 +113,7 @@ fn parse(text: &str, known: &[&str]) -> Result<Url> {
     }
     // The driver ignores what it does not know, so a misspelt `sslmode` would mean plain text.
     if let Some((key, _)) = url.query_pairs().find(|(key, _)| !known.contains(&key.as_ref())) {
-        let advice = match crate::words::nearest(&key, known.iter().copied()) {
+        let advice = match crate::model::words::nearest(&key, known.iter().copied()) {
             Some(nearest) => format!("Did you mean `{nearest}`?"),
             None => format!("The options are: {}", known.join(", ")),
         };

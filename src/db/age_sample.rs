@@ -2,8 +2,8 @@
 
 use super::dialect::AgeTests;
 use super::driver::{Driver, cell};
-use crate::error::{Kind, Result};
-use crate::schema::{Column, Table};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Column, Table};
 
 const ROWS: usize = 100;
 /// How far to look for a value that is not NULL, with no index to lead there.

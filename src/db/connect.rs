@@ -5,7 +5,7 @@ use super::driver::{Driver, Role};
 use super::mysql::Mysql;
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
-use crate::error::Result;
+use crate::model::error::Result;
 use crate::policy::Endpoint;
 
 pub async fn connect(endpoint: &Endpoint, role: Role) -> Result<Box<dyn Driver>> {

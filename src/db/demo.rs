@@ -2,7 +2,7 @@
 
 use super::connect::connect;
 use super::driver::Role;
-use crate::error::Result;
+use crate::model::error::Result;
 use crate::policy::Endpoint;
 
 /// 50,000 orders over five years, with one to three items each.

@@ -9,7 +9,7 @@ use sqlx::Either;
 use sqlx::error::DatabaseError;
 
 use super::driver::Role;
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 
 pub const CONNECT_TIME: Duration = Duration::from_secs(15);
 

@@ -21,5 +21,8 @@ pub mod survey;
 pub use address::{place, redacted};
 pub use connect::connect;
 pub use dialect::AgeTests;
-pub use driver::{Driver, Role, Server, ServerId, TriggerEvent, signals};
+#[cfg(test)]
+pub use driver::DurabilityRisk;
+pub use driver::{Driver, Partition, Role, Server, ServerId, TriggerEvent};
 pub use selection::{Reference, Selection};
+pub use sql::{MAX_KEY_LIST, Order, PartitionView, Range, Span, key_lists};

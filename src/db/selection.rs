@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::driver::Counter;
-use crate::schema::{Family, Join, TableName};
-use crate::selector::Age;
+use crate::model::schema::{Family, Join, TableName};
+use crate::model::selector::age_column::Age;
 
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -36,9 +36,17 @@ pub struct Reference {
     /// The position of the referenced table in the family.
     pub member: usize,
     pub join: Join,
+    /// Its ON DELETE rule changes the rows that use it.
+    pub has_action: bool,
 }
 
 impl Selection {
+    /// The keys from a member's table to itself whose ON DELETE rule changes rows.
+    pub fn self_references_with_action(&self, member: usize) -> Vec<&Join> {
+        let table = &self.family.members[member].table.name;
+        let own = self.references.iter().filter(|it| it.member == member && it.from == *table);
+        own.filter(|it| it.has_action).map(|it| &it.join).collect()
+    }
     /// Every row of a family, for work that locks or reads it and has no rule of its own.
     pub fn everything(family: Arc<Family>) -> Self {
         let (age, age_index, clause, references, highest_id, fingerprint) = Default::default();

@@ -2,8 +2,8 @@
 //!
 //! Only quoting matters for that, and it is read as each engine reads it. The server judges the rest.
 
-use crate::error::{Error, Result};
-use crate::schema::Engine;
+use crate::model::error::{Error, Result};
+use crate::model::schema::Engine;
 
 const MAX_KIB: usize = 64;
 const MAX_DEPTH: usize = 64;
@@ -18,7 +18,7 @@ pub fn check(text: &str, engine: Engine, backslash_escapes: bool, ansi_quotes: b
         "is empty".to_owned()
     } else {
         let backslash_escapes = backslash_escapes && engine != Engine::Sqlite;
-        match (Scanner { rest: text, engine, backslash_escapes, ansi_quotes }).scan() {
+        match (QuoteScanner { rest: text, engine, backslash_escapes, ansi_quotes }).scan() {
             Ok(()) => return Ok(()),
             Err(fault) => fault,
         }
@@ -36,7 +36,7 @@ pub(super) fn check_offline(text: &str, engines: &[Engine]) -> Result<String> {
     Ok(text.to_owned())
 }
 
-struct Scanner<'a> {
+struct QuoteScanner<'a> {
     rest: &'a str,
     engine: Engine,
     backslash_escapes: bool,
@@ -47,7 +47,7 @@ fn starts_word(c: char) -> bool {
     c.is_ascii_alphabetic() || c == '_' || !(c.is_ascii() || c == '\u{a0}')
 }
 
-impl Scanner<'_> {
+impl QuoteScanner<'_> {
     fn scan(mut self) -> Result<(), String> {
         let mysql = self.engine.speaks_mysql();
         let (postgres, sqlite) = (self.engine == Engine::Postgres, self.engine == Engine::Sqlite);
@@ -148,8 +148,8 @@ mod tests {
     use sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
     use super::*;
+    use crate::model::schema::Engine::{Mariadb, Mysql, Postgres, Sqlite};
     use crate::policy::tests::seeded;
-    use crate::schema::Engine::{Mariadb, Mysql, Postgres, Sqlite};
 
     fn by_default(text: &str, engine: Engine) -> Result<()> {
         check(text, engine, engine.speaks_mysql(), false)

@@ -6,8 +6,8 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::TimeZone;
 
 use super::document::shown;
-use crate::error::{Error, Result};
-use crate::selector::Written;
+use crate::model::error::{Error, Result};
+use crate::model::selector::Written;
 
 const MONTHS: [&str; 12] = [
     "JANUARY",

@@ -7,8 +7,8 @@ use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::error::{Error, Result};
-use crate::words::nearest;
+use crate::model::error::{Error, Result};
+use crate::model::words::nearest;
 
 const SHOWN_CHARACTERS: usize = 100;
 const LISTED_NAMES: usize = 40;

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::document::{Field, shown};
-use crate::error::{Context, Error, Kind, Result};
-use crate::schema::Engine;
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::schema::Engine;
 
 const MAX_URL_FILE_KIB: u64 = 64;
 

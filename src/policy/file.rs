@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::document::{Document, Field, Section, unknown};
+use super::document::{Document, Field, Section};
 use super::endpoint::{anchored, read_text};
 use super::{Agent, Config, Database, Endpoint, Location, Policy, Throttle, rule};
-use crate::error::{Context, Error, Kind, Result};
-use crate::schema::Engine;
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::schema::Engine;
 
 const MAX_FILE_KIB: u64 = 1024;
 /// Each database of a policy counts once.
@@ -154,13 +154,4 @@ fn read_database(section: &Section<'_>, base: &Path) -> Result<Database> {
     let replicas = section.get("replicas").map(Field::items).unwrap_or_default();
     let replicas = replicas.into_iter().map(replica).collect::<Result<_>>()?;
     Ok(Database { name: section.header.key.to_owned(), url, replicas })
-}
-
-pub(super) fn find_database(
-    field: Field<'_>,
-    databases: &BTreeMap<String, Arc<Database>>,
-) -> Result<Arc<Database>> {
-    let name = field.text()?;
-    let unknown = || field.blame(unknown("database", &name, databases.keys().map(String::as_str)));
-    databases.get(&name).cloned().ok_or_else(unknown)
 }

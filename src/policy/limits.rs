@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::document::{Field, Section};
-use super::file::find_database;
+use super::lookup::find_database;
 use super::units::{parse_bytes, parse_duration, parse_positive};
 use super::{Database, Window, clause};
-use crate::error::Result;
-use crate::health::Signal;
+use crate::model::error::Result;
+use crate::model::health::Signal;
 
 pub const MAX_BATCH: usize = 1_000_000;
 pub const MAX_WORKERS: usize = 8;

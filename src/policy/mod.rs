@@ -1,11 +1,13 @@
 //! The policy file, checked and resolved.
 
+mod action;
 pub mod clause;
 mod date;
 mod document;
 mod endpoint;
 mod file;
 mod limits;
+mod lookup;
 mod retention;
 mod rule;
 mod schedule;
@@ -19,21 +21,21 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
+pub use action::Action;
 pub use date::parse_date;
 pub use endpoint::{Endpoint, Location};
+use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Throttle};
 pub use retention::Retention;
 pub use schedule::Schedule;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 pub use units::parse_duration;
 pub use window::Window;
 
-use crate::error::Result;
-use crate::schema::Join;
-use crate::selector::Age;
+use crate::model::error::Result;
+use crate::model::schema::Join;
+use crate::model::selector::age_column::Age;
 
 #[derive(Debug)]
 pub struct Config {
@@ -77,14 +79,6 @@ pub struct Database {
 pub enum Expiry {
     Retain(Retention),
     Before(Timestamp),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    Archive,
-    Purge,
-    Copy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

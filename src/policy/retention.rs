@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Span, Timestamp};
 
 use super::date::whole_seconds;
 use super::document::shown;
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 
 /// Each unit's spellings, without the plural's `s`.
 const UNITS: [&[&str]; 7] = [

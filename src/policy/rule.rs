@@ -7,13 +7,13 @@ use jiff::tz::TimeZone;
 
 use super::date::{parse_date, whole_seconds};
 use super::document::{Field, Section, shown};
-use super::file::find_database;
+use super::lookup::find_database;
 use super::units::{parse_share, parse_zone};
 use super::{
     Action, Child, Database, Expiry, Format, IntoTable, Policy, Retention, Schedule, clause,
 };
-use crate::error::{Error, Result};
-use crate::selector::{Age, AgeFormat};
+use crate::model::error::{Error, Result};
+use crate::model::selector::age_column::{Age, AgeFormat};
 
 const MAX_SHARDS: usize = 1024;
 const MAX_CHILDREN: usize = 100;

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use super::date::whole_seconds;
 use super::document::shown;
 use super::units::parse_duration;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 const DAY: i64 = 86_400;
 

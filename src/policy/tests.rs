@@ -5,7 +5,7 @@ use proptest::test_runner::RngSeed;
 use secrecy::ExposeSecret;
 
 use super::*;
-use crate::error::Kind;
+use crate::model::error::Kind;
 
 pub fn seeded() -> proptest::test_runner::Config {
     let (rng_seed, failure_persistence) = (RngSeed::Fixed(7), None);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::document::shown;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 const LONGEST: Duration = Duration::from_hours(366 * 24);
 

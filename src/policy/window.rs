@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::document::{Field, Section, shown};
 use super::units::parse_zone;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];

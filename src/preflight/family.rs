@@ -2,9 +2,9 @@
 
 use crate::db::Driver;
 use crate::db::driver::{ForeignKey, OnDelete};
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::schema::{Family, Join, Member, Table};
 use crate::policy::{Child, Policy};
-use crate::schema::{Family, Join, Member, Table};
 
 pub struct Resolved {
     pub family: Family,

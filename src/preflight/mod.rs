@@ -1,76 +1,32 @@
 //! One named check for each hazard, shared by `plan` and `run`. The only maker of a [`Plan`].
 
-mod age;
-mod changes;
-mod clause;
+mod checks;
+mod context;
 mod family;
 mod finding;
-mod grants;
-mod keys;
-mod large_objects;
-mod likeness;
 mod mentions;
-mod overlap;
-mod references;
-mod self_reading;
-mod server;
-mod storage;
-mod tables;
-mod triggers;
-mod waivers;
 
 use std::sync::Arc;
 
+pub use checks::waivers::DURABILITY;
 pub use finding::{Finding, Inspection, Level, Plan};
-pub use waivers::DURABILITY;
 
+use self::checks::{
+    age, changes, clause, grants, keys, large_objects, overlap, references, self_reading, server,
+    storage, tables, triggers, waivers,
+};
+use self::context::Checks;
 use self::family::Resolved;
 use crate::db::{self, Driver, Role, Selection};
-use crate::error::{Error, Kind, Result};
-use crate::failpoint;
-use crate::policy::{Action, Config, Policy};
-use crate::schema::Family;
-
-/// One policy under inspection, and what has been found so far.
-struct Checks<'a> {
-    driver: &'a mut dyn Driver,
-    policy: &'a Policy,
-    findings: Vec<Finding>,
-}
-
-impl Checks<'_> {
-    fn deletes(&self) -> bool {
-        self.policy.action != Action::Copy
-    }
-
-    /// A server refuses even to plan a DELETE that one of these checks has refused.
-    fn can_plan_deletes(&self) -> bool {
-        let blocks = |finding: &Finding| ["replica", "replica_identity"].contains(&finding.check);
-        self.deletes() && !self.findings.iter().any(blocks)
-    }
-
-    fn add(&mut self, finding: Finding) {
-        if !failpoint::skips(finding.check) {
-            self.findings.push(finding);
-        }
-    }
-
-    /// Turns a refusal into a finding, so that the other checks still run.
-    fn unless_refused<T>(&mut self, check: &'static str, result: Result<T>) -> Result<Option<T>> {
-        match result {
-            Err(Error { kind: Kind::Refused, message, advice, .. }) => {
-                self.add(Finding { remedy: advice, ..Finding::refusal(check, message) });
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
-    }
-}
+use crate::model::error::Result;
+use crate::model::failpoint;
+use crate::model::schema::Family;
+use crate::policy::{Config, Policy};
 
 /// Makes every check, and changes nothing. Fails only if it cannot look.
 pub async fn inspect(config: &Config, policy: &Policy) -> Result<Inspection> {
     // MySQL will not even plan a DELETE in a session that cannot write.
-    let role = if policy.action == Action::Copy { Role::Read } else { Role::Delete };
+    let role = if policy.action.changes_source() { Role::Delete } else { Role::Read };
     let mut driver = db::connect(&policy.database.url, role).await?;
     let inspection = run_checks(&mut *driver, config, policy).await;
     driver.close().await;
@@ -144,7 +100,7 @@ async fn check_family(
     };
     let reads_itself = self_reading::check(checks, family).await?;
     let changes::Counters { counters, counts_cascades } =
-        changes::check(checks, &resolved, accepted).await?;
+        changes::check(checks, &resolved, accepted, reads_itself).await?;
     let Resolved { mut family, fingerprint, .. } = resolved;
     if failpoint::skips("join") {
         let columns = family.members.iter_mut().flat_map(|member| &mut member.table.columns);

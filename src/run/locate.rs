@@ -1,8 +1,8 @@
-//! The label under which a policy's table is archived, at a cost that no other policy adds to.
+//! Finds the label under which a policy's table is archived.
 
 use crate::archive::Store;
 use crate::db::{self, Role};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use crate::policy::{Config, Policy};
 
 pub async fn locate(config: &Config, policy: &Policy) -> Result<String> {
@@ -29,11 +29,7 @@ pub async fn locate_in(store: &Store, policy: &Policy) -> Result<String> {
 }
 
 /// The archived table that a spelling most likely means, with no database to ask.
-pub(super) async fn archived_as(
-    store: &Store,
-    database: &str,
-    spelling: &str,
-) -> Result<Option<String>> {
+pub async fn archived_as(store: &Store, database: &str, spelling: &str) -> Result<Option<String>> {
     if store.has_log(database, spelling).await? {
         return Ok(Some(spelling.to_owned()));
     }

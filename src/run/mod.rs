@@ -1,53 +1,21 @@
-//! The one loop: lock, settle, freeze, scan, copy, open, delete, seal, recount.
+//! A run: lock, settle, scan, copy, delete, seal and recount. `docs/code-tour.md` follows one row.
 
-mod archiving;
+mod action;
 mod attempt;
-pub mod backoff;
 mod batch;
-mod budget;
-mod copier;
-mod copy;
-mod crew;
-mod custody;
-mod flaw;
-mod forecast;
-mod gate;
-mod hold_escapes;
-mod hold_index;
-mod holds;
-pub mod into;
-mod job;
-mod limits;
+pub mod context;
+pub mod job;
+pub mod limits;
 mod locate;
-mod lock;
-mod log_reader;
-mod logs;
-pub mod pace;
-mod partition;
-mod passes;
-mod preview;
-mod progress;
-mod purging;
-mod recount;
-mod rollback;
-mod runner;
-mod scan;
-mod segment;
-mod settle;
+mod shared;
 #[cfg(test)]
 mod simulation;
-mod site;
 mod summary;
-pub mod unlogged;
+mod table_lock;
+pub mod walk;
 
-pub use custody::Custody;
-pub use gate::{Admission, BatchEnd, BatchReport, Gate};
-pub use hold_index::{HeldTable, HoldIndex, HoldPlace, index_hold, unindex_hold};
-pub use job::{Job, run};
+pub use context::slots::table_is_free;
+pub use job::start::{Job, run};
 pub use locate::{locate, locate_in};
-pub use lock::table_is_free;
-pub use log_reader::LogReader;
-pub use logs::{open_log, remember_log};
-pub use preview::{Preview, preview};
-pub use progress::{Progress, Snapshot};
-pub use summary::{ChildCounts, Kept, Outcome, Reason, Summary};
+pub use summary::{Kept, Summary};
+pub use table_lock::lock::TableLock;

@@ -5,64 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// Ordered from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Complete,
-    Stopped,
-    Stuck,
-    Refused,
-    Failed,
-}
-
-impl Outcome {
-    pub fn exit_code(self) -> u8 {
-        match self {
-            Outcome::Complete => 0,
-            Outcome::Failed => 1,
-            Outcome::Refused => 2,
-            Outcome::Stopped => 3,
-            Outcome::Stuck => 5,
-        }
-    }
-}
-
-/// Why a run is not complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    Signal,
-    TimeLimit,
-    Window,
-    RowsChanging,
-    Busy,
-    MaxPause,
-    RowsLocked,
-    RowsFailed,
-    MaxRows,
-    Preflight,
-    Connection,
-    Storage,
-    Damage,
-    SchemaChanged,
-    UnexpectedChanges,
-    Error,
-}
-
-impl Reason {
-    pub fn outcome(self) -> Outcome {
-        use Reason::*;
-        match self {
-            Signal | TimeLimit | Window | RowsChanging | Busy => Outcome::Stopped,
-            MaxPause | RowsLocked | RowsFailed | MaxRows => Outcome::Stuck,
-            Preflight => Outcome::Refused,
-            Connection | Storage | Damage | SchemaChanged | UnexpectedChanges | Error => {
-                Outcome::Failed
-            }
-        }
-    }
-}
+use crate::model::outcome::{Outcome, Reason};
 
 /// Rows that stay in the source, by cause.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

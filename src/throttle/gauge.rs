@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Limit;
-use crate::health::Signal;
+use crate::model::health::Signal;
 use crate::policy::Limits;
 
 /// The share of its limit from which a signal slows the run.
@@ -123,4 +122,12 @@ pub fn spelt(duration: Duration) -> String {
         millis @ ..60_000 => format!("{}s", (millis / 100) as f64 / 10.0),
         _ => humantime::format_duration(Duration::from_secs(duration.as_secs())).to_string(),
     }
+}
+
+/// The one thing that limits the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limit {
+    pub signal: Signal,
+    pub words: String,
+    pub paused: bool,
 }

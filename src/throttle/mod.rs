@@ -17,10 +17,10 @@ pub use size::{Batch, Ending};
 
 use self::ceiling::Ceiling;
 use self::flight::Flight;
-use self::gauge::Gauge;
+use self::gauge::{Gauge, Limit};
 use self::size::Size;
 use self::workers::Workers;
-use crate::health::{Lag, Signal};
+use crate::model::health::{Lag, Signal};
 use crate::policy::Limits;
 
 /// How soon to ask again while the answer depends on a reading.
@@ -47,14 +47,6 @@ pub enum Decision {
     Wait(Duration),
     /// A window has closed, or this signal has held the run for `max_pause`.
     Stop(Signal, String),
-}
-
-/// The one thing that limits the run.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Limit {
-    pub signal: Signal,
-    pub words: String,
-    pub paused: bool,
 }
 
 pub struct Controller {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::floor::Floor;
-use crate::health::Signal;
+use crate::model::health::Signal;
 use crate::policy::Limits;
 
 const FIRST_BATCH: f64 = 500.0;

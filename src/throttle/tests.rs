@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::*;
-use crate::health::{Position, Trail};
+use crate::model::health::{Position, Trail};
 
 const MS: Duration = Duration::from_millis(1);
 const SEEDS: Range<u64> = 0..12;

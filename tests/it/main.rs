@@ -2,6 +2,7 @@
 
 mod engines;
 mod evidence;
+mod layout;
 mod ops;
 mod runs;
 mod support;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::Meters;
 use super::series::LAST_SUCCESS;
-use crate::error::{Context, Kind, Result};
+use crate::model::error::{Context, Kind, Result};
 
 impl Meters {
     /// Replaces the file in one step. A policy that did not complete keeps its last success.

@@ -7,13 +7,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use prometheus_client::metrics::histogram::Histogram;
 
+use crate::model::outcome::{Outcome, Reason};
+use crate::monitor::{Progress, Snapshot};
 use crate::policy::{Action, Policy};
-use crate::run::{Outcome, Progress, Reason, Snapshot, Summary};
+use crate::run::Summary;
 
 const BATCH_SECONDS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 #[derive(Clone, Default)]
-pub struct Totals {
+pub struct Counters {
     pub deleted: u64,
     pub archived: u64,
     pub copied: u64,
@@ -38,7 +40,7 @@ pub struct Meter {
     has_deadline: bool,
     created: Timestamp,
     running: Option<Arc<Progress>>,
-    finished: Totals,
+    finished: Counters,
     overdue: Overdue,
     /// The last figure that the run in progress gave for it.
     measured: Option<u64>,
@@ -61,7 +63,7 @@ impl Meter {
             has_deadline: has_deadline(policy),
             created: Timestamp::now(),
             running: None,
-            finished: Totals::default(),
+            finished: Counters::default(),
             overdue: Overdue::Unknown,
             measured: None,
             batch_time: Histogram::new(BATCH_SECONDS),
@@ -119,7 +121,7 @@ impl Meter {
         self.running.as_ref().map(|progress| progress.snapshot())
     }
 
-    pub fn totals(&self, live: Option<&Snapshot>) -> Totals {
+    pub fn totals(&self, live: Option<&Snapshot>) -> Counters {
         let mut totals = self.finished.clone();
         let Some(live) = live else { return totals };
         match self.action {
@@ -166,5 +168,5 @@ pub fn ended(summary: &Summary) -> i64 {
 }
 
 fn has_deadline(policy: &Policy) -> bool {
-    policy.age.is_some() && policy.action != Action::Copy
+    policy.age.is_some() && policy.action.changes_source()
 }

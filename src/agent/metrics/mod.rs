@@ -1,42 +1,28 @@
 //! What is known of each policy's runs, for `/metrics` and `run --metrics-file`.
 
+mod board;
 mod file;
 mod meter;
 mod series;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use self::board::Board;
 use self::meter::Meter;
 use super::{Key, key};
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::monitor::Progress;
 use crate::policy::Policy;
-use crate::run::{Progress, Summary};
+use crate::run::Summary;
 
 /// The agent's loop comes round every second.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Meters(Mutex<Board>);
-
-#[derive(Clone, Default)]
-struct Board {
-    meters: BTreeMap<Key, Meter>,
-    /// Only the agent has these.
-    heartbeat: Option<Instant>,
-    reload_succeeded: Option<bool>,
-}
-
-impl Board {
-    fn watch(&mut self) -> &Self {
-        let now = Timestamp::now();
-        self.meters.values_mut().for_each(|meter| meter.watch(now));
-        self
-    }
-}
 
 impl Meters {
     /// Returns the progress to give the run.

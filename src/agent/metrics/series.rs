@@ -9,11 +9,12 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::Board;
-use super::meter::{Meter, Totals, ended};
+use super::board::Board;
+use super::meter::{Counters, Meter, ended};
 use crate::agent::Key;
-use crate::error::{Context, Kind, Result};
-use crate::run::{Outcome, Snapshot};
+use crate::model::error::{Context, Kind, Result};
+use crate::model::outcome::Outcome;
+use crate::monitor::Snapshot;
 
 pub const LAST_SUCCESS: &str = "ebbtide_last_success_timestamp_seconds";
 
@@ -22,7 +23,7 @@ struct Reading {
     key: Key,
     meter: Meter,
     live: Option<Snapshot>,
-    totals: Totals,
+    totals: Counters,
     overdue_seconds: Option<u64>,
 }
 

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
 
-use super::{Findings, KeyUse, Trust, UNSIGNED_IN_SIGNED_LOG};
+use super::findings::{Findings, KeyUse, Trust, UNSIGNED_IN_SIGNED_LOG};
 use crate::archive::log::HINT;
 use crate::archive::log::entry::unwrap_signed;
 use crate::archive::log::shelf::{Shelf, file_name, sequence_of};
 use crate::archive::{Entry, Event, Head, Inventory, PublicKey, Store, escape, sha256};
-use crate::error::{Kind, Result};
+use crate::model::error::{Kind, Result};
 
 /// A listing can miss entries that are created while it is made, so a short gap is read anyway.
 const SHORT_GAP: u64 = 16;

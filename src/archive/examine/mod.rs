@@ -1,6 +1,7 @@
 //! Checking logs, and the files against them, with no trust in either and no lock.
 
 mod chain;
+pub mod findings;
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -8,59 +9,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use self::chain::Chain;
+use self::findings::{Findings, KeyUse, Trust};
+use super::files::reader::Source;
 use super::log::holds::side_file_name;
-use super::reader::Source;
-use super::seal::receipt_name;
+use super::store::names::receipt_name;
 use super::store::unescape;
-use super::{FileRecord, PublicKey, Segment, Store, escape, sha256};
-use crate::error::{Kind, Result};
-
-const MOST_LISTED: usize = 1000;
-
-/// The one problem that `endorse` can mend.
-pub const UNSIGNED_IN_SIGNED_LOG: &str = "is unsigned, and follows a signed entry";
-
-/// What the one who checks knows from elsewhere.
-#[derive(Default)]
-pub struct Trust {
-    /// If there are any, every entry must be signed by one of them.
-    pub keys: Vec<PublicKey>,
-    /// Accepts unsigned entries before a log's first signed one.
-    pub unsigned_start: bool,
-    pub heads: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Damage {
-    pub place: String,
-    pub problem: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Findings {
-    pub damage: Vec<Damage>,
-    /// How much more was found than is listed.
-    pub more_damage: u64,
-}
-
-impl Findings {
-    pub fn count(&self) -> u64 {
-        self.damage.len() as u64 + self.more_damage
-    }
-    pub fn damage(&mut self, place: impl Into<String>, problem: impl Into<String>) {
-        match self.damage.len() < MOST_LISTED {
-            true => self.damage.push(Damage { place: place.into(), problem: problem.into() }),
-            false => self.more_damage += 1,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct KeyUse {
-    pub key: String,
-    pub first: u64,
-    pub last: u64,
-}
+use super::{FileRecord, Segment, Store, escape, sha256};
+use crate::model::error::{Kind, Result};
 
 #[derive(Clone, Default, Serialize)]
 pub struct Examined {

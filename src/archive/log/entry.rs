@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::event::Event;
 use super::state::State;
 use crate::archive::{Signer, sha256};
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 
 const NEWEST_VERSION: u32 = 2;
 pub const LARGEST: u64 = 16 << 20;

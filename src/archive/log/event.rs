@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::db::ServerId;
+use crate::model::schema::{Family, TableName};
+use crate::model::selector::age_column::Age;
 use crate::policy::{Action, Format};
-use crate::schema::{Family, TableName};
-use crate::selector::Age;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]

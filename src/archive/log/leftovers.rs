@@ -1,7 +1,7 @@
 //! Removing files that the log has given up.
 
 use super::{Event, Log};
-use crate::error::Result;
+use crate::model::error::Result;
 
 impl Log {
     /// Removes what earlier attempts announced and never opened, or replaced and never removed.

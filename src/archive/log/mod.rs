@@ -1,31 +1,31 @@
 //! A table's hash-chained log. Entries are created and never changed.
 
-pub(super) mod entry;
-pub(super) mod event;
-pub(super) mod holds;
+mod apply;
+pub mod entry;
+pub mod event;
+pub mod holds;
 mod leftovers;
-pub(super) mod shelf;
-pub(super) mod state;
+pub mod shelf;
+pub mod state;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use entry::Entry;
+pub use event::{Cause, Event, FileRecord, HoldRecord, IntoRecord, PartitionStep, SegmentInfo};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use entry::Entry;
-pub use event::{Cause, Event, FileRecord, HoldRecord, IntoRecord, PartitionStep, SegmentInfo};
-
 use self::shelf::{Shelf, Stored, file_name};
 use self::state::{RunRecord, State};
 use super::store::escape;
 use super::{Control, Signer, Store, random_hex, sha256};
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 
 /// An entry whose number is a multiple of this carries a summary of those before it.
 const SUMMARY_EVERY: u64 = 32;
-pub(super) const HINT: &str = "summary.json";
+pub const HINT: &str = "summary.json";
 /// Each lost race means that somebody else's entry went in, so this is only a bound.
 const APPEND_TRIES: usize = 200;
 
@@ -40,9 +40,9 @@ pub struct Log {
     table: String,
     store: Store,
     /// The database's folder, from which entries give paths.
-    pub(super) files: Store,
-    pub(super) shelf: Shelf,
-    pub(super) control: Control,
+    pub files: Store,
+    pub shelf: Shelf,
+    pub control: Control,
     signer: Option<Arc<Signer>>,
     writer: String,
     /// Taken for each append or refresh.
@@ -164,7 +164,7 @@ impl Log {
     }
 
     /// Fails if the newest entry that we know is gone, as when the archive was unmounted or swapped.
-    pub(super) async fn confirm_head(&self) -> Result<()> {
+    pub async fn confirm_head(&self) -> Result<()> {
         match self.head() {
             Some(head) if !self.contains(&head).await? => {
                 Err(self.shelf.damage(head.sequence, "has gone or changed since it was read"))
@@ -330,7 +330,7 @@ impl Log {
         self.with_state(|state| state.approved.get(policy).cloned())
     }
 
-    pub(super) fn with_state<T>(&self, read: impl FnOnce(&State) -> T) -> T {
+    pub fn with_state<T>(&self, read: impl FnOnce(&State) -> T) -> T {
         read(&self.tail().state)
     }
 

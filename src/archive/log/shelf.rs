@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use super::entry::{self, Entry};
 use crate::archive::store::{escape, unescape};
 use crate::archive::{Store, sha256};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 const READS_IN_FLIGHT: usize = 8;
 /// How far past a missing entry a folder is searched for later ones. The hint is never this old
@@ -100,6 +100,11 @@ impl Shelf {
 }
 
 impl Store {
+    pub async fn has_log(&self, database: &str, table: &str) -> Result<bool> {
+        let Shelf(log) = Shelf::new(self, &escape(database), &escape(table));
+        Ok(log.size(&file_name(1)).await?.is_some() || log.has_files("").await?)
+    }
+
     /// Every database and table that has a log.
     pub async fn tables(&self) -> Result<Vec<(String, String)>> {
         let mut tables = Vec::new();

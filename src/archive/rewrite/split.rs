@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::archive::draft::Written;
+use crate::archive::files::draft::Written;
 use crate::archive::log::event::Piece;
 use crate::archive::{Cause, Event, Log, Segment};
-use crate::error::Result;
-use crate::failpoint;
+use crate::model::error::Result;
+use crate::model::failpoint;
 
 /// How much larger each piece is than the one before, and the first than what has just expired.
 const GROWTH: usize = 3;

@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use super::wanted::without_zeros;
-use crate::schema::{Column, Engine, Type};
+use crate::model::schema::{Column, Engine, Type};
 
 /// Stands for a character that some language spells otherwise, as `ü` is `u`, `ue` or `y`, or
 /// ignores. It matches up to two characters.
@@ -154,6 +153,15 @@ fn base(letter: char) -> char {
         if "ぁぃぅぇぉっゃゅょゎ".contains(kana) { shifted(kana, 1) } else { Some(kana) }
     };
     letter.and_then(full_size).unwrap_or(UNSURE)
+}
+
+/// A number without the zeros that end its fraction. Any other text stays as it is.
+pub fn without_zeros(text: &str) -> &str {
+    let is_number = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
+    match is_number && text.contains('.') {
+        true => text.trim_end_matches('0').trim_end_matches('.'),
+        false => text,
+    }
 }
 
 #[cfg(test)]

@@ -9,10 +9,11 @@ pub use wanted::parse_decimal;
 use self::alike::Alike;
 use self::wanted::Wanted;
 use super::FileRecord;
-use crate::error::Result;
-use crate::row::{Row, Value};
-use crate::schema::Table;
-use crate::selector::{Age, AgeReader, DAY_MICROS, Period, Selector};
+use crate::model::error::Result;
+use crate::model::row::{Row, Value};
+use crate::model::schema::Table;
+use crate::model::selector::age_column::Age;
+use crate::model::selector::{AgeReader, DAY_MICROS, Period, Selector};
 
 /// A selector, fitted to a table as one segment knew it.
 #[derive(Clone, Default)]
@@ -61,7 +62,7 @@ impl Filter {
     }
 
     /// The columns that `takes` reads.
-    pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
         let age = self.ages.iter().map(|(reader, _)| reader.column);
         self.columns.iter().map(|wanted| wanted.column).chain(age)
     }
@@ -99,7 +100,7 @@ impl Filter {
     }
 
     /// Judges by each column's least and greatest value, where those are known.
-    pub(super) fn may_take_within<'a>(
+    pub fn may_take_within<'a>(
         &self,
         bounds: impl Fn(usize) -> Option<(Value<'a>, Value<'a>)>,
     ) -> bool {

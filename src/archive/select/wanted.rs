@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use jiff::civil::Time;
 
-use super::alike::Alike;
+use super::alike::{Alike, without_zeros};
 use super::case::Case;
-use crate::error::{Error, Result};
-use crate::row::Value;
-use crate::schema::{Column, Engine, Type};
-use crate::selector::{DAY_MICROS, Moment, parse_moment, respelt, typed_moment};
+use crate::model::error::{Error, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, Type};
+use crate::model::selector::{DAY_MICROS, Moment, parse_moment, respelt, typed_moment};
 
 /// Each typed value is kept in every reading that it has, since SQLite mixes types in a column.
 #[derive(Clone, Default)]
@@ -193,15 +193,6 @@ impl Wanted {
             }
             _ => true,
         }
-    }
-}
-
-/// A number without the zeros that end its fraction. Any other text stays as it is.
-pub(super) fn without_zeros(text: &str) -> &str {
-    let is_number = text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'-'));
-    match is_number && text.contains('.') {
-        true => text.trim_end_matches('0').trim_end_matches('.'),
-        false => text,
     }
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Store;
-use crate::error::{Context, Kind, Result};
+use crate::model::error::{Context, Kind, Result};
 
 const LARGEST: u64 = 128 << 20;
 

@@ -2,7 +2,7 @@
 
 mod control;
 mod folder;
-mod names;
+pub mod names;
 mod resend;
 mod upload;
 
@@ -12,19 +12,18 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use control::Control;
 use futures_util::{StreamExt, TryStreamExt};
+pub use names::{escape, unescape};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
-
-pub use control::Control;
-pub use names::{escape, unescape};
 pub use upload::Upload;
 
 use super::compute::compute;
 use super::random_hex;
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 use crate::policy::Location;
 
 #[derive(Clone)]
@@ -56,7 +55,9 @@ impl Store {
                 let retry = RetryConfig { max_retries: 5, retry_timeout, ..Default::default() };
                 let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
                 // Not every compatible store has the bulk request.
-                s3 = s3.with_http_connector(resend::Connector).with_disable_bulk_delete(true);
+                s3 = s3
+                    .with_http_connector(resend::ResendingConnector)
+                    .with_disable_bulk_delete(true);
                 let endpoint = s3.get_config_value(&AmazonS3ConfigKey::Endpoint);
                 if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
                     s3 = s3.with_allow_http(true);
@@ -124,12 +125,12 @@ impl Store {
         removed
     }
 
-    pub(super) fn within(&self, folder: &str) -> Self {
+    pub fn within(&self, folder: &str) -> Self {
         Self { prefix: format!("{}{folder}/", self.prefix).into(), ..self.clone() }
     }
 
     /// A file over `limit` bytes is damage, and is not read.
-    pub(super) async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>> {
+    pub async fn get(&self, path: &str, limit: u64) -> Result<Option<Bytes>> {
         let too_large = || {
             let (place, mebibytes) = (self.describe(path), limit >> 20);
             Error::damage(format!("{place} is larger than the limit of {mebibytes} MiB"))
@@ -155,12 +156,12 @@ impl Store {
         }
     }
 
-    pub(super) async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+    pub async fn get_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let bytes = self.objects.get_range(&self.location(path)?, range).await;
         bytes.map_err(|cause| self.failure("read", path, cause))
     }
 
-    pub(super) async fn size(&self, path: &str) -> Result<Option<u64>> {
+    pub async fn size(&self, path: &str) -> Result<Option<u64>> {
         if self.is_folder() {
             return self.on_disk("read", path, folder::size).await;
         }
@@ -172,7 +173,7 @@ impl Store {
     }
 
     /// Changes when the file is replaced or written to. `None` if it is missing.
-    pub(super) async fn stamp(&self, path: &str) -> Result<Option<String>> {
+    pub async fn stamp(&self, path: &str) -> Result<Option<String>> {
         if self.is_folder() {
             return self.on_disk("read", path, folder::stamp).await;
         }
@@ -184,7 +185,7 @@ impl Store {
     }
 
     /// Makes the names in this folder durable, whoever created them.
-    pub(super) async fn flush(&self) -> Result<()> {
+    pub async fn flush(&self) -> Result<()> {
         self.check_disk()?;
         if self.is_folder() {
             self.on_disk("flush", "", |path| std::fs::File::open(path)?.sync_all()).await?;
@@ -193,19 +194,19 @@ impl Store {
     }
 
     /// Whether the store gave the file a version id, and so may keep it after it is removed.
-    pub(super) async fn is_versioned(&self, path: &str) -> Result<bool> {
+    pub async fn is_versioned(&self, path: &str) -> Result<bool> {
         let found = self.objects.head(&self.location(path)?).await;
         let found = found.map_err(|cause| self.failure("read", path, cause))?;
         Ok(found.version.is_some_and(|version| version != "null"))
     }
 
-    pub(super) async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+    pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         let outcome = self.objects.put(&self.location(path)?, bytes.into()).await;
         outcome.map(drop).map_err(|cause| self.write_failure(path, cause))
     }
 
     /// False if the file exists. After an error it may have been created, or may be yet.
-    pub(super) async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
+    pub async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
         self.check_disk()?;
         let location = self.location(path)?;
         match self.objects.put_opts(&location, bytes.into(), PutMode::Create.into()).await {
@@ -215,7 +216,7 @@ impl Store {
         }
     }
 
-    pub(super) async fn remove(&self, path: &str) -> Result<()> {
+    pub async fn remove(&self, path: &str) -> Result<()> {
         if self.is_folder() {
             return self.on_disk("remove", path, folder::remove).await;
         }
@@ -226,7 +227,7 @@ impl Store {
     }
 
     /// Removes what a writer that was killed left of a file, and never the file itself.
-    pub(super) async fn remove_staging(&self, path: &str) -> Result<()> {
+    pub async fn remove_staging(&self, path: &str) -> Result<()> {
         if self.is_folder() {
             self.on_disk("tidy", path, folder::remove_staging).await?;
         }
@@ -234,15 +235,11 @@ impl Store {
     }
 
     /// Every file below a folder, in order.
-    pub(super) async fn list(&self, folder: &str) -> Result<Vec<String>> {
+    pub async fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.list_after(folder, None).await
     }
 
-    pub(super) async fn list_after(
-        &self,
-        folder: &str,
-        after: Option<&str>,
-    ) -> Result<Vec<String>> {
+    pub async fn list_after(&self, folder: &str, after: Option<&str>) -> Result<Vec<String>> {
         let location = self.location(folder)?;
         let found = match after {
             Some(path) => self.objects.list_with_offset(Some(&location), &self.location(path)?),
@@ -254,13 +251,13 @@ impl Store {
         Ok(paths)
     }
 
-    pub(super) async fn has_files(&self, folder: &str) -> Result<bool> {
+    pub async fn has_files(&self, folder: &str) -> Result<bool> {
         let first = self.objects.list(Some(&self.location(folder)?)).next().await.transpose();
         Ok(first.map_err(|cause| self.failure("list", folder, cause))?.is_some())
     }
 
     /// The folders and the files that lie directly in a folder.
-    pub(super) async fn children(&self, folder: &str) -> Result<(Vec<String>, Vec<String>)> {
+    pub async fn children(&self, folder: &str) -> Result<(Vec<String>, Vec<String>)> {
         let found = self.objects.list_with_delimiter(Some(&self.location(folder)?)).await;
         let found = found.map_err(|cause| self.failure("list", folder, cause))?;
         let name = |path: &Path| path.filename().unwrap_or_default().to_owned();
@@ -270,7 +267,7 @@ impl Store {
         Ok((folders.collect(), files))
     }
 
-    pub(super) async fn on_disk<T: Send + 'static>(
+    pub async fn on_disk<T: Send + 'static>(
         &self,
         verb: &str,
         path: &str,

@@ -3,9 +3,8 @@
 use std::fmt::Write;
 
 use super::Store;
-use crate::archive::log::shelf::{Shelf, file_name};
 use crate::archive::sha256;
-use crate::error::Result;
+use crate::model::error::Result;
 
 /// File systems stop at 255 bytes.
 const LONGEST: usize = 200;
@@ -38,11 +37,6 @@ pub fn unescape(segment: &str) -> Option<String> {
 }
 
 impl Store {
-    pub async fn has_log(&self, database: &str, table: &str) -> Result<bool> {
-        let Shelf(log) = Shelf::new(self, &escape(database), &escape(table));
-        Ok(log.size(&file_name(1)).await?.is_some() || log.has_files("").await?)
-    }
-
     /// The tables that have a folder under a database, with or without a log.
     pub async fn table_folders(&self, database: &str) -> Result<Vec<String>> {
         Ok(self
@@ -53,6 +47,11 @@ impl Store {
             .filter_map(|name| unescape(name))
             .collect())
     }
+}
+
+/// The hash in the name keeps a runner that lost the table from overwriting its successor's.
+pub fn receipt_name(segment: &str, sha256: &str) -> String {
+    format!("receipts/{segment}-{sha256:.8}")
 }
 
 #[cfg(test)]

@@ -12,9 +12,9 @@ use object_store::client::{
 };
 
 #[derive(Debug)]
-pub(super) struct Connector;
+pub(super) struct ResendingConnector;
 
-impl HttpConnector for Connector {
+impl HttpConnector for ResendingConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(Resending(ReqwestConnector::default().connect(options)?)))
     }

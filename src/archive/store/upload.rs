@@ -4,7 +4,7 @@ use bytes::Bytes;
 use object_store::{ObjectStoreExt, PutPayload, WriteMultipart};
 
 use super::Store;
-use crate::error::Result;
+use crate::model::error::Result;
 
 /// The least that S3 accepts.
 const PART: usize = 5 << 20;

@@ -2,7 +2,8 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::*;
-use crate::selector::Hold;
+use crate::archive::*;
+use crate::model::selector::{Hold, Selector};
 
 fn run(outcome: &str) -> Event {
     let summary = json!({ "outcome": outcome });

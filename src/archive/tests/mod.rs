@@ -10,10 +10,10 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 
 use super::*;
+use crate::model::row::{Chunk, Fate, Row, Rows, Value, family_id};
+use crate::model::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
+use crate::model::selector::Selector;
 use crate::policy::{Action, Location};
-use crate::row::{Chunk, Fate, Row, Rows, Value, family_id};
-use crate::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
-use crate::selector::Selector;
 
 fn table(label: &str, columns: &[(&str, Type)]) -> Table {
     Table {

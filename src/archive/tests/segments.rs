@@ -1,4 +1,9 @@
-use super::*;
+use super::{
+    PathBuf, archive, archived, chunk, claimed, data_files, folder, ids, memory, open_segment,
+    orders,
+};
+use crate::archive::*;
+use crate::model::row::{Chunk, Fate};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn sealing_drops_spared_families_with_their_children() {

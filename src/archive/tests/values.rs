@@ -1,5 +1,10 @@
 use super::*;
-use crate::selector::Age;
+use crate::archive::files::columnar::{Footer, Layout};
+use crate::archive::*;
+use crate::model::row::{Chunk, Value};
+use crate::model::schema::{Family, Type};
+use crate::model::selector::Selector;
+use crate::model::selector::age_column::Age;
 
 const TYPES: [Type; 15] = [
     Type::Int64,
@@ -73,7 +78,7 @@ async fn large_files_go_in_parts_and_searches_skip_row_groups() {
     let file = &segment.files[0];
     let footer = file.bytes - file.footer.as_ref().unwrap().bytes..file.bytes;
     let footer = log.files.get_range(&file.path, footer).await.unwrap();
-    let footer = columnar::Footer::parse(columnar::Layout::new(&table, false), &footer).unwrap();
+    let footer = Footer::parse(Layout::new(&table, false), &footer).unwrap();
     let filter = segment.filter(&selector).unwrap();
     assert_eq!(footer.groups(None, file.bytes).unwrap().len(), 2);
     assert_eq!(footer.groups(Some(&filter), file.bytes).unwrap().len(), 1);

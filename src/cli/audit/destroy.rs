@@ -1,14 +1,15 @@
 //! `erase` and `expire`
 
-use super::printable;
-use crate::audit::{self, Swept};
+use super::text::printable;
+use crate::cli::globals::Globals;
+use crate::cli::logging::complain;
 use crate::cli::output::{json_line, line};
 use crate::cli::selector::SelectorArgs;
-use crate::cli::{Globals, complain};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::selector::Rounding;
+use crate::model::words::{counted, shell_word};
+use crate::ops::{self, Swept};
 use crate::policy::Policy;
-use crate::selector::Rounding;
-use crate::words::{counted, shell_word};
 
 #[derive(clap::Args)]
 pub struct EraseArgs {
@@ -39,7 +40,7 @@ pub async fn erase(args: EraseArgs, globals: &Globals) -> Result<u8> {
     for policy in config.select(&[args.policy])? {
         let selector = args.selector.for_policy(&policy, Rounding::Inward)?;
         let erased =
-            match audit::erase::erase(&config, &policy, &selector, &args.reason, args.yes).await {
+            match ops::erase::erase(&config, &policy, &selector, &args.reason, args.yes).await {
                 Ok(erased) => erased,
                 Err(error) => {
                     code = worse(code, complain(&error.during(name(&policy))));
@@ -76,7 +77,7 @@ pub async fn expire(args: ExpireArgs, globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
     let mut code = 0;
     for policy in config.select(&args.policies)? {
-        let expired = match audit::expire::expire(&config, &policy, args.yes).await {
+        let expired = match ops::expire::expire(&config, &policy, args.yes).await {
             Ok(expired) => expired,
             Err(error) => {
                 code = worse(code, complain(&error.during(name(&policy))));

@@ -1,12 +1,12 @@
 //! `endorse`
 
 use super::find::table_named;
-use super::table;
+use super::text::table;
 use crate::archive::Store;
-use crate::audit::endorse::{Unsigned, endorse};
-use crate::cli::Globals;
+use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::ops::endorse::{Unsigned, endorse};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,17 +2,20 @@
 
 use std::io::Write;
 
-use super::{open_archive, printable, table};
-use crate::archive::{Log, Store, escape, text};
-use crate::audit::find::Search;
+use super::location::open_archive;
+use super::text::{printable, table};
+use crate::archive::files::text;
+use crate::archive::{Log, Store, escape};
+use crate::cli::globals::Globals;
+use crate::cli::logging;
 use crate::cli::output::line;
 use crate::cli::selector::SelectorArgs;
-use crate::cli::{Globals, logging};
-use crate::error::{Context, Error, Kind, Result};
-use crate::row::{Row, Rows, Value};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::row::{Row, Rows, Value};
+use crate::model::schema::{Table, Type};
+use crate::model::words::counted;
+use crate::ops::find::Search;
 use crate::run;
-use crate::schema::{Table, Type};
-use crate::words::counted;
 
 /// A table is laid out in pages, so that a long result streams.
 const PAGE_ROWS: usize = 1000;

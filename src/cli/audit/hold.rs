@@ -2,16 +2,17 @@
 
 use jiff::tz::TimeZone;
 
-use super::{open_archive, printable, table};
+use super::location::open_archive;
+use super::text::{printable, table};
 use crate::archive::Store;
-use crate::audit::hold::{self, Heads, Listed, Order};
-use crate::cli::Globals;
+use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::cli::selector::SelectorArgs;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
+use crate::model::selector::{Dates, Rounding, Selector};
+use crate::model::words::counted;
+use crate::ops::hold::{self, Heads, Listed, Order};
 use crate::policy::{parse_date, parse_duration};
-use crate::selector::{Dates, Rounding, Selector};
-use crate::words::counted;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -4,18 +4,19 @@ mod destroy;
 mod endorse;
 mod find;
 mod hold;
+mod location;
 mod report;
+mod text;
 mod verify;
 
 use std::path::{Path, PathBuf};
 
 pub use verify::verify_all;
 
-use super::Globals;
+use super::globals::Globals;
 use super::output::{json_line, line};
-use crate::archive::{Signer, Store};
-use crate::error::Result;
-use crate::policy::Location;
+use crate::archive::Signer;
+use crate::model::error::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -71,30 +72,4 @@ fn keygen(file: &Path, json: bool) -> Result<u8> {
         line(format_args!("Wrote the public key to {public_file}. Give that to whoever verifies."));
     }
     Ok(0)
-}
-
-fn open_archive(location: &str) -> Result<Store> {
-    Store::open(&Location::parse(location, Path::new("."))?)
-}
-
-/// Text from rows and logs must not steer the terminal that shows it.
-fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        match letter.is_control() {
-            true => shown.extend(letter.escape_default()),
-            false => shown.push(letter),
-        }
-    }
-    shown
-}
-
-fn table(header: Vec<String>, rows: Vec<Vec<String>>) -> String {
-    let mut table = comfy_table::Table::new();
-    table
-        .load_style(comfy_table::presets::NOTHING)
-        .set_header(header.iter().map(|name| printable(name)));
-    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| printable(cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
 }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::verify::{DAMAGED, TrustArgs, check};
 use crate::archive::Store;
-use crate::audit::report::Report;
-use crate::audit::verify::{Request, tables_of};
-use crate::cli::Globals;
+use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::ops::report::Report;
+use crate::ops::verify::{Request, tables_of};
 
 #[derive(clap::Args)]
 pub struct Args {

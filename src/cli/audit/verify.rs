@@ -2,15 +2,17 @@
 
 use std::path::PathBuf;
 
-use super::{open_archive, printable};
+use super::location::open_archive;
+use super::text::printable;
 use crate::archive::{PublicKey, Store, Trust, UNSIGNED_IN_SIGNED_LOG};
-use crate::audit::verify::{Request, Verdict, tables_of, verify};
+use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
-use crate::cli::{Globals, progress};
-use crate::error::{Context, Error, Kind, Result};
+use crate::cli::progress;
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::words::counted;
+use crate::monitor::Progress;
+use crate::ops::verify::{Request, Verdict, tables_of, verify};
 use crate::policy::Config;
-use crate::run::Progress;
-use crate::words::counted;
 
 pub const DAMAGED: u8 = 4;
 

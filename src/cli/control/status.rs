@@ -8,15 +8,16 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Target, Targets};
-use crate::cli::Globals;
+use super::targets::{Target, Targets};
+use crate::checkpoint::LogReader;
+use crate::cli::globals::Globals;
 use crate::cli::output::{self, count};
-use crate::error::Result;
+use crate::model::error::Result;
+use crate::model::words::counted;
+use crate::monitor::orders::{Live, Override, Overrides, Pause};
 use crate::policy::Action;
-use crate::run::pace::orders::{Live, Override, Overrides, Pause};
-use crate::run::{LogReader, unlogged};
+use crate::run::job::unlogged;
 use crate::throttle::spelt;
-use crate::words::counted;
 
 const RUNS_SHOWN: usize = 3;
 
@@ -76,7 +77,10 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     Ok(code)
 }
 
-async fn gather(logs: &LogReader, Target { policy, table, desk }: Target) -> Result<Report> {
+async fn gather(
+    logs: &LogReader,
+    Target { policy, table, control_files }: Target,
+) -> Result<Report> {
     let now = Timestamp::now();
     let log = logs.open(&policy.database.name, &table).await?;
     let logged = log.recent_runs().into_iter().rev().filter(|run| run.policy == policy.name);
@@ -84,9 +88,9 @@ async fn gather(logs: &LogReader, Target { policy, table, desk }: Target) -> Res
     let control = log.store().control(&policy.database.name, &table);
     last_runs.extend(unlogged::read(&control, &policy.name).await?);
     last_runs.sort_by_key(|run| Reverse(started(run)));
-    let orders = desk.orders().await?;
+    let orders = control_files.orders().await?;
     let pause = orders.pause_at(now).cloned();
-    let status = desk.status().await?.filter(|status| status.is_fresh());
+    let status = control_files.status().await?.filter(|status| status.is_fresh());
     let (runner, progress) = status.map(|status| (status.runner, status.progress)).unzip();
     let state = match &progress {
         Some(live) if !live.paused => "running",

@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::status::describe_overrides;
-use super::{Target, Targets, title};
-use crate::cli::{Globals, output};
-use crate::error::Result;
+use super::targets::{Target, Targets, title};
+use crate::cli::globals::Globals;
+use crate::cli::output;
+use crate::model::error::Result;
+use crate::monitor::orders::{OrderIds, Orders, Override, Pause, host};
 use crate::policy::{MAX_BATCH, MAX_WORKERS, parse_duration};
-use crate::run::pace::orders::{OrderIds, Orders, Override, Pause, host};
 
 /// A runner that has only just taken the table publishes its first status within this time.
 const NEWCOMER: Duration = Duration::from_millis(500);
@@ -67,7 +68,7 @@ pub async fn pause(args: PauseArgs, globals: &Globals) -> Result<u8> {
         None => "paused until `ebbtide resume`".to_owned(),
     };
     steer(&args.targets, globals, async |target: &Target| {
-        target.desk.set_pause(Some(&pause)).await.map(|()| done.clone())
+        target.control_files.set_pause(Some(&pause)).await.map(|()| done.clone())
     })
     .await
 }
@@ -75,10 +76,10 @@ pub async fn pause(args: PauseArgs, globals: &Globals) -> Result<u8> {
 pub async fn resume(targets: Targets, globals: &Globals) -> Result<u8> {
     steer(&targets, globals, async |target: &Target| {
         let was_paused =
-            target.desk.orders().await.map(|it| it.pause_at(Timestamp::now()).is_some());
-        target.desk.set_pause(None).await?;
+            target.control_files.orders().await.map(|it| it.pause_at(Timestamp::now()).is_some());
+        target.control_files.set_pause(None).await?;
         let done = if was_paused.unwrap_or(true) { "resumed" } else { "was not paused" };
-        Ok(match describe_overrides(&target.desk.overrides().await?) {
+        Ok(match describe_overrides(&target.control_files.overrides().await?) {
             Some(overrides) => {
                 format!("{done}, and still has {overrides} (lift with `throttle --clear`)")
             }
@@ -94,16 +95,16 @@ pub async fn throttle(args: ThrottleArgs, globals: &Globals) -> Result<u8> {
         |value: Option<u32>| value.and_then(NonZeroU32::new).map(|value| Override { value, until });
     steer(&args.targets, globals, async |target: &Target| {
         if args.clear {
-            target.desk.set_overrides(None).await?;
+            target.control_files.set_overrides(None).await?;
             return Ok("follows the policy file's limits".to_owned());
         }
-        let mut overrides = target.desk.overrides().await?;
+        let mut overrides = target.control_files.overrides().await?;
         overrides.id = Some(fastrand::u32(..));
         overrides.max_rows_per_second =
             given(args.max_rows_per_second).or(overrides.max_rows_per_second);
         overrides.max_batch = given(args.max_batch).or(overrides.max_batch);
         overrides.workers = given(args.workers).or(overrides.workers);
-        target.desk.set_overrides(Some(&overrides)).await?;
+        target.control_files.set_overrides(Some(&overrides)).await?;
         Ok(describe_overrides(&overrides).unwrap_or_default())
     })
     .await
@@ -116,8 +117,9 @@ async fn steer(
     order: impl AsyncFn(&Target) -> Result<String>,
 ) -> Result<u8> {
     let config = globals.load()?;
-    let give =
-        async |target: Target| Ok((order(&target).await?, target.desk.orders().await?, target));
+    let give = async |target: Target| {
+        Ok((order(&target).await?, target.control_files.orders().await?, target))
+    };
     let (given, code): (Vec<(String, Orders, Target)>, u8) = targets.visit(&config, give).await?;
     let answers =
         join_all(given.iter().map(|(_, orders, target)| await_answer(target, orders.ids()))).await;
@@ -148,7 +150,7 @@ async fn await_answer(target: &Target, ids: OrderIds) -> Option<(String, bool)> 
     let mut first_beat = None;
     loop {
         // A status that is being rewritten is alive, whatever its host's clock says.
-        let status = target.desk.status().await.ok().flatten();
+        let status = target.control_files.status().await.ok().flatten();
         match status.filter(|it| *first_beat.get_or_insert(it.at) != it.at || it.is_fresh()) {
             Some(status) if status.obeys == ids => return Some((status.runner, true)),
             Some(status) if started.elapsed() > PATIENCE => return Some((status.runner, false)),

@@ -6,14 +6,17 @@ use std::time::Duration;
 use clap::value_parser;
 use serde_json::json;
 
-use super::ladder::{Ladder, Rung, knee};
-use super::{Targets, title};
+use super::targets::{Targets, title};
+use crate::cli::globals::Globals;
 use crate::cli::output::{self, count};
-use crate::cli::{Globals, logging, progress, signals, summary};
-use crate::error::{Error, Result};
+use crate::cli::{logging, progress, signals, summary};
+use crate::model::error::{Error, Result};
+use crate::model::outcome::Reason;
+use crate::model::words::counted;
+use crate::monitor::Progress;
+use crate::ops::tune::{Ladder, Rung, knee};
 use crate::policy::{Action, MAX_BATCH, Policy, parse_duration};
-use crate::run::{self, Job, Progress, Reason};
-use crate::words::counted;
+use crate::run::{self, Job};
 
 const SIZES: [usize; 12] = [10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000, 50_000];
 const BAR_WIDTH: f64 = 24.0;

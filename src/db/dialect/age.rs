@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use crate::error::{Error, Result};
-use crate::row::Value;
-use crate::schema::{Column, Engine, Type};
-use crate::selector::{Age, AgeFormat, DAY_MICROS, Limit, Part, Period, Rounding, Selector};
+use crate::model::error::{Error, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, Type};
+use crate::model::selector::age_column::{Age, AgeFormat};
+use crate::model::selector::{DAY_MICROS, Limit, Part, Period, Rounding, Selector};
 
 /// Conditions on an age column, against one instant.
 #[derive(Clone, Debug)]

@@ -2,13 +2,12 @@
 
 use jiff::Timestamp;
 
-use super::age;
-use super::age::AgeTests;
+use super::age::{self, AgeTests};
 use super::syntax::Syntax;
-use crate::error::Result;
-use crate::row::Value;
-use crate::schema::{Column, Engine, TableName};
-use crate::selector::Age;
+use crate::model::error::Result;
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, TableName};
+use crate::model::selector::age_column::Age;
 
 /// A statement whose result is [`Dialect::select_list`] of these columns.
 pub struct Query<'a> {

@@ -4,10 +4,10 @@ use jiff::civil::Time;
 
 use super::spelling::Dialect;
 use super::wire;
-use crate::error::{Error, Result};
-use crate::row::Value;
-use crate::schema::{Column, Type};
-use crate::selector::typed_moment;
+use crate::model::error::{Error, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Type};
+use crate::model::selector::typed_moment;
 
 /// A literal for the text. Servers would cast what is malformed to something else, and match that.
 pub fn literal(dialect: &dyn Dialect, column: &Column, text: &str) -> Result<String> {

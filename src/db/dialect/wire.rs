@@ -2,8 +2,8 @@
 //!
 //! What a column's type cannot hold exactly stays the server's own text.
 
-use crate::row::Value;
-use crate::schema::Type;
+use crate::model::row::Value;
+use crate::model::schema::Type;
 
 pub const DAY: i64 = 86_400_000_000;
 /// The days from 0001-01-01 to 9999-12-31, counted from 1970.

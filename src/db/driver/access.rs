@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use super::catalog::{Catalog, TriggerEvent};
 use super::client::Client;
 use crate::db::dialect::Dialect;
-use crate::error::{Kind, Result};
-use crate::health::Signal;
-use crate::schema::{Table, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::health::Signal;
+use crate::model::schema::{Table, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Privilege {

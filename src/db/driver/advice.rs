@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use super::client::Client;
 use super::text_rows::digest;
 use crate::db::dialect::Dialect;
-use crate::error::Result;
-use crate::schema::TableName;
+use crate::model::error::Result;
+use crate::model::schema::TableName;
 
 /// Writes remedies in the words and SQL of one engine.
 #[async_trait]

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 
 use super::client::Client;
 use super::text_rows::cell;
-use crate::error::Result;
-use crate::schema::{Family, Join, Table, TableName};
+use crate::model::error::Result;
+use crate::model::schema::{Family, Join, Table, TableName};
 
 #[derive(Clone, Debug)]
 pub struct Index {
@@ -135,6 +135,11 @@ pub trait Catalog: Client {
 
     /// The code of a table's delete triggers.
     async fn delete_trigger_code(&mut self, table: &TableName) -> Result<String>;
+
+    /// Whether an UPDATE or DELETE fires a trigger even if it changes no row. Only PostgreSQL has such.
+    async fn has_statement_triggers(&mut self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The views and stored functions whose names occur in a clause, and which could read any table.
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>>;

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 
 use super::client::Client;
-use crate::error::{Context, Error, Kind, Result};
-use crate::schema::{Family, TableName};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::schema::{Family, TableName};
 
 /// One figure that a server keeps. Preflight chooses those that can be trusted for a policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,8 +15,7 @@ pub enum Counter {
     DeletesFrom(Vec<TableName>),
     /// InnoDB's undo records: one for each row that was changed, by any path.
     UndoRecords,
-    /// MariaDB's undo records that no statement asked for, which are the work of foreign keys.
-    Cascades,
+
     /// The rows that the session's statements and triggers deleted, and perhaps those updated.
     /// MySQL includes the work of foreign keys from 9.6 on.
     Handlers { counts_updates: bool },
@@ -34,7 +33,7 @@ impl Counter {
     ) -> Option<Excess> {
         let is_counted = |table: &TableName| match self {
             Self::DeletesFrom(tables) => tables.contains(table),
-            Self::Cascades => false,
+
             _ => true,
         };
         let expected = family.tables().zip(accounted).filter(|(table, _)| is_counted(&table.name));

@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use super::server_id::ServerId;
 use super::text_rows::{TextRows, cell, first_row, parse_count};
 use crate::db::dialect::{Dialect, Query};
-use crate::error::Result;
-use crate::row::{Key, Row, Rows};
-use crate::schema::{Engine, TableName};
+use crate::model::error::Result;
+use crate::model::row::{Key, Row, Rows};
+use crate::model::schema::{Engine, TableName};
 
 /// What a connection is for, which sets its timeouts and session settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

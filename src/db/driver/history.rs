@@ -4,9 +4,9 @@ use async_trait::async_trait;
 
 use super::client::Client;
 use super::server_id::ServerId;
-use crate::error::Result;
-use crate::row::Rows;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::Result;
+use crate::model::row::Rows;
+use crate::model::schema::{Column, Table, TableName};
 
 /// A setting under which nothing says when a commit has reached the disk.
 pub struct DurabilityRisk {

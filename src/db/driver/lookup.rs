@@ -1,8 +1,8 @@
 //! The rules that all engines share for finding a table and choosing its key.
 
 use super::catalog::Index;
-use crate::error::{Error, Result};
-use crate::schema::{Column, Engine, KeyPart, Table, TableName, Type};
+use crate::model::error::{Error, Result};
+use crate::model::schema::{Column, Engine, KeyPart, Table, TableName, Type};
 
 /// Each way to split a spelling: as a bare name, and split at each dot into schema and name.
 pub fn splits(spelling: &str) -> Vec<(Option<&str>, &str)> {

@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::client::Client;
-use crate::error::{Error, Kind, Result};
-use crate::row::Value;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Table, TableName};
 
 /// All that it takes to put a partition back. The log records it while the partition is out.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::client::Client;
 use super::text_rows::{cell, first_row};
-use crate::error::Result;
-use crate::schema::{Family, Table};
+use crate::model::error::Result;
+use crate::model::schema::{Family, Table};
 
 const HALF_YEAR: i64 = 15_778_476;
 /// 1971-01-15, from which steps of half a year meet every winter and summer.

@@ -4,9 +4,9 @@ use async_trait::async_trait;
 
 use super::client::Client;
 use super::text_rows::{TextRows, cell, number};
-use crate::error::{Error, Result};
-use crate::health::Position;
-use crate::schema::Engine;
+use crate::model::error::{Error, Result};
+use crate::model::health::Position;
+use crate::model::schema::Engine;
 
 /// The end of a primary's log.
 #[derive(Debug, Default)]

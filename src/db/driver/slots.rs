@@ -1,6 +1,6 @@
 //! The names behind slot locks, which keep two runners off one table.
 
-use crate::schema::TableName;
+use crate::model::schema::TableName;
 
 /// The number behind a table's slot locks. Runners of every version must agree on it.
 pub fn lock_number(table: &TableName) -> u64 {

@@ -1,6 +1,6 @@
 //! Reading results that arrive as text.
 
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// A result as text, for catalogs and readings.
 pub type TextRows = Vec<Vec<Option<String>>>;

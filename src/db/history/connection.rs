@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use super::table::{ExistingRows, HistoryTable};
 use crate::db::connect::connect;
 use crate::db::driver::{Driver, DurabilityRisk, Role, ServerId};
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Digest, Rows};
+use crate::model::schema::{Table, TableName};
 use crate::policy::Endpoint;
-use crate::row::{Digest, Rows};
-use crate::schema::{Table, TableName};
 
 /// A slot that no runner takes.
 const WRITER_SLOT: u8 = 254;

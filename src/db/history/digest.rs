@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::row::{Digest, Row, Value};
+use crate::model::row::{Digest, Row, Value};
 
 /// Integers and decimals count as their shortest text, which a wider column does not change.
 pub(super) fn by_value(row: Row<'_>) -> Digest {

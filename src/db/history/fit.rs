@@ -1,7 +1,6 @@
 //! Whether a destination column can hold every value of a source column.
 
-use crate::schema::DeclaredType;
-use crate::schema::{Column, Engine, Type};
+use crate::model::schema::{Column, DeclaredType, Engine, Type};
 
 /// Errs on the side of refusing. Each row is also read back after it is written.
 pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool {

@@ -13,6 +13,3 @@ pub use fit::would_lose;
 pub use names::{current_schema, is_same_table, name_for};
 pub use scan::HistoryScan;
 pub use table::{ExistingRows, HistoryTable, locator, model_of};
-
-#[cfg(test)]
-pub use super::driver::DurabilityRisk;

@@ -2,8 +2,8 @@
 
 use crate::db::dialect::Schemas;
 use crate::db::driver::Driver;
-use crate::error::{Error, Result};
-use crate::schema::TableName;
+use crate::model::error::{Error, Result};
+use crate::model::schema::TableName;
 
 /// Taken for a moment, to see whether two connections share one set of locks.
 const PROBE_SLOT: u8 = 255;

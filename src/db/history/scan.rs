@@ -3,9 +3,9 @@
 use super::table::HistoryTable;
 use crate::db::driver::Driver;
 use crate::db::sql::{Order, Range, hold_test};
-use crate::error::Result;
-use crate::row::Rows;
-use crate::selector::Hold;
+use crate::model::error::Result;
+use crate::model::row::Rows;
+use crate::model::selector::Hold;
 
 pub struct HistoryScan {
     left: Option<Range>,

@@ -7,9 +7,9 @@ use super::digest;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Driver, Sink};
 use crate::db::sql::{KeyColumns, Order, Range, all_columns, key_lists};
-use crate::error::{Error, Kind, Result};
-use crate::row::{Digest, Row, Rows, Value};
-use crate::schema::{Column, Engine, KeyPart, Member, Table, Type};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Digest, Row, Rows, Value};
+use crate::model::schema::{Column, Engine, KeyPart, Member, Table, Type};
 
 #[derive(Clone, Debug)]
 pub struct HistoryTable {

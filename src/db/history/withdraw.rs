@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::table::HistoryTable;
 use crate::db::driver::{Driver, TriggerEvent};
-use crate::error::{Error, Kind, Result};
-use crate::row::{Digest, Row, Rows};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Digest, Row, Rows};
 
 impl HistoryTable {
     /// Removes that many copies of each row, in the caller's transaction.

@@ -9,9 +9,9 @@ use crate::db::driver::{
     Access, Account, Client, Driver, GrantNeed, GrantRules, cell, denied_writes, first_cells,
     first_row, is_denied,
 };
-use crate::error::Result;
-use crate::health::Signal;
-use crate::schema::{Engine, TableName};
+use crate::model::error::Result;
+use crate::model::health::Signal;
+use crate::model::schema::{Engine, TableName};
 
 #[async_trait]
 impl Access for Mysql {

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::client::Mysql;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Advice, Catalog, Settings, index_name};
-use crate::error::{Kind, Result};
-use crate::schema::TableName;
+use crate::model::error::{Kind, Result};
+use crate::model::schema::TableName;
 
 #[async_trait]
 impl Advice for Mysql {

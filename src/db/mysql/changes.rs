@@ -8,10 +8,10 @@ use crate::db::driver::{
     ChangeCounters, ChangeCounts, Client, Counter, CounterSupport, Driver, FingerprintCheck, cell,
     first_row, no_such_counter, parse_changes, total,
 };
-use crate::error::{Error, Kind, Result};
-use crate::schema::{Engine, Family};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::schema::{Engine, Family};
 
-const ALL_WRITES: &[&str] = &["Handler_delete", "Handler_update", "Handler_write"];
+const HANDLERS: &[&str] = &["Handler_delete", "Handler_update"];
 
 #[async_trait]
 impl ChangeCounters for Mysql {
@@ -45,7 +45,7 @@ impl ChangeCounters for Mysql {
     async fn count_before(&mut self, counter: &Counter, _family: &Family) -> Result<ChangeCounts> {
         match counter {
             Counter::UndoRecords => Ok(total(0)),
-            Counter::Cascades => Ok(total(-handlers(self, ALL_WRITES).await?)),
+
             other => self.count_after(other).await,
         }
     }
@@ -53,12 +53,9 @@ impl ChangeCounters for Mysql {
     async fn count_after(&mut self, counter: &Counter) -> Result<ChangeCounts> {
         Ok(total(match counter {
             Counter::UndoRecords => undo_records(self).await?,
-            Counter::Cascades => {
-                let asked = handlers(self, ALL_WRITES).await?;
-                undo_records(self).await? - asked
-            }
+
             Counter::Handlers { counts_updates } => {
-                handlers(self, &ALL_WRITES[..1 + usize::from(*counts_updates)]).await?
+                handlers(self, &HANDLERS[..1 + usize::from(*counts_updates)]).await?
             }
             other => return no_such_counter(other),
         }))

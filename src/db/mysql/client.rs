@@ -6,21 +6,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sqlx::MySqlConnection;
 use sqlx::mysql::{MySqlConnectOptions, MySqlQueryResult, MySqlRow};
-use sqlx::{AssertSqlSafe, Connection, Executor, Row as _, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row as _, SqlSafeStr};
 
 use super::dialect::MysqlDialect;
 use super::values;
-use crate::db::dialect::wire;
-use crate::db::dialect::{Dialect, Query};
+use crate::db::dialect::{Dialect, Query, wire};
 use crate::db::driver::{
     Client, Role, Server, ServerId, Sink, TextRows, cell, first_row, lock_number,
 };
 use crate::db::link::{Link, Transaction, drain};
-use crate::error::{Context, Error, Kind, Result};
-use crate::row::Row;
-use crate::schema::{Engine, TableName};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::row::Row;
+use crate::model::schema::{Engine, TableName};
 
 /// `wait_timeout` outside a transaction: the most that every platform takes, about 24 days.
 pub const IDLE_SECONDS: u32 = 2_147_483;

@@ -12,8 +12,8 @@ use super::dialect::MysqlDialect;
 use crate::db::address::names_authority;
 use crate::db::driver::{Client, Role, cell, digest, first_row};
 use crate::db::link::{Link, dial, require_files};
-use crate::error::{Context, Kind, Result};
-use crate::schema::Engine;
+use crate::model::error::{Context, Kind, Result};
+use crate::model::schema::Engine;
 
 /// Restores every value as it was stored, and refuses what would be changed.
 pub const WRITE_MODE: &str =

@@ -4,11 +4,10 @@ use std::fmt::Write;
 
 use super::labels;
 use super::values::MysqlDecoder;
-use crate::db::dialect::typed;
-use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax};
-use crate::error::{Error, Result};
-use crate::row::Value;
-use crate::schema::{Column, Engine, TableName, Type};
+use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax, typed};
+use crate::model::error::{Error, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, TableName, Type};
 
 const MYSQL: Syntax = Syntax {
     schemas: Schemas::AreDatabases,

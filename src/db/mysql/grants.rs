@@ -4,8 +4,8 @@ use sqlparser::dialect::GenericDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::db::driver::{Driver, cell, first_cells, first_row};
-use crate::error::Result;
-use crate::schema::TableName;
+use crate::model::error::Result;
+use crate::model::schema::TableName;
 
 pub struct Grants {
     lines: Vec<GrantLine>,

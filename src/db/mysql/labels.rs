@@ -1,6 +1,6 @@
 //! ENUM and SET columns, which an index orders by their labels' positions and not by their text.
 
-use crate::schema::Column;
+use crate::model::schema::Column;
 
 /// The labels in `enum('a','b''c')` or `set(...)`.
 fn labels(column: &Column) -> Option<Vec<String>> {
@@ -47,7 +47,7 @@ pub fn are_garbled(column: &Column) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::Type;
+    use crate::model::schema::Type;
 
     #[test]
     fn labels_are_numbered_in_their_declared_order() {

@@ -15,10 +15,10 @@ mod settings;
 mod signals;
 mod values;
 
-use super::driver::Driver;
-
 pub use client::Mysql;
 #[cfg(test)]
 pub use dialect::MysqlDialect;
+
+use super::driver::Driver;
 
 impl Driver for Mysql {}

@@ -10,9 +10,9 @@ use crate::db::dialect::Dialect;
 use crate::db::driver::{
     Catalog, Client, Partition, Partitioning, Settings, TriggerEvent, cell, digest, no_longer_fits,
 };
-use crate::error::{Kind, Result};
-use crate::row::Value;
-use crate::schema::{Column, Engine, Table, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, Table, TableName};
 
 /// A transaction moves this many rows, or an exchange checks them, in a few milliseconds.
 const FEW_ROWS: usize = 2_000;

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 
 use super::client::Mysql;
 use crate::db::driver::{Client, Quoting, Settings, Zone, cell, read_zone};
-use crate::error::{Kind, Result};
-use crate::schema::{Engine, Family, Table, Type};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Engine, Family, Table, Type};
 
 #[async_trait]
 impl Settings for Mysql {

@@ -1,8 +1,8 @@
 //! What to select of each MySQL column so that nothing is lost, and how to read the result.
 
 use crate::db::dialect::wire;
-use crate::row::Value;
-use crate::schema::{Column, Type};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Type};
 
 pub const ZERO_TIMESTAMP: &str = "0000-00-00 00:00:00";
 

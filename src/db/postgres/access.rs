@@ -7,9 +7,9 @@ use super::client::Postgres;
 use super::dialect::{PostgresDialect, oid, with_tree};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Access, Account, Client, Driver, GrantNeed, GrantRules, cell, first_row};
-use crate::error::Result;
-use crate::health::Signal;
-use crate::schema::TableName;
+use crate::model::error::Result;
+use crate::model::health::Signal;
+use crate::model::schema::TableName;
 
 #[async_trait]
 impl Access for Postgres {

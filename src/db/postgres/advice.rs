@@ -6,8 +6,8 @@ use super::client::Postgres;
 use super::dialect::{PostgresDialect, oid, with_tree};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Advice, Client, Driver, cell};
-use crate::error::Result;
-use crate::schema::TableName;
+use crate::model::error::Result;
+use crate::model::schema::TableName;
 
 #[async_trait]
 impl Advice for Postgres {

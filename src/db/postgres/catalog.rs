@@ -10,8 +10,8 @@ use crate::db::driver::{
     Catalog, Client, ForeignKey, Index, OnDelete, TableProperties, TableSize, TriggerEvent,
     Visible, cell, first_cells, first_row, table_name,
 };
-use crate::error::{Kind, Result};
-use crate::schema::{Family, Table, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Family, Table, TableName};
 
 #[async_trait]
 impl Catalog for Postgres {
@@ -126,6 +126,15 @@ impl Catalog for Postgres {
     }
 
     /// The source of each trigger's function, with the trigger's arguments.
+    async fn has_statement_triggers(&mut self, table: &TableName) -> Result<bool> {
+        // The bits of tgtype: 1 is for each row, 8 is DELETE and 16 is UPDATE.
+        let sql = format!(
+            "SELECT FROM pg_trigger WHERE tgrelid = {} AND tgenabled <> 'D' AND tgtype & 1 = 0 AND tgtype & 24 > 0",
+            oid(table)
+        );
+        Ok(!self.query(&sql).await?.is_empty())
+    }
+
     async fn delete_trigger_code(&mut self, table: &TableName) -> Result<String> {
         let sql = format!(
             "{} SELECT DISTINCT prosrc || ' ' || replace(encode(tgargs, 'escape'), chr(92) || '000', ' ')

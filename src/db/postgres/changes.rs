@@ -8,8 +8,8 @@ use crate::db::driver::{
     ChangeCounters, ChangeCounts, Client, Counter, CounterSupport, Driver, FingerprintCheck, cell,
     first_row, no_such_counter, parse_changes,
 };
-use crate::error::{Kind, Result};
-use crate::schema::{Family, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Family, TableName};
 
 /// A deferred trigger would otherwise do its work at COMMIT, after the count.
 const FIRE_DEFERRED_TRIGGERS: &str = "SET CONSTRAINTS ALL IMMEDIATE";

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sqlx::PgConnection;
 use sqlx::postgres::{PgConnectOptions, PgQueryResult, PgRow};
-use sqlx::{AssertSqlSafe, Connection, Executor, Row as _, SqlSafeStr, ValueRef};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row as _, SqlSafeStr, ValueRef};
 
 use super::dialect::PostgresDialect;
 use super::values;
@@ -17,9 +16,9 @@ use crate::db::driver::{
     Client, Role, Server, ServerId, Sink, TextRows, cell, first_row, lock_number,
 };
 use crate::db::link::{Link, Transaction, drain};
-use crate::error::{Context, Error, Kind, Result};
-use crate::row::Row;
-use crate::schema::{Engine, TableName};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::row::Row;
+use crate::model::schema::{Engine, TableName};
 
 /// Enough to read any one partition.
 const SLOW_TIME: Duration = Duration::from_hours(12);

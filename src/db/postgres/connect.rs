@@ -12,7 +12,7 @@ use super::client::{Postgres, transaction_pooling};
 use crate::db::address::names_authority;
 use crate::db::driver::{Client, Role, cell, first_row, runner_name};
 use crate::db::link::{Link, dial, require_files};
-use crate::error::{Context, Error, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 
 /// How long a second client waits for a pooler, which in transaction mode serves it at once.
 const POOL_WAIT: Duration = Duration::from_secs(3);

@@ -3,11 +3,10 @@
 use std::fmt::Write;
 
 use super::values::spelling;
-use crate::db::dialect::typed;
-use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax};
-use crate::error::Result;
-use crate::row::Value;
-use crate::schema::{Column, Engine, TableName, Type};
+use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax, typed};
+use crate::model::error::Result;
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, TableName, Type};
 
 pub struct PostgresDialect;
 

@@ -11,9 +11,9 @@ use crate::db::driver::{
     Catalog, Client, DurabilityRisk, HistoryStorage, Role, ServerId, cell, first_cells, first_row,
     table_name,
 };
-use crate::error::{Error, Kind, Result};
-use crate::row::Rows;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::Rows;
+use crate::model::schema::{Column, Table, TableName};
 
 /// How much COPY data is sent at a time.
 const COPY_BYTES: usize = 256 << 10;

@@ -15,10 +15,10 @@ mod signals;
 mod tables;
 mod values;
 
-use super::driver::Driver;
-
 pub use client::Postgres;
 #[cfg(test)]
 pub use dialect::PostgresDialect;
+
+use super::driver::Driver;
 
 impl Driver for Postgres {}

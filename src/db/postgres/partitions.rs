@@ -4,9 +4,9 @@ use async_trait::async_trait;
 
 use super::client::Postgres;
 use crate::db::driver::{Client, Partition, Partitioning};
-use crate::error::Result;
-use crate::row::Value;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::Result;
+use crate::model::row::Value;
+use crate::model::schema::{Column, Table, TableName};
 
 #[async_trait]
 impl Partitioning for Postgres {

@@ -5,7 +5,7 @@
 use super::client::Postgres;
 use super::dialect::oid;
 use crate::db::driver::{Client, Partition, cell, first_row, no_longer_fits};
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 
 /// For locks that keep only autovacuum waiting. It yields after `deadlock_timeout`.
 const OUTWAIT_VACUUM: &str = "SET LOCAL lock_timeout = '5s'";

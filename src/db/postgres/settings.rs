@@ -4,8 +4,8 @@ use async_trait::async_trait;
 
 use super::client::Postgres;
 use crate::db::driver::{Client, Quoting, Settings, Zone, cell, first_row, read_zone};
-use crate::error::Result;
-use crate::schema::{Family, Table};
+use crate::model::error::Result;
+use crate::model::schema::{Family, Table};
 
 #[async_trait]
 impl Settings for Postgres {

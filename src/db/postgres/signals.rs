@@ -7,9 +7,9 @@ use crate::db::driver::{
     Client, FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, Signals, Standby, Waiter, cell,
     first_row, no_such_signal, number, read_waiters, session_list,
 };
-use crate::error::{Error, Kind, Result};
-use crate::health::Position;
-use crate::schema::Engine;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::health::Position;
+use crate::model::schema::Engine;
 
 const PAGE: u64 = 8192;
 const LONG_RECORD: u64 = 8 * PAGE;

@@ -6,8 +6,8 @@ use crate::db::driver::{
     Driver, cell, choose_key, choose_table, digest, first_row, is_not_float, require_same_family,
     splits, table_name,
 };
-use crate::error::{Kind, Result};
-use crate::schema::{Column, Engine, Table, TableName, Type};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Column, Engine, Table, TableName, Type};
 
 pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Table>> {
     let lower = |(_, name): (_, &str)| format!("lower({})", PostgresDialect.text(name));

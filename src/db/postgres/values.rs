@@ -5,8 +5,8 @@ use std::io::Write;
 use jiff::civil::date;
 
 use crate::db::dialect::wire::{self, CALENDAR, DAY};
-use crate::row::{Row, Value};
-use crate::schema::{Column, Type};
+use crate::model::row::{Row, Value};
+use crate::model::schema::{Column, Type};
 
 /// The calendar repeats after this many days, which are 400 years.
 const ERA: i64 = 146_097;

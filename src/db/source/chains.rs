@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use crate::db::driver::Driver;
 use crate::db::selection::{Reference, Selection};
 use crate::db::sql::{Range, SqlBuilder, key_lists};
-use crate::error::Result;
-use crate::row::{Digest, Row, Rows};
+use crate::model::error::Result;
+use crate::model::row::{Digest, Row, Rows};
 
 /// The most roots and references that are kept in memory.
 const MAX_ENTRIES: usize = 2_000_000;

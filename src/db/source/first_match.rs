@@ -1,7 +1,7 @@
 //! The rows that a rule matched before any was deleted. A `where` that reads its own table matches
 //! other rows as these go, and the run must leave those alone.
 
-use crate::row::Row;
+use crate::model::row::Row;
 
 /// Hashes of keys, at eight bytes a row. A row must also match the rule when it is deleted.
 #[derive(Debug)]

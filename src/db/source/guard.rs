@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use crate::db::driver::{ChangeCounts, Driver, Excess, FingerprintCheck};
 use crate::db::selection::Selection;
-use crate::error::{Error, Kind, Result};
-use crate::schema::TableName;
-use crate::words::counted;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::schema::TableName;
+use crate::model::words::counted;
 
 pub(super) struct Guard {
     selection: Arc<Selection>,
@@ -99,7 +99,8 @@ impl Guard {
         );
         Error::new(Kind::UnexpectedChanges, message).advise(
             "Look, as an administrator, for a foreign key or a delete trigger that `plan` does \
-             not show. Then add its table to children, or its name to allow_triggers.",
+             not show. Then add its table to children, or its name to allow_triggers. \
+             If the change is one that you intend, add: waive = [\"changes\"]",
         )
     }
 }

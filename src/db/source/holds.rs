@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use crate::db::driver::Driver;
 use crate::db::sql::{column_of, count_limited, hold_test};
-use crate::error::Result;
-use crate::schema::{Engine, Table, TableName};
-use crate::selector::{Hold, Selector};
+use crate::model::error::Result;
+use crate::model::schema::{Engine, Table, TableName};
+use crate::model::selector::{Hold, Selector};
 
 /// Adds each value as the server stores it, where it takes several spellings, as of an address.
 ///

@@ -11,7 +11,6 @@ mod reader;
 mod session;
 mod traits;
 
-pub use super::sql::{MAX_KEY_LIST, Order, Range, Span, key_lists};
 pub use chains::Chains;
 pub use first_match::FirstMatch;
 pub use holds::{add_stored_spellings, count_matching};

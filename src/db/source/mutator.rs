@@ -7,9 +7,9 @@ use super::session::Session;
 use super::traits::{Mutator, Taken};
 use crate::db::dialect::RowLock;
 use crate::db::driver::Driver;
-use crate::db::sql::{Deletion, Span, references_itself, self_references};
-use crate::error::{Error, Kind, Result};
-use crate::row::{Roster, Row, Rows};
+use crate::db::sql::{Deletion, Span, references_itself};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Roster, Row, Rows};
 
 #[async_trait]
 impl Mutator for Session {
@@ -99,8 +99,8 @@ impl Session {
         }
 
         let mut roster = Roster::default();
-        // ON DELETE SET NULL may update a row that references itself just before it is deleted.
-        let (loops, mut looped) = (self_references(&sql.selection, 0), 0);
+        // The server may count a row that references itself twice: once for the ON DELETE rule.
+        let (loops, mut looped) = (sql.selection.self_references_with_action(0), 0);
         let mut add = |row: Row<'_>| {
             looped +=
                 loops.iter().filter(|join| references_itself(family.root(), row, join)).count();
@@ -124,9 +124,9 @@ impl Session {
                 left -= rows;
             }
             delete_exactly(driver, &sql.delete_children(member, &roster.keys), left).await?;
-            // The rows that are left reference each other in circles, so SET NULL may update them.
+            // The rows that are left reference each other in circles, and may count twice too.
             if sql.dialect.syntax().checks_keys_row_by_row {
-                let loops = self_references(&sql.selection, member).len();
+                let loops = sql.selection.self_references_with_action(member).len();
                 self.guard.accounted[member] += left * loops as u64;
             }
         }

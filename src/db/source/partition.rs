@@ -5,14 +5,12 @@ use jiff::Timestamp;
 
 use super::session::Session;
 use super::traits::Partitions;
-use crate::db::sql::column_of;
-use crate::error::{Kind, Result};
-use crate::row::Value;
-use crate::schema::{Column, Table, TableName, Type};
-use crate::selector::Age;
-
-pub use crate::db::driver::Partition;
-pub use crate::db::sql::PartitionView;
+use crate::db::driver::Partition;
+use crate::db::sql::{PartitionView, column_of};
+use crate::model::error::{Kind, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Table, TableName, Type};
+use crate::model::selector::age_column::Age;
 
 #[async_trait]
 impl Partitions for Session {

@@ -13,10 +13,10 @@ use super::traits::{Page, Reader, RowCounts, Scope};
 use crate::db::dialect::Query;
 use crate::db::driver::{Driver, Sink, cell, parse_count};
 use crate::db::sql::{COUNT_LIMIT, Order, Range};
-use crate::error::Result;
-use crate::row::{Key, Roster, Row, Rows, Value, family_id};
-use crate::schema::Family;
-use crate::selector::AgeReader;
+use crate::model::error::Result;
+use crate::model::row::{Key, Roster, Row, Rows, Value, family_id};
+use crate::model::schema::Family;
+use crate::model::selector::AgeReader;
 
 /// How many of the oldest and of the youngest expired rows show where the expired keys lie.
 const SAMPLE: usize = 1_000;

@@ -11,9 +11,9 @@ use crate::db::connect::connect;
 use crate::db::driver::{Driver, Role, Server};
 use crate::db::selection::Selection;
 use crate::db::sql::{Order, SqlBuilder, key_lists};
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::Rows;
 use crate::policy::Endpoint;
-use crate::row::Rows;
 
 pub struct Session {
     pub(super) driver: Box<dyn Driver>,

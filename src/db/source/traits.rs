@@ -9,10 +9,10 @@ use super::chains::Chains;
 use super::first_match::FirstMatch;
 use crate::db::driver::{Driver, Partition, Server};
 use crate::db::sql::{PartitionView, Range, Span};
-use crate::error::Result;
-use crate::row::{Key, Roster, Rows};
-use crate::schema::{Family, Table, TableName};
-use crate::selector::Hold;
+use crate::model::error::Result;
+use crate::model::row::{Key, Roster, Rows};
+use crate::model::schema::{Family, Table, TableName};
+use crate::model::selector::Hold;
 
 /// What a pass takes as expired, and what keeps a row all the same.
 #[derive(Clone, Debug, Default)]

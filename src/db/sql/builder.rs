@@ -10,10 +10,10 @@ use super::range::Order;
 use crate::db::dialect::Dialect;
 use crate::db::driver::Partition;
 use crate::db::selection::Selection;
-use crate::error::{Error, Result};
-use crate::row::Key;
-use crate::schema::KeyPart;
-use crate::selector::Hold;
+use crate::model::error::{Error, Result};
+use crate::model::row::Key;
+use crate::model::schema::KeyPart;
+use crate::model::selector::Hold;
 
 /// Which rows a session's statements see.
 pub enum PartitionView<'a> {

@@ -7,8 +7,8 @@ use super::keys::{KeyColumns, key_lists};
 use super::terms::{all_columns, joined, qualify};
 use crate::db::dialect::{ChildDelete, Dialect, Query};
 use crate::db::selection::{Reference, Selection};
-use crate::row::{Row, Rows};
-use crate::schema::{Family, Join, Table};
+use crate::model::row::{Row, Rows};
+use crate::model::schema::{Family, Join, Table};
 
 impl SqlBuilder {
     /// Selects one child table's rows, each after the key of its root.

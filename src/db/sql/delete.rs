@@ -4,8 +4,8 @@ use super::builder::SqlBuilder;
 use super::range::{Order, Span};
 use super::terms::all_columns;
 use crate::db::dialect::{Query, RowLock};
-use crate::error::Result;
-use crate::row::Rows;
+use crate::model::error::Result;
+use crate::model::row::Rows;
 
 /// How a batch is deleted, with the statements that depend on no result.
 pub enum Deletion<'a> {

@@ -1,11 +1,10 @@
 //! The condition that legal holds put on a table's rows.
 
 use super::terms::{all, any, column_of, exists, joined, qualify};
-use crate::db::dialect::Dialect;
-use crate::db::dialect::age;
-use crate::error::{Error, Result};
-use crate::schema::Table;
-use crate::selector::{Hold, respelt};
+use crate::db::dialect::{Dialect, age};
+use crate::model::error::{Error, Result};
+use crate::model::schema::Table;
+use crate::model::selector::{Hold, respelt};
 
 /// Whether any of the holds keeps a row. `None` if there are no holds.
 pub fn any_hold(

@@ -6,8 +6,8 @@ use std::ops::Bound;
 use super::range::Range;
 use super::terms::{Named, qualify};
 use crate::db::dialect::{Dialect, KeyList, Query};
-use crate::row::{Row, Rows};
-use crate::schema::{Column, KeyPart, Table};
+use crate::model::row::{Row, Rows};
+use crate::model::schema::{Column, KeyPart, Table};
 
 /// The most keys in one statement. InnoDB gives up its index for a much longer list.
 pub const MAX_KEY_LIST: usize = 5_000;

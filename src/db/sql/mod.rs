@@ -14,7 +14,7 @@ mod snapshots;
 mod terms;
 
 pub use builder::{PartitionView, SqlBuilder};
-pub use children::{references_itself, self_references};
+pub use children::references_itself;
 pub use delete::Deletion;
 pub use held::hold_test;
 pub use keys::{KeyColumns, MAX_KEY_LIST, key_lists};

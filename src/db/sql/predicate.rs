@@ -9,10 +9,10 @@ use super::keys::KeyColumns;
 use super::terms::{all, any, column_of, exists, joined, qualify};
 use crate::db::dialect::{AgeTests, Dialect};
 use crate::db::selection::{Reference, Selection};
-use crate::error::{Error, Result};
-use crate::row::Key;
-use crate::schema::Family;
-use crate::selector::Hold;
+use crate::model::error::{Error, Result};
+use crate::model::row::Key;
+use crate::model::schema::Family;
+use crate::model::selector::Hold;
 
 /// Conditions on the root table, which statements call by its own name, as the user's clause may.
 #[derive(Clone, Debug)]

@@ -6,9 +6,9 @@ use super::predicate::Predicate;
 use super::range::{Order, Range};
 use super::terms::all_columns;
 use crate::db::dialect::Query;
-use crate::error::Result;
-use crate::row::Rows;
-use crate::schema::{KeyPart, Table};
+use crate::model::error::Result;
+use crate::model::row::Rows;
+use crate::model::schema::{KeyPart, Table};
 
 /// Counts that are only reported stop here, so that they cannot cost a whole table.
 pub const COUNT_LIMIT: u64 = 1_000_000;

@@ -14,12 +14,11 @@ use crate::db::mysql::MysqlDialect;
 use crate::db::postgres::PostgresDialect;
 use crate::db::selection::{Reference, Selection};
 use crate::db::sqlite::{SqliteDialect, TextEncoding};
-use crate::error::Result;
-use crate::row::{Key, Rows, Value};
-use crate::schema::Member;
-use crate::schema::{Column, Engine, Family, KeyPart, Table, TableName, Type};
-use crate::selector::Selector;
-use crate::selector::{Age, AgeFormat, Hold};
+use crate::model::error::Result;
+use crate::model::row::{Key, Rows, Value};
+use crate::model::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
+use crate::model::selector::age_column::{Age, AgeFormat};
+use crate::model::selector::{Hold, Selector};
 
 #[test]
 fn statements_match_their_snapshots() {
@@ -63,7 +62,7 @@ fn orders(dialect: &Arc<dyn Dialect>, is_family: bool) -> SqlBuilder {
             Some(0),
             join.clone(),
         ));
-        references.push(Reference { from: name("refunds"), member: 0, join });
+        references.push(Reference { from: name("refunds"), member: 0, join, has_action: false });
         let selector = Selector {
             matches: vec![("customer".into(), vec!["7".into()])],
             ..Selector::default()

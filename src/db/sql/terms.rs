@@ -1,8 +1,8 @@
 //! Small pieces of SQL: column lists, joins, AND and OR.
 
 use crate::db::dialect::{Dialect, Schemas};
-use crate::error::{Error, Result};
-use crate::schema::{Column, Join, Table};
+use crate::model::error::{Error, Result};
+use crate::model::schema::{Column, Join, Table};
 
 /// Columns with their quoted names, as `Dialect::select_list` takes them.
 pub type Named<'a> = Vec<(String, &'a Column)>;

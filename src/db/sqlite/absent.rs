@@ -4,10 +4,10 @@ use async_trait::async_trait;
 
 use super::client::Sqlite;
 use crate::db::driver::{Access, Account, GrantNeed, GrantRules, Partition, Partitioning};
-use crate::error::{Error, Result};
-use crate::health::Signal;
-use crate::row::Value;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::{Error, Result};
+use crate::model::health::Signal;
+use crate::model::row::Value;
+use crate::model::schema::{Column, Table, TableName};
 
 #[async_trait]
 impl Access for Sqlite {

@@ -5,8 +5,8 @@ use async_trait::async_trait;
 use super::client::Sqlite;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Advice, index_name};
-use crate::error::Result;
-use crate::schema::TableName;
+use crate::model::error::Result;
+use crate::model::schema::TableName;
 
 #[async_trait]
 impl Advice for Sqlite {

@@ -6,15 +6,14 @@ use sqlparser::tokenizer::Token;
 
 use super::client::Sqlite;
 use super::dialect::tokens;
-use super::tables;
-use super::tables::in_main;
+use super::tables::{self, in_main};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
     Catalog, Client, Driver, ForeignKey, Index, OnDelete, TableProperties, TableSize, TriggerEvent,
     Visible, cell, first_cells, first_row, table_name,
 };
-use crate::error::{Kind, Result};
-use crate::schema::{Family, Table, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Family, Table, TableName};
 
 #[async_trait]
 impl Catalog for Sqlite {

@@ -7,8 +7,8 @@ use crate::db::driver::{
     ChangeCounters, ChangeCounts, Client, Counter, CounterSupport, FingerprintCheck,
     no_such_counter, parse_changes, total,
 };
-use crate::error::Result;
-use crate::schema::Family;
+use crate::model::error::Result;
+use crate::model::schema::Family;
 
 #[async_trait]
 impl ChangeCounters for Sqlite {

@@ -6,21 +6,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use sqlx::SqliteConnection;
 use sqlx::sqlite::{SqliteQueryResult, SqliteRow};
-use sqlx::{AssertSqlSafe, Connection, Executor, Row as _};
+use sqlx::{AssertSqlSafe, Connection, Executor, Row as _, SqliteConnection};
 
-use super::dialect::SqliteDialect;
+use super::dialect::{self, SqliteDialect};
 use super::worker::WorkerState;
-use super::{dialect, locks, values};
+use super::{locks, values};
 use crate::db::dialect::{Dialect, Query};
 use crate::db::driver::{
     Client, Role, Server, ServerId, Sink, TextRows, cell, first_row, host_name,
 };
 use crate::db::link::{Link, Transaction, drain};
-use crate::error::{Context, Kind, Result};
-use crate::row::Row;
-use crate::schema::{Engine, TableName};
+use crate::model::error::{Context, Kind, Result};
+use crate::model::row::Row;
+use crate::model::schema::{Engine, TableName};
 
 pub struct Sqlite {
     pub(super) link: Link<SqliteConnection>,

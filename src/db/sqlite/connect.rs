@@ -13,7 +13,7 @@ use super::dialect::{SqliteDialect, TextEncoding};
 use super::worker::WorkerState;
 use crate::db::driver::{Client, Role, cell, first_row};
 use crate::db::link::{Link, dial};
-use crate::error::{Context, Kind, Result};
+use crate::model::error::{Context, Kind, Result};
 
 /// How many virtual-machine steps pass between looks at the deadline.
 const STEPS: i32 = 100_000;

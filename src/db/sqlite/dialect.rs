@@ -6,11 +6,10 @@ use sqlparser::dialect::SQLiteDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::values::{RawBytes, unmark};
-use crate::db::dialect::typed;
-use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax};
-use crate::error::{Context, Error, Kind, Result};
-use crate::row::Value;
-use crate::schema::{Column, Engine, TableName};
+use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax, typed};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::row::Value;
+use crate::model::schema::{Column, Engine, TableName};
 
 #[derive(Clone, Copy)]
 pub enum TextEncoding {

@@ -1,16 +1,15 @@
 //! History tables on SQLite.
 
 use async_trait::async_trait;
-use sqlx::AssertSqlSafe;
-use sqlx::Executor;
+use sqlx::{AssertSqlSafe, Executor};
 
 use super::client::Sqlite;
 use super::{tables, values};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Catalog, Client, DurabilityRisk, HistoryStorage, ServerId};
-use crate::error::{Error, Kind, Result};
-use crate::row::Rows;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::Rows;
+use crate::model::schema::{Column, Table, TableName};
 
 /// The most rows in one INSERT, and the most parameters.
 const INSERT_ROWS: usize = 200;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::db::driver::{lock_number, runner_name};
-use crate::error::{Context, Kind, Result};
-use crate::schema::TableName;
+use crate::model::error::{Context, Kind, Result};
+use crate::model::schema::TableName;
 
 #[derive(Default)]
 pub struct LockFiles(Mutex<HashMap<PathBuf, File>>);

@@ -15,10 +15,10 @@ mod tables;
 mod values;
 mod worker;
 
-use super::driver::Driver;
-
 pub use client::Sqlite;
 #[cfg(test)]
 pub use dialect::{SqliteDialect, TextEncoding};
+
+use super::driver::Driver;
 
 impl Driver for Sqlite {}

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 
 use super::client::Sqlite;
 use crate::db::driver::{Client, Quoting, Settings, Zone, cell, first_row};
-use crate::disk;
-use crate::error::Result;
-use crate::schema::{Family, Table};
+use crate::model::disk;
+use crate::model::error::Result;
+use crate::model::schema::{Family, Table};
 
 #[async_trait]
 impl Settings for Sqlite {

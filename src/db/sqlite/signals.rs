@@ -7,8 +7,8 @@ use crate::db::driver::{
     Client, FOLLOWS_ANOTHER, Following, LogHead, Signals, Waiter, cell, first_row, no_such_signal,
     number,
 };
-use crate::error::Result;
-use crate::schema::Engine;
+use crate::model::error::Result;
+use crate::model::schema::Engine;
 
 #[async_trait]
 impl Signals for Sqlite {

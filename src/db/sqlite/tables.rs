@@ -3,9 +3,8 @@
 use crate::db::driver::{
     Driver, cell, choose_key, choose_table, digest, first_cells, first_row, require_same_family,
 };
-use crate::error::{Kind, Result};
-use crate::schema::DeclaredType;
-use crate::schema::{Column, Engine, KeyPart, Table, TableName, Type};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Column, DeclaredType, Engine, KeyPart, Table, TableName, Type};
 
 pub fn in_main(name: &str) -> TableName {
     TableName { schema: "main".to_owned(), name: name.to_owned() }

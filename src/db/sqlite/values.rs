@@ -3,9 +3,9 @@
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Arguments, Row as _, TypeInfo, ValueRef};
 
-use crate::error::{Context, Kind, Result};
-use crate::row::{Row, Value};
-use crate::schema::Type;
+use crate::model::error::{Context, Kind, Result};
+use crate::model::row::{Row, Value};
+use crate::model::schema::Type;
 
 /// Any column can hold both blobs and text that is not UTF-8, and both travel as bytes.
 /// Such text gets this mark and `T` in front. A blob that starts with the mark gets it and `B`.

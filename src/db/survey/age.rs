@@ -1,9 +1,9 @@
 //! Guesses which columns tell a row's age, from their types, names, indexes and a few values.
 
 use crate::db::driver::{Driver, Index};
-use crate::error::{Kind, Result};
-use crate::schema::{Column, Table, Type};
-use crate::selector::AgeFormat;
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Column, Table, Type};
+use crate::model::selector::age_column::AgeFormat;
 
 const OF_BEGINNINGS: [&str; 7] =
     ["creat", "insert", "occur", "logged", "record", "receiv", "placed"];

@@ -4,13 +4,13 @@ mod age;
 
 use std::collections::HashSet;
 
+pub use age::AgeColumn;
+
 use super::connect::connect;
 use super::driver::{Driver, OnDelete, Role, TableSize};
-use crate::error::{Error, Kind, Result};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::schema::{Column, Engine, Table, TableName};
 use crate::policy::Endpoint;
-use crate::schema::{Column, Engine, Table, TableName};
-
-pub use age::AgeColumn;
 
 /// How many of the largest tables are looked into.
 const MOST_EXAMINED: usize = 20;

@@ -6,32 +6,11 @@ use async_trait::async_trait;
 use tokio::task::JoinHandle;
 
 use super::world::Shared;
-use crate::db::history::{DurabilityRisk, ExistingRows, HistoryTable, HistoryWriter};
-use crate::error::{Error, Kind, Result};
-use crate::row::{Digest, Key, Row, Rows, Value};
-use crate::schema::{Family, Table, TableName};
-
-#[derive(Clone, Default)]
-pub(super) struct History {
-    /// Each row with its table's label.
-    rows: Vec<(String, Key)>,
-    is_locked: bool,
-}
-
-impl History {
-    /// Returns the versions that the old tables take with them.
-    pub(super) fn swap_for_empty(&mut self) -> Vec<i64> {
-        let versions = self.versions().collect();
-        self.rows.clear();
-        versions
-    }
-    pub(super) fn versions(&self) -> impl Iterator<Item = i64> + '_ {
-        self.rows.iter().map(|(table, row)| match row.row().get(usize::from(table == "parents")) {
-            Some(Value::Int(version)) => version,
-            other => panic!("{other:?}"),
-        })
-    }
-}
+use crate::db::DurabilityRisk;
+use crate::db::history::{ExistingRows, HistoryTable, HistoryWriter};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Digest, Key, Row, Rows};
+use crate::model::schema::{Family, Table, TableName};
 
 pub(super) struct SimulatedHistory {
     world: Shared,

@@ -1,6 +1,5 @@
 //! A person who places legal holds, and waits for the runner's answer as `hold add` does.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,17 +8,8 @@ use jiff::Timestamp;
 use super::store::FaultyStore;
 use super::world::Shared;
 use crate::archive::{HoldRecord, Log, Store};
-use crate::error::Result;
-use crate::selector::{Hold, Selector};
-
-/// Each hold names some keys of the parents.
-#[derive(Default)]
-pub(super) struct Holds {
-    /// These may be in the log, so their rows may stay.
-    pub(super) attempted: BTreeSet<i64>,
-    /// The person was told that these are in force, so their rows must stay.
-    pub(super) acknowledged: BTreeSet<i64>,
-}
+use crate::model::error::Result;
+use crate::model::selector::{Hold, Selector};
 
 pub(super) async fn place_now_and_then(world: Shared) {
     let holds = world.lock().weather.later_holds;

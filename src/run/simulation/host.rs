@@ -6,26 +6,33 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::database::{Connection, Server};
+use super::database::Connection;
+use super::database::connection::describe;
 use super::destination::SimulatedHistory;
 use super::store::FaultyStore;
-use super::world::{CUTOFF, Home, Shared};
+use super::world::{Home, Shared};
 use crate::archive::{IntoRecord, Store};
-use crate::checkpoint::{Checkpoints, Shelf};
+use crate::checkpoint::Checkpoints;
+use crate::checkpoint::known_logs::Logs;
+use crate::checkpoint::records::RecordStore;
 use crate::db::source::Source;
-use crate::db::{self, Role, Selection};
-use crate::error::{Error, Result};
+use crate::db::{Role, Selection};
+use crate::destination::table::{TableDestination, Witness};
+use crate::destination::{Destination, Files};
+use crate::model::error::{Error, Result};
+use crate::model::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
+use crate::monitor::{Admission, BatchReport, Gate};
 use crate::policy::Config;
 use crate::preflight::Plan;
-use crate::run::into::Destination;
-use crate::run::logs::Logs;
-use crate::run::runner::{Runner, Sizes};
-use crate::run::site::Site;
-use crate::run::{Admission, BatchReport, Gate, Summary, job};
-use crate::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
+use crate::run::Summary;
+use crate::run::context::environment::Environment;
+use crate::run::context::sizes::Sizes;
+use crate::run::context::stats::Stats;
+use crate::run::context::stop::StopSignal;
+use crate::run::job::retry;
+use crate::run::shared::RunState;
 
 static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let rule = "database = 'main'\ntable = 'parents'\nage_column = 'age'\nage_format = 'unix_seconds'\nbefore = '2020-01-01'";
@@ -44,17 +51,6 @@ fn table(name: &str, columns: &[&str]) -> Table {
         columns: columns.iter().map(|column| Column::new(column, "bigint", Type::Int64)).collect(),
         key: vec![KeyPart { column: 0, descending: false }],
         key_index: None,
-    }
-}
-
-pub(super) fn describe(server: &Server) -> db::Server {
-    let now = Timestamp::from_second(CUTOFF + 1_000).unwrap();
-    db::Server {
-        engine: Engine::Postgres,
-        version: String::new(),
-        identity: server.identity.as_str().into(),
-        is_replica: false,
-        now,
     }
 }
 
@@ -82,9 +78,9 @@ impl Host {
     /// One run, which may be stopped by a signal or killed at any moment.
     pub(super) async fn run_in_storm(&self) {
         let servers = self.world.lock().servers.len() as u64;
-        let runner = self.runner(self.world.roll(0..servers) as usize);
-        let (stop, is_killed) =
-            (runner.stop.clone(), self.world.strikes(|weather| weather.crashes));
+        let stop = CancellationToken::new();
+        let run = self.new_run(self.world.roll(0..servers) as usize, stop.clone());
+        let is_killed = self.world.strikes(|weather| weather.crashes);
         let is_signalled = self.world.roll(0..5) == 0;
         let fate = async {
             tokio::time::sleep(Duration::from_millis(self.world.roll(0..1_500))).await;
@@ -95,7 +91,7 @@ impl Host {
         };
         tokio::select! {
             biased;
-            _ = job::drive(runner) => {}
+            _ = retry::drive(run) => {}
             () = fate => {}
         }
         if self.world.strikes(|weather| weather.lost_checkpoints) {
@@ -108,50 +104,56 @@ impl Host {
     }
 
     pub(super) async fn run_to_end(&self, server: usize) -> Summary {
-        job::drive(self.runner(server)).await
+        retry::drive(self.new_run(server, CancellationToken::new())).await
     }
 
-    fn runner(&self, server: usize) -> Arc<Runner> {
+    fn new_run(&self, server: usize, signal: CancellationToken) -> Arc<RunState> {
         let world = &self.world;
         let is_purge = world.lock().weather.home == Home::Nowhere;
+        let policy = CONFIG.policies[usize::from(is_purge)].clone();
         let size = |most: u64| world.roll(1..most) as usize;
-        Arc::new(Runner {
-            site: Arc::new(SimulatedSite { world: world.clone(), server }),
-            policy: CONFIG.policies[usize::from(is_purge)].clone(),
+        Arc::new(RunState {
+            environment: Arc::new(SimulatedEnvironment {
+                world: world.clone(),
+                server,
+                witness: Default::default(),
+            }),
+            stats: Arc::new(Stats::new(policy.action, Arc::default())),
+            policy,
             logs: Logs {
                 store: Store::over(Arc::new(FaultyStore(world.clone()))),
                 signer: None,
-                checkpoints: Checkpoints::on(Box::new(FaultyShelf(
+                checkpoints: Checkpoints::on(Box::new(FaultyRecords(
                     world.clone(),
                     self.disk.clone(),
                 ))),
                 archive: "simulated".to_owned(),
                 database: "main".to_owned(),
                 databases: vec!["main".to_owned()],
-                naming: Default::default(),
             },
-            progress: Arc::default(),
-            stop: CancellationToken::new(),
-            deadline: None,
+            names: Arc::default(),
+            stop: StopSignal::new(signal, None),
             sizes: Sizes {
                 first_segment: 1 + size(8),
                 max_segment: 4 + size(12),
                 first_window: size(4),
                 max_window: 2 + size(10),
             },
-            totals: Default::default(),
+            budget: Default::default(),
+            first_match: Default::default(),
         })
     }
 }
 
 #[derive(Clone)]
-struct SimulatedSite {
+struct SimulatedEnvironment {
     world: Shared,
     server: usize,
+    witness: Witness,
 }
 
 #[async_trait]
-impl Site for SimulatedSite {
+impl Environment for SimulatedEnvironment {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
         let world = self.world.lock();
         let mut family = Family {
@@ -188,19 +190,14 @@ impl Site for SimulatedSite {
         &self,
         family: &Family,
         _source: &mut dyn Source,
-    ) -> Result<Option<Arc<Destination>>> {
+    ) -> Result<Arc<dyn Destination>> {
         if self.world.lock().weather.home != Home::Table {
-            return Ok(None);
+            return Ok(Arc::new(Files));
         }
         let record =
             IntoRecord { database: "history".to_owned(), table: family.root().name.clone() };
-        Destination::over(
-            Box::new(SimulatedHistory::open(&self.world, family).await?),
-            record,
-            family,
-        )
-        .await
-        .map(Some)
+        let tables = Box::new(SimulatedHistory::open(&self.world, family).await?);
+        Ok(Arc::new(TableDestination::new(tables, record, family, self.witness.clone()).await?))
     }
 
     async fn gate(&self, _table: &str) -> Result<Arc<dyn Gate>> {
@@ -208,7 +205,7 @@ impl Site for SimulatedSite {
     }
 }
 
-impl Gate for SimulatedSite {
+impl Gate for SimulatedEnvironment {
     fn admit(&self) -> Admission {
         match self.world.roll(0..7) {
             0 => Admission::Wait(Duration::from_millis(self.world.roll(1..100))),
@@ -227,16 +224,16 @@ impl Gate for SimulatedSite {
         None
     }
 
-    fn enlist(&self, _sessions: &[u64]) {}
+    fn register_workers(&self, _sessions: &[u64]) {}
 
-    fn enlist_reader(&self, _session: Option<u64>) {}
+    fn register_reader(&self, _session: Option<u64>) {}
 }
 
 /// Fails some writes, as a full disk would, and flushes only now and then.
-struct FaultyShelf(Shared, Arc<Mutex<Disk>>);
+struct FaultyRecords(Shared, Arc<Mutex<Disk>>);
 
 #[async_trait]
-impl Shelf for FaultyShelf {
+impl RecordStore for FaultyRecords {
     async fn put(&self, group: &str, name: &str, value: String) -> Result<()> {
         self.0.delay().await;
         if self.0.strikes(|weather| weather.lost_checkpoints / 3.0) {

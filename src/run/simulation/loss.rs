@@ -5,24 +5,6 @@ use std::time::Duration;
 
 use super::world::{Home, Shared};
 
-#[derive(Default)]
-pub(super) struct Loss {
-    /// The archive looks empty and takes no write, until the faults are over.
-    pub(super) is_unmounted: bool,
-    /// Files that are missing until then.
-    pub(super) hidden: BTreeSet<String>,
-    /// The versions in the tables of `into` when empty ones took their place.
-    pub(super) swapped_out: Vec<i64>,
-    /// The sessions that have committed since the loss. Only a first batch can have been under way.
-    pub(super) committed: Option<BTreeSet<i64>>,
-}
-
-impl Loss {
-    pub(super) fn hides(&self, location: &str) -> bool {
-        self.is_unmounted || self.hidden.contains(location.trim_start_matches("main/"))
-    }
-}
-
 pub(super) async fn strike(world: Shared) {
     if !world.lock().weather.has_loss {
         return;

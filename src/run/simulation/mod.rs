@@ -11,6 +11,7 @@ mod holds;
 mod host;
 mod loss;
 mod oracle;
+mod state;
 mod store;
 mod world;
 
@@ -19,10 +20,10 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::Outcome;
-use super::flaw::{self, Flaw};
-use host::Host;
-use world::{Home, Shared, World};
+use self::host::Host;
+use self::world::{Home, Shared, World};
+use crate::model::flaw::{self, Flaw};
+use crate::model::outcome::Outcome;
 
 /// Returns the first violation.
 fn simulate(seed: u64, ignores_locks: bool) -> Result<(), String> {

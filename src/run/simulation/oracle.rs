@@ -8,26 +8,12 @@ use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::Deserialize;
 
-use super::database::Record;
+use super::state::server::Record;
 use super::world::{CUTOFF, Home, World};
 
 pub(super) const LOST: &str = "is lost";
 pub(super) const COPY_IS_GONE: &str = "was deleted after its copy had gone";
 pub(super) const HELD: &str = "was deleted under an acknowledged hold";
-
-/// Every version of a row, child or parent, has a number of its own in the column `version`.
-#[derive(Default)]
-pub(super) struct Archived {
-    stored: BTreeMap<String, Vec<i64>>,
-    named: BTreeSet<String>,
-    open_segments: BTreeSet<String>,
-}
-
-impl Archived {
-    pub(super) fn paths(&self) -> impl Iterator<Item = &String> {
-        self.stored.keys()
-    }
-}
 
 #[derive(Deserialize)]
 struct Entry {

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use object_store::memory::InMemory;
 
-use super::database::{Record, Server};
-use super::destination::History;
-use super::holds::Holds;
-use super::loss::Loss;
-use super::oracle::Archived;
+use super::state::archived::Archived;
+use super::state::history::History;
+use super::state::lost_copies::Loss;
+use super::state::placed_holds::Holds;
+use super::state::server::{Record, Server};
 
 /// 2020-01-01, in the seconds of the age column.
 pub(super) const CUTOFF: i64 = 1_577_836_800;

@@ -16,6 +16,8 @@ on_engines!([mysql, mariadb]:
     only_the_first_matching_database_grant_counts,
     a_waiver_does_not_let_an_unseen_trigger_delete,
     a_batch_does_not_list_the_servers_foreign_keys,
+    nothing_hides_a_cascade_that_is_added_mid_run,
+    temporary_tables_and_further_triggers_are_no_unexpected_change,
 );
 
 fn run_unchecked(s: &Sandbox) -> Output {
@@ -148,20 +150,67 @@ fn a_cascade_is_counted_beside_an_allowed_trigger(engine: Engine) {
     create_other(&s);
     create_kid(&s, "CASCADE");
     create_trigger(&s, "adds", "INSERT INTO other VALUES (OLD.id, 0)");
-    // MySQL before 9.6 cannot tell the two apart, and must say so.
+    // MariaDB and MySQL before 9.6 cannot tell the two apart, and must say so.
     s.policy("allow_triggers = ['adds']\nkeep_referenced_by = ['kid']");
     let is_unchecked = unchecked(&s).concat().contains("what foreign keys change");
-    assert_eq!(
-        is_unchecked,
-        engine == Engine::Mysql
-            && s.rows("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'").is_empty()
-    );
+    let has_setting = || !s.rows("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'").is_empty();
+    assert_eq!(is_unchecked, engine.speaks_mysql() && !has_setting());
     if !is_unchecked {
         assert_the_count_stops_it(
             s.unset("policies.old.keep_referenced_by"),
             &["t", "kid", "other"],
         );
     }
+}
+
+fn nothing_hides_a_cascade_that_is_added_mid_run(engine: Engine) {
+    let loops = |rule| {
+        format!(
+            "ALTER TABLE t ADD up INTEGER, ADD FOREIGN KEY (up) REFERENCES t (id) ON DELETE {rule}; UPDATE t SET up = id"
+        )
+    };
+    let upsert = "CREATE TRIGGER adds AFTER DELETE ON t FOR EACH ROW INSERT INTO other VALUES (7, 0) ON DUPLICATE KEY UPDATE n = n + 1";
+    for setup in [loops("CASCADE"), loops("SET NULL"), upsert.to_owned()] {
+        let s = small_table(engine);
+        create_other(&s);
+        s.sql(&setup);
+        s.policy("allow_triggers = ['adds']").batches_of(1);
+        let mut run = s.command("run --json").hold_at("before-batch@2").spawn();
+        run.wait_at("before-batch@2");
+        create_kid(&s, "CASCADE");
+        run.release("before-batch@2");
+        assert_eq!(run.wait().exits(1).json()["reason"], "schema_changed", "{setup}");
+        assert_eq!(s.count("kid"), 1);
+    }
+}
+
+fn temporary_tables_and_further_triggers_are_no_unexpected_change(engine: Engine) {
+    let s = small_table(engine);
+    create_other(&s);
+    s.sql("CREATE TABLE notes (id INTEGER); INSERT INTO other VALUES (8, 0), (9, 0)");
+    s.sql(
+        "CREATE FUNCTION most() RETURNS INTEGER READS SQL DATA
+         RETURN (SELECT max(c) FROM (SELECT count(*) AS c FROM other GROUP BY n) g)",
+    );
+    assert_eq!(s.policy_where("t", "id = most()").run()["deleted"], 1);
+    s.sql("CREATE TRIGGER sums AFTER INSERT ON notes FOR EACH ROW UPDATE other SET n = n + 1");
+    create_trigger(&s, "adds", "INSERT INTO notes VALUES (OLD.id)");
+    assert_eq!(
+        s.policy_where("t", "id > 0").policy("allow_triggers = ['adds']").run()["deleted"],
+        3
+    );
+}
+
+#[test]
+fn postgres_lets_a_referencing_tables_statement_trigger_fire_for_no_row() {
+    let s = small_table(Engine::Postgres);
+    create_kid(&s, "SET NULL");
+    s.sql(
+        "CREATE TABLE notes (n int);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO notes VALUES (1); RETURN NULL; END';
+         CREATE TRIGGER note AFTER UPDATE ON kid EXECUTE FUNCTION note()",
+    );
+    assert_eq!(s.policy("keep_referenced_by = ['kid']").run()["deleted"], 1);
 }
 
 fn partitioned_tables_are_counted_once(engine: Engine) {

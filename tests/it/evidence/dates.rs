@@ -6,6 +6,7 @@ use super::*;
 
 each_engine!(
     a_hold_keeps_its_days_in_the_policys_zone,
+    a_midnight_that_the_clocks_skipped_belongs_to_its_own_day,
     erase_find_and_restore_take_the_days_that_were_named,
     an_archived_day_is_destroyed_only_when_all_of_it_has_expired,
 );
@@ -25,6 +26,23 @@ fn fill(s: &Sandbox, days: &[impl AsRef<str>]) {
     let rows: Vec<_> =
         days.iter().zip(1..).map(|(day, id)| format!("({id}, '{}')", day.as_ref())).collect();
     s.sql(&format!("INSERT INTO t VALUES {}", rows.join(", ")));
+}
+
+fn a_midnight_that_the_clocks_skipped_belongs_to_its_own_day(engine: Engine) {
+    let times = ["2017-10-14 12:00:00", "2017-10-15 00:00:00", "2017-10-15 12:00:00"];
+    let s = with_days(
+        engine,
+        engine.pick("timestamp", "DATETIME", "DATETIME"),
+        "America/Sao_Paulo",
+        &times,
+    );
+    s.run();
+    s.ebbtide("erase old --since 2017-10-14 --before 2017-10-15 --reason r --yes").exits(0);
+    assert_eq!(s.archived("main/t", "id"), [2, 3]);
+    fill(&s, &times);
+    s.ebbtide("hold add old --since 2017-10-15 --before 2017-10-16 --reason r").exits(0);
+    s.run();
+    assert_eq!(s.ints("SELECT id FROM t ORDER BY id"), [2, 3]);
 }
 
 fn a_hold_keeps_its_days_in_the_policys_zone(engine: Engine) {

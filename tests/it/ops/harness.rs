@@ -1,7 +1,6 @@
 //! Other tests trust the harness to cause the faults that it names.
 
-use crate::support::{Cut, Engine, Proxy, Sandbox, Session};
-use crate::support::{each_engine, on_engines, wait_until};
+use crate::support::{Cut, Engine, Proxy, Sandbox, Session, each_engine, on_engines, wait_until};
 
 each_engine!(half_of_the_reference_table_has_expired);
 fn half_of_the_reference_table_has_expired(engine: Engine) {

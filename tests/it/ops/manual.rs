@@ -8,10 +8,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use markdown::Step;
 use tempfile::TempDir;
 
 use crate::support::{Command, Output, project_file, tool};
-use markdown::Step;
 
 const DEMO_FOLDER: &str = "ebbtide-demo";
 

@@ -28,6 +28,8 @@ fn a_translated_job_moves_the_rows_that_it_named() {
     );
     assert!(!translate(&sandbox, &line).exits(0).mentions(&password));
     let variable = format!("EBBTIDE_{}_URL", database.to_uppercase());
+    // The shared test servers never flush.
+    sandbox.configure("[policies.events]\nwaive = ['durability']");
     sandbox.command("run").env(&variable, &sandbox.url).run().exits(0);
     // pt-archiver leaves the highest id.
     assert_eq!(sandbox.ints("SELECT id FROM history ORDER BY id"), Vec::from_iter(151..200));

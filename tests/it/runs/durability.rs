@@ -55,8 +55,10 @@ fn a_destination_that_flushes_late_is_waited_for(engine: Engine) {
     };
     let user = history.create_user();
     history.sql(&format!("GRANT SELECT, INSERT, DELETE, CREATE ON history TO {}", user.name));
-    // The second account may not ask for a flush, and waits for the server's own.
-    for (url, setting, seconds) in [(&history.url, 0, 2700), (&user.url, 2, 1)] {
+    // The second account may not ask for a flush, and waits for the server's own. So does the first
+    // on MariaDB, which ignores the request under this setting.
+    let rarely = if engine == Engine::Mariadb { 3 } else { 2700 };
+    for (url, setting, seconds) in [(&history.url, 0, rarely), (&user.url, 2, 1)] {
         let sandbox = Sandbox::with_events(engine, 200);
         archive_into(&sandbox, url);
         history.sql(&format!(

@@ -37,6 +37,16 @@ fn a_restore_that_brings_no_row_back_leaves_no_hold() {
 }
 
 #[test]
+fn a_repeated_restore_goes_on_holding_a_row_that_was_edited() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 40);
+    sandbox.policy_where("events", "id <= 20").run();
+    sandbox.batches_of(5).command("restore old --in-place").crash_at("restored").run().exits(137);
+    assert_eq!(sandbox.sql("UPDATE events SET payload = 'edited' WHERE id = 1"), 1);
+    restore(&sandbox, "", 5);
+    assert_eq!(sandbox.run()["deleted"], 0);
+}
+
+#[test]
 fn a_restore_that_is_killed_or_repeated_leaves_one_hold() {
     for has_age in [true, false] {
         let sandbox = Sandbox::with_events(Engine::Sqlite, 40);

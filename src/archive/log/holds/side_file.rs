@@ -6,8 +6,9 @@ use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::archive::random_hex;
-use crate::error::{Context, Error, Kind, Result};
-use crate::selector::{Age, Hold, Rounding, Written};
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::selector::age_column::Age;
+use crate::model::selector::{Hold, Rounding, Written};
 
 #[derive(Serialize, Deserialize)]
 struct SideFile {

@@ -7,8 +7,8 @@
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Driver, ForeignKey, OnDelete, Visible, cell};
 use crate::db::mysql::dialect::named;
-use crate::error::{Kind, Result};
-use crate::schema::{Engine, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Engine, TableName};
 
 /// The length at which MariaDB cuts a name in InnoDB's list.
 const LONGEST_LISTED_NAME: usize = 193;

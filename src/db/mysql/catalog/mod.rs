@@ -13,8 +13,8 @@ use crate::db::driver::{
     Catalog, Client, ForeignKey, Index, TableProperties, TableSize, TriggerEvent, Visible, cell,
     first_cells, first_row,
 };
-use crate::error::Result;
-use crate::schema::{Engine, Family, Table, TableName};
+use crate::model::error::Result;
+use crate::model::schema::{Engine, Family, Table, TableName};
 
 #[async_trait]
 impl Catalog for Mysql {

@@ -9,14 +9,14 @@ use crate::db::driver::{
 use crate::db::mysql::client::Mysql;
 use crate::db::mysql::dialect::named;
 use crate::db::mysql::labels;
-use crate::error::{Kind, Result};
-use crate::schema::{Column, Table, TableName, Type};
+use crate::model::error::{Kind, Result};
+use crate::model::schema::{Column, Table, TableName, Type};
 
 pub async fn find(driver: &mut Mysql, spelling: &str) -> Result<Option<Table>> {
     let dialect = driver.dialect;
     let mut found = Vec::new();
     for (schema, name) in splits(spelling) {
-        // Naming the schema exactly keeps the server from opening every other one.
+        // DatabaseNames the schema exactly keeps the server from opening every other one.
         let schemas = match schema {
             None => vec![driver.database.clone()],
             Some(schema) => {

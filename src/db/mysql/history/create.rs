@@ -4,8 +4,8 @@ use crate::db::dialect::Dialect;
 use crate::db::driver::{Client, require_same_family};
 use crate::db::mysql::client::Mysql;
 use crate::db::mysql::labels;
-use crate::error::Result;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::Result;
+use crate::model::schema::{Column, Table, TableName};
 
 /// InnoDB's longest index entry, in characters of four bytes, less room for small columns.
 const INDEX_CHARACTERS: usize = 700;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::db::driver::{Driver, DurabilityRisk, cell, first_row};
-use crate::error::{Error, Kind, Result};
-use crate::schema::Engine;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::schema::Engine;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
@@ -30,7 +30,7 @@ pub async fn wait(driver: &mut dyn Driver) -> Result<Option<DurabilityRisk>> {
         Flushing::Unknown(risk) => return Ok(Some(risk)),
         Flushing::Later(position) => position,
     };
-    // Without RELOAD this fails, and the server flushes by itself about once a second.
+    // Without RELOAD this fails, and MariaDB may ignore it. Both flush by themselves once a second.
     match driver.execute("FLUSH LOCAL ENGINE LOGS").await {
         Err(error) if error.kind == Kind::Disconnected => return Err(error),
         _ => {}
@@ -41,7 +41,7 @@ pub async fn wait(driver: &mut dyn Driver) -> Result<Option<DurabilityRisk>> {
             let seconds = PATIENCE.as_secs();
             let message = format!("the destination has not flushed its log in {seconds} seconds");
             return Err(Error::failed(message).advise(
-                "Deleting has stopped. Grant this account RELOAD there, or lower innodb_flush_log_at_timeout.",
+                "Deleting has stopped. Lower innodb_flush_log_at_timeout there. On MySQL, you can grant this account RELOAD instead.",
             ));
         }
         tokio::time::sleep(POLL).await;

@@ -1,7 +1,6 @@
 //! Multi-row INSERTs that fit the server's packet limit.
 
-use sqlx::AssertSqlSafe;
-use sqlx::Executor;
+use sqlx::{AssertSqlSafe, Executor};
 
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Client, Role};
@@ -10,9 +9,9 @@ use crate::db::mysql::client::Mysql;
 use crate::db::mysql::connect::WRITE_MODE;
 use crate::db::mysql::dialect::stored;
 use crate::db::mysql::labels;
-use crate::error::{Error, Kind, Result};
-use crate::row::{Row, Rows, Value};
-use crate::schema::{Column, TableName};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Row, Rows, Value};
+use crate::model::schema::{Column, TableName};
 
 /// Statements gain nothing from being longer.
 const STATEMENT_BYTES: usize = 1 << 20;

@@ -10,9 +10,9 @@ use self::flush::Flushing;
 use super::client::Mysql;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Catalog, Client, DurabilityRisk, HistoryStorage, ServerId, Settings};
-use crate::error::{Kind, Result};
-use crate::row::Rows;
-use crate::schema::{Column, Table, TableName};
+use crate::model::error::{Kind, Result};
+use crate::model::row::Rows;
+use crate::model::schema::{Column, Table, TableName};
 
 #[async_trait]
 impl HistoryStorage for Mysql {

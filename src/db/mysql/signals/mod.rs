@@ -9,8 +9,8 @@ use crate::db::driver::{
     Client, FOLLOWS_ANOTHER, Following, LogHead, Signals, Waiter, cell, first_row, no_such_signal,
     number, read_waiters, session_list,
 };
-use crate::error::{Error, Kind, Result};
-use crate::schema::Engine;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::schema::Engine;
 
 const METRIC: &str =
     "SELECT count FROM information_schema.innodb_metrics WHERE name = 'trx_rseg_history_len'";

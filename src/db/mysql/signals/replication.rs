@@ -6,9 +6,9 @@ use crate::db::driver::{
     Client, Driver, FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, cell, number,
 };
 use crate::db::mysql::client::Mysql;
-use crate::error::{Error, Kind, Result};
-use crate::health::Position;
-use crate::schema::Engine;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::health::Position;
+use crate::model::schema::Engine;
 
 // Columns of SHOW REPLICA STATUS. MariaDB's list of all connections has two more in front.
 const APPLIED_FILE: usize = 9;

@@ -7,18 +7,15 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::task::JoinHandle;
 
-use super::{Record, Server};
-use crate::db;
-use crate::db::source::partition::{Partition, PartitionView};
 use crate::db::source::{
-    Chains, Locks, Mutator, Order, Page, Partitions, Range, Reader, RowCounts, Scope, Source, Span,
-    Taken,
+    Chains, Locks, Mutator, Page, Partitions, Reader, RowCounts, Scope, Source, Taken,
 };
-use crate::error::{Error, Kind, Result};
-use crate::row::{Key, Roster, Row, Rows, Value, family_id};
-use crate::run::simulation::host;
+use crate::db::{self, Order, Partition, PartitionView, Range, Span};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::{Key, Roster, Row, Rows, Value, family_id};
+use crate::model::schema::{Engine, Family, Table, TableName};
+use crate::run::simulation::state::server::{Record, Server};
 use crate::run::simulation::world::{CUTOFF, Shared};
-use crate::schema::{Family, Table, TableName};
 
 pub(in crate::run::simulation) struct Connection {
     world: Shared,
@@ -466,7 +463,7 @@ impl Source for Connection {
     }
 
     async fn server(&mut self) -> Result<db::Server> {
-        self.call(|server, _| host::describe(server)).await
+        self.call(|server, _| describe(server)).await
     }
 
     async fn ping(&mut self) -> Result<()> {
@@ -484,4 +481,15 @@ impl Source for Connection {
 
 fn no_partition<T>() -> Result<T> {
     Err(Error::failed("the simulated table has no partitions"))
+}
+
+pub fn describe(server: &Server) -> db::Server {
+    let now = Timestamp::from_second(CUTOFF + 1_000).unwrap();
+    db::Server {
+        engine: Engine::Postgres,
+        version: String::new(),
+        identity: server.identity.as_str().into(),
+        is_replica: false,
+        now,
+    }
 }

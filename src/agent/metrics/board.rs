@@ -1,0 +1,25 @@
+//! The meters of all policies.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use super::meter::Meter;
+use crate::agent::Key;
+
+#[derive(Clone, Default)]
+pub struct Board {
+    pub(super) meters: BTreeMap<Key, Meter>,
+    /// Only the agent has these.
+    pub(super) heartbeat: Option<Instant>,
+    pub(super) reload_succeeded: Option<bool>,
+}
+
+impl Board {
+    pub(super) fn watch(&mut self) -> &Self {
+        let now = Timestamp::now();
+        self.meters.values_mut().for_each(|meter| meter.watch(now));
+        self
+    }
+}

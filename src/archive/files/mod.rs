@@ -1,0 +1,6 @@
+//! Writing and reading the archive's data files.
+
+pub mod columnar;
+pub mod draft;
+pub mod reader;
+pub mod text;

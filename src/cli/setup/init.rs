@@ -1,0 +1,125 @@
+//! `init URL`: a draft policy for each large table that has an age.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use indicatif::HumanBytes;
+use secrecy::ExposeSecret;
+use url::Url;
+
+use super::draft::{Draft, list, plain_name, quoted};
+use crate::cli::output::count;
+use crate::db::survey::{AgeColumn, Candidate, Dependants, survey};
+use crate::model::error::{Context, Kind, Result};
+use crate::policy::Endpoint;
+
+const MOST_POLICIES: usize = 10;
+
+pub async fn draft(url: &str) -> Result<String> {
+    let endpoint = Endpoint::literal(url)?;
+    let survey = survey(&endpoint).await?;
+    let (url, had_password) = without_password(endpoint.resolve()?.expose_secret())?;
+    let path = Path::new(url.split('?').next().unwrap_or_default());
+    let database = plain_name(&path.file_stem().unwrap_or_default().to_string_lossy(), "main");
+
+    let mut draft = Draft::default();
+    let (examined, all, engine) = (survey.candidates.len(), survey.table_count, survey.engine);
+    draft.comment(format!("Drafted from the largest {examined} of {all} tables on {engine}."));
+    draft
+        .comment("Nothing can run until each policy has a retention. Remove those that you do not");
+    draft.comment("want, then try `ebbtide plan`, which changes nothing.");
+    draft.blank();
+    draft.archive("archive");
+    draft.database(&database, &url, had_password);
+
+    let mut names = HashSet::new();
+    let mut passed_over = Vec::new();
+    for candidate in &survey.candidates {
+        let label = &candidate.table.label;
+        let reason = match candidate.ages.split_first() {
+            _ if candidate.table.key.is_empty() => "it has no primary key, or other usable key",
+            None => "no column looks like an age",
+            Some(_) if names.len() == MOST_POLICIES => "it is smaller than those above",
+            Some((age, others)) => {
+                let mut name = format!("old-{}", plain_name(label, "rows"));
+                while !names.insert(name.clone()) {
+                    name += &format!("-{}", names.len());
+                }
+                draft.blank();
+                draft.comment(format!("{label}: {}", size(candidate)));
+                draft.heading(format!("policies.{name}"));
+                draft.set_text("database", &database);
+                write_rule(&mut draft, candidate, age, others);
+                continue;
+            }
+        };
+        passed_over.push(format!("  {label} ({}): {reason}", size(candidate)));
+    }
+    if !passed_over.is_empty() {
+        draft.blank();
+        draft.comment("No policy was drafted for:");
+        passed_over.iter().for_each(|line| draft.comment(line));
+    }
+    Ok(draft.text)
+}
+
+fn write_rule(draft: &mut Draft, candidate: &Candidate, age: &AgeColumn, others: &[AgeColumn]) {
+    draft.set_text("table", &candidate.table.label);
+    draft.set_text("action", "archive");
+    if !others.is_empty() {
+        let names: Vec<_> = others.iter().map(|other| other.name.as_str()).collect();
+        draft.comment(format!("The age could also be: {}", names.join(", ")));
+    }
+    if !age.indexed {
+        draft.comment("No index starts with this column, so each run reads the whole table.");
+    }
+    draft.set_text("age_column", &age.name);
+    if let Some(format) = age.format {
+        draft.set("age_format", serde_json::json!(format));
+    }
+    if age.is_local {
+        draft.comment("The column stores no zone. Name it, unless it and the server's are UTC.");
+        draft.comment(format!("age_zone = {}", quoted("UTC")));
+    }
+    draft.comment("Fill in how long rows stay, such as 90 days or 7 years.");
+    draft.set_text("retain", "");
+    let Dependants { children, doubtful, survivors } = &candidate.dependants;
+    if !children.is_empty() {
+        draft.comment(
+            "Rows of these tables leave with the rows that they reference. Move a table to",
+        );
+        draft.comment("keep_referenced_by if its rows should stay, and keep what they reference.");
+        if !doubtful.is_empty() {
+            let names = doubtful.join(", ");
+            draft.comment(format!("Take care with {names}: such rows can exist with no parent."));
+        }
+        draft.set("children", list(children));
+    }
+    if !survivors.is_empty() {
+        draft.comment("A delete would change rows of these tables, so what they reference stays.");
+        draft.set("keep_referenced_by", list(survivors));
+    }
+    draft.comment(format!("schedule = {}", quoted("0 2 * * *")));
+}
+
+fn size(candidate: &Candidate) -> String {
+    let bytes = candidate.bytes.map(|bytes| format!(", {}", HumanBytes(bytes)));
+    format!("about {} rows{}", count(candidate.rows), bytes.unwrap_or_default())
+}
+
+/// Also says whether there was one.
+fn without_password(text: &str) -> Result<(String, bool)> {
+    if text.starts_with("sqlite:") {
+        return Ok((text.to_owned(), false));
+    }
+    let mut url = Url::parse(text).or_kind(Kind::Refused, "cannot read the URL")?;
+    let (secret, options): (Vec<_>, Vec<_>) =
+        url.query_pairs().into_owned().partition(|(name, _)| name == "password");
+    let had_password = url.password().is_some() || !secret.is_empty();
+    // This fails only for a URL with no host, which has no password either.
+    let _ = url.set_password(None);
+    if !secret.is_empty() {
+        url.query_pairs_mut().clear().extend_pairs(options);
+    }
+    Ok((url.as_str().trim_end_matches('?').to_owned(), had_password))
+}

@@ -1,0 +1,108 @@
+//! Refusing to destroy held rows that are reached by a name which their hold does not bind.
+
+use super::index::{DatabaseNames, HeldTable, HoldIndex, HoldPlace};
+use crate::db::{Driver, ServerId};
+use crate::model::error::{Error, Result};
+use crate::model::schema::{Family, Table, TableName};
+use crate::policy::Policy;
+
+/// The tables that a command works on, and where.
+pub struct TablesInUse<'a> {
+    pub naming: &'a DatabaseNames,
+    pub family: &'a Family,
+    pub server: &'a ServerId,
+}
+
+impl TablesInUse<'_> {
+    /// Makes every check for a run, and returns the relatives that it went by.
+    pub async fn refuse_escapes(
+        &self,
+        index: &HoldIndex,
+        policy: &Policy,
+        driver: &mut dyn Driver,
+    ) -> Result<Option<Vec<TableName>>> {
+        if !policy.action.changes_source() {
+            return Ok(None);
+        }
+        let relatives = driver.relatives(self.family).await?;
+        self.refuse_shared(index, &relatives)?;
+        self.refuse_renamed(index, policy, driver).await?;
+        self.refuse_lost(index, policy).await?;
+        Ok(Some(relatives))
+    }
+
+    pub async fn refuse_lost(&self, index: &HoldIndex, policy: &Policy) -> Result<()> {
+        let kin = index.kin(self.naming, policy, self.family, &[self.server]);
+        index.refuse_lost(&policy.database.name, &kin, self.family).await
+    }
+
+    /// Finds a hold on a partition or its parent, or on a MySQL table by way of another database.
+    pub fn refuse_shared(&self, index: &HoldIndex, relatives: &[TableName]) -> Result<()> {
+        for place in &index.places {
+            let is_here = place.may_be_on(self.naming, self.server);
+            let is_next_door = !is_here
+                && place.server.as_ref().is_some_and(|it| it.shares_tables_with(self.server));
+            let is_reached = |held: &&HeldTable| {
+                is_here && relatives.contains(&held.name)
+                    || is_next_door && self.family.tables().any(|table| table.name == held.name)
+            };
+            if let Some(held) = place.tables.iter().find(is_reached) {
+                let cause = "whose rows this policy reaches by another name";
+                return Err(refusal(place, held, cause).advise(
+                    "Nothing was changed. Name the database and the table as that policy does, or \
+                     add the hold through this policy and release the old one.",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds a table that may be a held one under a new name.
+    async fn refuse_renamed(
+        &self,
+        index: &HoldIndex,
+        policy: &Policy,
+        driver: &mut dyn Driver,
+    ) -> Result<()> {
+        for place in &index.places {
+            let is_here = place.may_be_on(self.naming, self.server);
+            for (member, held) in place.tables.iter().enumerate() {
+                let alike = self.family.tables().find(|table| {
+                    resembles(held, table) && place.tables.iter().all(|it| it.label != table.label)
+                });
+                let cause = match alike {
+                    _ if held.is_in(self.family) => continue,
+                    _ if member == 0 && place.policy == policy.name => {
+                        "which the policy no longer names".to_owned()
+                    }
+                    Some(alike) if is_here && is_gone(held, driver).await? => {
+                        format!("which is gone, and {} has its columns", alike.label)
+                    }
+                    _ => continue,
+                };
+                return Err(refusal(place, held, &cause).advise(
+                    "Nothing was changed. If the table was renamed, add the hold again. Then \
+                     release the old one.",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refusal(place: &HoldPlace, held: &HeldTable, cause: &str) -> Error {
+    let (HoldPlace { hold, policy, database, .. }, table) = (place, &held.label);
+    Error::refused(format!("hold {hold} of policy {policy} is on {database}/{table}, {cause}"))
+}
+
+/// A view often takes over the name of a renamed table.
+async fn is_gone(held: &HeldTable, driver: &mut dyn Driver) -> Result<bool> {
+    Ok(driver.describe(&held.name).await?.is_none()
+        || driver.properties(&held.name).await?.not_a_table.is_some())
+}
+
+/// The migration that renames a table may add columns, or change some.
+fn resembles(held: &HeldTable, table: &Table) -> bool {
+    let shared = held.columns.iter().filter(|name| table.find(name).is_some()).count();
+    shared == held.columns.len() || shared * 2 > held.columns.len().max(table.columns.len())
+}

@@ -1,0 +1,44 @@
+//! Which rows a legal hold keeps.
+
+use serde::{Deserialize, Serialize};
+
+use super::Selector;
+use super::age_column::Age;
+use crate::model::schema::{Join, Table};
+
+/// A legal hold, as it bears on the table whose log names it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub id: String,
+    /// Applies to the last table of `ancestors`, or to the log's own table if there are none.
+    pub selector: Selector,
+    /// The column that `since` and `before` are about.
+    pub age: Option<Age>,
+    /// The way up to the table that the hold was placed on, nearest parent first.
+    pub ancestors: Vec<(Join, Table)>,
+}
+
+impl Hold {
+    /// Joins holds that differ only in the values of their one column, so that a row is looked up
+    /// once and not once for each hold.
+    pub fn merged<'a>(holds: impl IntoIterator<Item = &'a Hold>) -> Vec<Hold> {
+        let (mut single, mut others): (Vec<Hold>, _) = (Vec::new(), Vec::new());
+        for hold in holds {
+            let [(column, values)] = hold.selector.matches.as_slice() else {
+                others.push(hold.clone());
+                continue;
+            };
+            let is_alike = |known: &&mut Hold| {
+                let (one, other) = (&known.selector, &hold.selector);
+                (one.since, one.before, &one.matches[0].0) == (other.since, other.before, column)
+                    && (&known.age, &known.ancestors) == (&hold.age, &hold.ancestors)
+            };
+            match single.iter_mut().find(is_alike) {
+                Some(known) => known.selector.matches[0].1.extend_from_slice(values),
+                None => single.push(hold.clone()),
+            }
+        }
+        single.extend(others);
+        single
+    }
+}

@@ -1,0 +1,155 @@
+//! Feeds the throttle with readings and an operator's orders, and stands as the loop's gate.
+
+mod connection;
+mod findings;
+mod gate;
+mod live_gate;
+pub mod orders;
+mod progress;
+mod replicas;
+mod watch;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use findings::inspect;
+pub use gate::{Admission, BatchEnd, BatchReport, Gate};
+pub use progress::{Progress, Snapshot};
+use secrecy::ExposeSecret;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use self::connection::MonitorConnection;
+use self::live_gate::LiveGate;
+use self::orders::ControlFiles;
+use self::replicas::Replicas;
+use crate::archive::Store;
+use crate::db::Role;
+use crate::model::error::Result;
+use crate::model::health::Signal;
+use crate::model::schema::Engine;
+use crate::policy::{Config, Policy};
+
+/// The longest that tidying up may hold back the end of a run.
+const SHUTDOWN_TIME: Duration = Duration::from_secs(2);
+
+/// Dropping it ends its tasks.
+pub struct Monitor {
+    throttle: Arc<LiveGate>,
+    lines: Vec<Arc<MonitorConnection>>,
+    watchers: JoinSet<()>,
+    publisher: JoinSet<()>,
+    ending: CancellationToken,
+}
+
+/// As far as the URL tells. MariaDB passes for MySQL.
+fn protocol(policy: &Policy) -> Result<Engine> {
+    Ok(match policy.database.url.resolve()?.expose_secret().split(':').next() {
+        Some("postgres") => Engine::Postgres,
+        Some("mysql") => Engine::Mysql,
+        _ => Engine::Sqlite,
+    })
+}
+
+/// The signals that bear on this policy, on this engine, at some time of the week.
+fn signals(policy: &Policy, engine: Engine) -> Vec<Signal> {
+    let writes = policy.action.changes_source();
+    let (postgres, sqlite) = (engine == Engine::Postgres, engine == Engine::Sqlite);
+    let asked_for = |signal| policy.throttle.ever(|limits| limits.requires(signal));
+    let is_on = |signal| policy.throttle.ever(|limits| limits.of(signal).is_some());
+    let history = Signal::HistoryLength;
+    let applies = [
+        (Signal::Lag, writes && !sqlite && (postgres || !policy.database.replicas.is_empty())),
+        (Signal::ApplicationWait, writes && !sqlite),
+        (history, engine.speaks_mysql() && (asked_for(history) || writes && is_on(history))),
+        (Signal::ActiveSessions, !sqlite && is_on(Signal::ActiveSessions)),
+        (Signal::SlotBacklog, writes && postgres && is_on(Signal::SlotBacklog)),
+        (Signal::WalSize, writes && sqlite && is_on(Signal::WalSize)),
+        (Signal::Probe, policy.throttle.probe.is_some()),
+    ];
+    applies.into_iter().filter(|(_, applies)| *applies).map(|(signal, _)| signal).collect()
+}
+
+pub async fn start(
+    _config: &Config,
+    policy: &Arc<Policy>,
+    store: &Store,
+    table: &str,
+    progress: Arc<Progress>,
+) -> Result<Monitor> {
+    let engine = protocol(policy)?;
+    let control_files = ControlFiles::of(store, policy, table);
+    let takes_turns = engine == Engine::Sqlite && policy.action.changes_source();
+    let throttle = Arc::new(LiveGate::new(
+        policy.clone(),
+        control_files.orders().await?,
+        takes_turns,
+        progress,
+    ));
+    let primary = Arc::new(MonitorConnection::new(&policy.database.url, Role::Watch));
+
+    let has_no_replica = engine.speaks_mysql() && policy.database.replicas.is_empty();
+    if has_no_replica
+        && policy.action.changes_source()
+        && policy.throttle.ever(|limits| limits.lag_required)
+    {
+        tracing::warn!(
+            "max_lag is set, and no `replicas` are listed, so replica lag is not watched"
+        );
+    }
+    let (mut watchers, mut lines) = (JoinSet::new(), vec![primary.clone()]);
+    for signal in signals(policy, engine) {
+        let (throttle, primary) = (throttle.clone(), primary.clone());
+        match signal {
+            Signal::Lag => {
+                let mut replicas = Replicas::new(policy);
+                lines.extend(replicas.lines());
+                throttle.control(|it| it.watch(signal, &replicas.names(), Instant::now()));
+                // Only a listed replica can be refused, so only then is the start held up.
+                if !policy.database.replicas.is_empty() {
+                    watch::record_lag(&throttle, replicas.read(&primary).await.unless_foreign()?);
+                }
+                watchers.spawn(watch::lag(throttle, primary, replicas).in_current_span())
+            }
+            Signal::ApplicationWait => {
+                watchers.spawn(watch::waiters(throttle, primary).in_current_span())
+            }
+            _ => {
+                throttle.control(|it| it.watch(signal, "replication slots", Instant::now()));
+                let line = if signal == Signal::Probe {
+                    Arc::new(watch::probe_line(policy))
+                } else {
+                    primary
+                };
+                lines.push(line.clone());
+                watchers.spawn(watch::gauge(throttle, line, signal).in_current_span())
+            }
+        };
+    }
+    watchers.spawn(watch::orders(throttle.clone(), control_files.clone()).in_current_span());
+
+    let (mut publisher, ending) = (JoinSet::new(), CancellationToken::new());
+    publisher
+        .spawn(watch::publish(throttle.clone(), control_files, ending.clone()).in_current_span());
+    Ok(Monitor { throttle, lines, watchers, publisher, ending })
+}
+
+impl Monitor {
+    pub fn gate(&self) -> Arc<dyn Gate> {
+        self.throttle.clone()
+    }
+
+    /// Only the runner that holds the table's lock publishes a status and acknowledges orders.
+    pub fn owns_table(&self, owned: bool) {
+        self.throttle.own_table(owned);
+    }
+
+    pub async fn finish(mut self) {
+        self.ending.cancel();
+        self.watchers.shutdown().await;
+        let tidying =
+            async { tokio::join!(self.publisher.join_next(), connection::close_all(&self.lines)) };
+        let _ = tokio::time::timeout(SHUTDOWN_TIME, tidying).await;
+    }
+}

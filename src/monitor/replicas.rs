@@ -1,0 +1,199 @@
+//! The replicas that are listed, and the standbys that the primary shows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::future::join_all;
+
+use super::connection::MonitorConnection;
+use crate::db::driver::{FOLLOWS_ANOTHER, Following, LogHead, Standby};
+use crate::db::{self, Role};
+use crate::model::error::{Error, Kind, Result};
+use crate::model::health::{Lag, Position, Signal, Trail};
+use crate::model::schema::Engine;
+use crate::policy::Policy;
+
+pub enum Reading {
+    Lag(Lag),
+    /// There is nothing to follow. The error says why standbys could not be looked for.
+    Alone(Option<Error>),
+    Blind(Error),
+    /// A listed replica does not follow this primary.
+    Foreign(Error),
+}
+
+impl Reading {
+    pub fn unless_foreign(self) -> Result<Self> {
+        match self {
+            Reading::Foreign(error) => Err(error),
+            reading => Ok(reading),
+        }
+    }
+}
+
+pub struct Replicas {
+    listed: Vec<(String, Arc<MonitorConnection>)>,
+    ignored: Vec<String>,
+    is_required: bool,
+    /// How many standbys of each name have been seen at once.
+    seen: BTreeMap<String, usize>,
+    primary: Option<(Engine, String)>,
+    trail: Trail,
+    /// Why the primary may have standbys that we neither see nor were told of.
+    pub unseen: Option<Error>,
+}
+
+impl Replicas {
+    pub fn new(policy: &Policy) -> Self {
+        let listed = |url| {
+            (
+                format!("replica {}", db::redacted(url)),
+                Arc::new(MonitorConnection::new(url, Role::Watch)),
+            )
+        };
+        Self {
+            listed: policy.database.replicas.iter().map(listed).collect(),
+            ignored: policy.throttle.ignore_standbys.clone(),
+            is_required: policy.throttle.ever(|limits| limits.lag_required),
+            seen: BTreeMap::new(),
+            primary: None,
+            trail: Trail::default(),
+            unseen: None,
+        }
+    }
+
+    pub fn names(&self) -> String {
+        let names: Vec<&str> = self
+            .listed
+            .iter()
+            .map(|(name, _)| name)
+            .chain(self.seen.keys())
+            .map(String::as_str)
+            .collect();
+        if names.is_empty() { "any standby".to_owned() } else { names.join(", ") }
+    }
+
+    pub async fn read(&mut self, primary: &MonitorConnection) -> Reading {
+        let reading = self.compare(primary).await.unwrap_or_else(|error| {
+            let error = error.during("cannot read the primary's log position");
+            match error.kind {
+                _ if !self.is_required && self.listed.is_empty() && self.seen.is_empty() => {
+                    Reading::Alone(Some(error))
+                }
+                Kind::Failed if self.listed.is_empty() => Reading::Blind(error.advise(
+                    "If this server cannot give it, remove max_lag and watch lag with a `probe`.",
+                )),
+                Kind::Refused => Reading::Foreign(error),
+                _ => {
+                    Reading::Blind(error.during(format!("the lag of {} is unknown", self.names())))
+                }
+            }
+        });
+        if !matches!(reading, Reading::Lag(_)) {
+            // The address may lead to another server by now.
+            self.primary = None;
+        }
+        reading
+    }
+
+    pub fn lines(&self) -> Vec<Arc<MonitorConnection>> {
+        self.listed.iter().map(|(_, line)| line.clone()).collect()
+    }
+
+    /// Asks the replicas first: one that is then ahead of the primary cannot be its replica.
+    async fn compare(&mut self, primary: &MonitorConnection) -> Result<Reading> {
+        if self.primary.is_none() && !self.listed.is_empty() {
+            let identify = primary.ask(Signal::Lag, |driver| {
+                Box::pin(async { Ok((driver.dialect().engine(), driver.primary_id().await?)) })
+            });
+            self.primary = Some(identify.await?);
+        }
+        let mut questions = Vec::new();
+        for ((_, line), (engine, id)) in
+            self.listed.iter().zip(self.primary.iter().cycle().cloned())
+        {
+            questions.push(line.ask(Signal::Lag, move |driver| {
+                Box::pin(async move { driver.following(engine, &id).await })
+            }));
+        }
+        let answers = join_all(questions).await;
+        let asked = Instant::now();
+        let head = primary.ask(Signal::Lag, |driver| Box::pin(driver.log_head())).await?;
+        if head.hidden > self.listed.len() && self.unseen.is_none() {
+            let hidden = Error::new(
+                Kind::Denied,
+                "the primary has WAL senders that this account cannot look at",
+            );
+            self.unseen =
+                primary.ask(Signal::Lag, |_| Box::pin(async { Err::<(), _>(hidden) })).await.err();
+        }
+
+        let (mut positions, mut fault) = self.standbys(&head);
+        if self.is_required && head.hidden > self.listed.len() {
+            fault = fault.or(self.unseen.clone());
+        }
+        for ((name, _), answer) in self.listed.iter().zip(answers) {
+            let following = answer.map(|following| match following {
+                // A clone has the primary's ids, but not its position or its senders.
+                Following::At(at) if at.log > head.end || head.senders == Some(0) => {
+                    FOLLOWS_ANOTHER
+                }
+                following => following,
+            });
+            match following {
+                Ok(Following::At(position)) => positions.push((name.clone(), position)),
+                Ok(Following::Stopped(how)) => fault = Some(Error::failed(format!("{name} {how}"))),
+                Ok(Following::Foreign(how)) => {
+                    let advice = "Its lag says nothing of this database. Correct `replicas`.";
+                    return Ok(Reading::Foreign(
+                        Error::refused(format!("{name} {how}")).advise(advice),
+                    ));
+                }
+                Err(mut error) => {
+                    // A GRANT on a replica would be a transaction that its primary lacks.
+                    if error.kind == Kind::Denied {
+                        error.advice =
+                            error.advice.map(|grant| format!("On the primary, run: {grant}"));
+                    }
+                    fault = Some(error.during(format!("cannot read {name}")));
+                }
+            }
+        }
+        if positions.is_empty() && fault.is_none() {
+            return Ok(Reading::Alone(None));
+        }
+        self.trail.note(head.position, head.end, asked);
+        Ok(match fault {
+            Some(error) => Reading::Blind(error),
+            None => Reading::Lag(self.trail.lag(&positions, asked)),
+        })
+    }
+
+    /// The standbys that count, and the loss of one that did.
+    fn standbys(&mut self, head: &LogHead) -> (Vec<(String, Position)>, Option<Error>) {
+        let counts = |standby: &&Standby| {
+            let names = [&standby.name, &standby.address, &standby.slot];
+            !self
+                .ignored
+                .iter()
+                .any(|ignored| names.iter().any(|name| name.eq_ignore_ascii_case(ignored)))
+        };
+        let named = |standby: &Standby| {
+            let place =
+                if standby.address.is_empty() { "a local socket" } else { &standby.address };
+            (format!("standby {} at {place}", standby.name), standby.position.clone())
+        };
+        let present: Vec<_> = head.standbys.iter().filter(counts).map(named).collect();
+        let count = |name: &String| present.iter().filter(|(other, _)| other == name).count();
+        for (name, _) in &present {
+            let most = self.seen.entry(name.clone()).or_default();
+            *most = count(name).max(*most);
+        }
+        let lost = self.seen.iter().find(|(name, most)| count(name) < **most).map(|(name, _)| {
+            Error::failed(format!("{name} has disconnected"))
+                .advise("If it is gone for good, start the run again.")
+        });
+        (present, lost)
+    }
+}

@@ -1,0 +1,175 @@
+//! Removing one subject's rows from the archive.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::checked_reason;
+use super::find::{foreign_rows, gaps};
+use super::hold::{self, without_values};
+use super::sweep::{Sweep, Swept};
+use crate::archive::{Cause, Event, Inventory, Log, Store, random_hex};
+use crate::checkpoint::open_log;
+use crate::db::{self, Driver, Role, Server};
+use crate::model::error::{Error, Result};
+use crate::model::failpoint;
+use crate::model::selector::Selector;
+use crate::policy::{Config, Policy};
+use crate::preflight;
+use crate::run::{self, TableLock};
+
+#[derive(Debug, Serialize)]
+pub struct Erased {
+    pub policy: String,
+    pub database: String,
+    /// False if the rows were only counted.
+    pub erased: bool,
+    #[serde(flatten)]
+    pub swept: Swept,
+    /// Rows in the source that match. `None` if that could not be found out.
+    pub live_rows: Option<u64>,
+    pub warnings: Vec<String>,
+    pub head: Option<String>,
+}
+
+/// Without `confirmed` it only counts, and needs neither the lock nor the database.
+pub async fn erase(
+    config: &Config,
+    policy: &Policy,
+    selector: &Selector,
+    reason: &str,
+    confirmed: bool,
+) -> Result<Erased> {
+    if *selector == Selector::default() {
+        return Err(Error::refused("erase needs --match, --since or --before to say which rows"));
+    }
+    let given = checked_reason(reason)?;
+    let reason = without_values(&given, selector);
+    let mut erased = Erased {
+        policy: policy.name.clone(),
+        database: policy.database.name.clone(),
+        erased: confirmed,
+        swept: Swept::default(),
+        live_rows: None,
+        warnings: Vec::new(),
+        head: None,
+    };
+    if reason != given {
+        erased.warnings.push(format!("the log may not hold the value, so its reason is: {reason}"));
+    }
+    let mut server = None;
+    if let Ok(mut driver) = db::connect(&policy.database.url, Role::Read).await {
+        erased.live_rows = live_rows(&mut *driver, policy, selector).await;
+        server = driver.server().await.ok();
+        driver.close().await;
+    }
+    if confirmed {
+        let columns = selector.matches.iter().map(|(column, _)| column.clone()).collect();
+        let cause =
+            Cause::Erase { id: random_hex::<6>()?, policy: policy.name.clone(), reason, columns };
+        super::check_store(config, policy).await?;
+        let mut table_lock = TableLock::take_to_destroy(config, policy).await?;
+        let outcome = destroy(config, policy, &mut table_lock, selector, cause, &mut erased).await;
+        table_lock.release().await;
+        outcome?;
+    } else {
+        let log = open_log(config, &erased.database, &run::locate(config, policy).await?).await?;
+
+        erased.swept = sweep(config, policy, &log, selector, server.as_ref(), None).await?;
+    }
+    Ok(erased)
+}
+
+async fn destroy(
+    config: &Config,
+    policy: &Policy,
+    table_lock: &mut TableLock,
+    selector: &Selector,
+    cause: Cause,
+    erased: &mut Erased,
+) -> Result<()> {
+    let server = table_lock.driver().server().await?;
+    let log = &table_lock.log;
+    erased.swept = sweep(config, policy, log, selector, Some(&server), Some(cause.clone())).await?;
+    table_lock.forget_positions().await?;
+    failpoint::reach("erase-swept").await;
+    let (held, not_covered) = (erased.swept.held, erased.swept.not_covered.clone());
+    let event = Event::Sweep { cause, rule: policy.record(), held, not_covered };
+    erased.head = Some(log.append(event).await?.hash);
+    if !log.is_in_folder() {
+        erased.warnings.push(old_copies_warning(log).await?);
+    }
+    Ok(())
+}
+
+pub(super) async fn old_copies_warning(log: &Log) -> Result<String> {
+    Ok(match log.is_versioned().await? {
+        true => {
+            "the bucket is versioned, so it keeps the old files until their versions are \
+                 deleted, which an object lock may forbid"
+        }
+        false => {
+            "a bucket that is replicated, or once was versioned or locked, may keep old copies"
+        }
+    }
+    .to_owned())
+}
+
+async fn sweep(
+    config: &Config,
+    policy: &Policy,
+    log: &Arc<Log>,
+    selector: &Selector,
+    server: Option<&Server>,
+    cause: Option<Cause>,
+) -> Result<Swept> {
+    let inventory = Inventory::read(log).await?;
+    inventory.check(selector)?;
+
+    let destroys = cause.is_some();
+    let segments: Vec<_> = inventory.all().collect();
+    let mut sweep = Sweep::new(config, policy, log, cause).on_server(server);
+    sweep.swept.not_covered = gaps(&segments, selector)?;
+    if segments.iter().any(|segment| segment.receipt.is_some()) {
+        sweep.swept.not_covered.push("those rows' digests, in control/receipts".to_owned());
+    }
+    sweep.swept.not_covered.extend(under_former_names(config, policy, log).await?);
+    let mut tables = BTreeSet::from([log.table()]);
+    let members = segments.iter().flat_map(|segment| segment.info.family.tables());
+    tables.extend(members.map(|table| table.label.as_str()));
+    // Before any rewrite, whose files the inventory would not know.
+    for table in &tables {
+        sweep.swept.not_covered.extend(foreign_rows(&inventory, table).await?);
+    }
+    for segment in segments {
+        sweep.segment(segment, selector).await?;
+    }
+    if destroys {
+        for table in tables {
+            sweep.log_of(table).await?.forget_ended_holds(sweep.now).await?;
+        }
+    }
+    Ok(sweep.swept)
+}
+
+async fn live_rows(driver: &mut dyn Driver, policy: &Policy, selector: &Selector) -> Option<u64> {
+    let family = preflight::family(driver, policy).await.ok()?;
+    let as_hold = hold::on_root("erase", policy, family.root(), selector).ok()?;
+    db::source::count_matching(driver, family.root(), &as_hold).await.ok()
+}
+
+/// The logs in which this policy ran before its database or its table was renamed.
+async fn under_former_names(config: &Config, policy: &Policy, own: &Log) -> Result<Vec<String>> {
+    let (store, mut places) = (Store::open(&config.archive)?, Vec::new());
+    for (database, table) in store.tables().await? {
+        if table == own.table() && policy.shards.contains(&database) {
+            continue;
+        }
+        let runs = Log::open(&store, &database, &table, None).await?.recent_runs();
+        if runs.iter().any(|run| run.policy == policy.name) {
+            places.push(format!("what policy {} archived under {database}/{table}", policy.name));
+        }
+    }
+    Ok(places)
+}

@@ -1,0 +1,37 @@
+//! One operation for each command that is not a run.
+
+pub mod endorse;
+pub mod erase;
+pub mod expire;
+pub mod find;
+pub mod hold;
+pub mod plan;
+pub mod report;
+pub mod restore;
+mod sweep;
+pub mod tune;
+pub mod verify;
+
+pub use sweep::Swept;
+
+use crate::archive::Store;
+use crate::model::error::{Error, Result};
+use crate::policy::{Config, Policy};
+
+const LONGEST_REASON: usize = 2000;
+
+/// A reason stays in the log for good, so it is neither empty nor a document.
+fn checked_reason(reason: &str) -> Result<String> {
+    match reason.trim() {
+        "" => Err(Error::refused("--reason is empty. Say why, or give a case number")),
+        reason if reason.chars().count() > LONGEST_REASON => {
+            Err(Error::refused(format!("--reason is longer than {LONGEST_REASON} characters")))
+        }
+        reason => Ok(reason.to_owned()),
+    }
+}
+
+/// Comes before the first entry that a command may append.
+async fn check_store(config: &Config, policy: &Policy) -> Result<()> {
+    Store::open(&config.archive)?.check_create_if_absent(&policy.database.name, &policy.table).await
+}

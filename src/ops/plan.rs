@@ -1,0 +1,242 @@
+//! What a run would do, found without changing anything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::archive::{Log, Store};
+use crate::db::source::{Chains, Partitions, Reader, Scope, Session, Source};
+use crate::db::{Order, Role, Selection, Server};
+use crate::destination::table;
+use crate::holds::HoldIndex;
+use crate::holds::escapes::TablesInUse;
+use crate::holds::index::DatabaseNames;
+use crate::model::error::{Error, Kind, Result};
+use crate::model::row::Rows;
+use crate::monitor;
+use crate::policy::{Action, Config, Policy};
+use crate::preflight::{self, Finding, Level};
+use crate::run::Kept;
+use crate::run::context::sizes::Sizes;
+use crate::run::limits::forecast::ChainSearch;
+use crate::run::limits::row_limits::RowLimits;
+use crate::run::walk::order::Walk;
+use crate::run::walk::recount::{Recount, all_referenced};
+
+/// A count that takes longer is reported as a lower bound.
+const COUNTING_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Serialize)]
+pub struct Preview {
+    pub policy: String,
+    pub database: String,
+    pub action: Action,
+    pub server: String,
+    pub table: Option<String>,
+    pub cutoff: Option<Timestamp>,
+    /// The rows that would be taken. `None` where a refusal kept them from being counted.
+    pub rows: Option<u64>,
+    /// False if counting ran out of time or met a very long chain, so that there are at least this many.
+    pub exact: bool,
+    pub kept: Kept,
+    pub children: Vec<ChildPreview>,
+    pub index: Option<String>,
+    pub sql: Vec<String>,
+    pub findings: Vec<Finding>,
+    pub grants: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct ChildPreview {
+    pub table: String,
+    pub parent: String,
+    pub rows: Option<u64>,
+}
+
+impl Preview {
+    pub fn is_refused(&self) -> bool {
+        self.findings.iter().any(|finding| finding.level == Level::Refusal)
+    }
+
+    /// Turns a refusal into a finding, so that `plan` shows it beside the others.
+    fn note<T>(&mut self, check: &'static str, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Error { kind: Kind::Refused | Kind::Denied, message, advice, .. }) => {
+                self.findings.push(Finding { remedy: advice, ..Finding::refusal(check, message) });
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
+    let inspection = preflight::inspect(config, policy).await?;
+    let mut preview = Preview {
+        policy: policy.name.clone(),
+        database: policy.database.name.clone(),
+        action: policy.action,
+        server: format!("{} {}", inspection.server.engine, inspection.server.version),
+        table: inspection.label,
+        cutoff: policy.cutoff(inspection.server.now)?,
+        rows: None,
+        exact: false,
+        kept: Kept::default(),
+        children: Vec::new(),
+        index: None,
+        sql: Vec::new(),
+        findings: inspection.findings,
+        grants: inspection.grants,
+    };
+    for finding in monitor::inspect(policy).await {
+        preview.grants.extend(finding.grant.clone());
+        preview.findings.push(finding);
+    }
+    let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
+    let mut session = Session::open(&policy.database.url, Role::Read, &selection).await?;
+    let looked =
+        look(config, policy, &selection, &mut session, &inspection.server, &mut preview).await;
+    session.close().await;
+    // What preflight refused may well keep the rows from being counted.
+    if !preview.is_refused() {
+        preview.note("count", looked)?;
+    }
+    Ok(preview)
+}
+
+async fn look(
+    config: &Config,
+    policy: &Policy,
+    selection: &Selection,
+    session: &mut Session,
+    server: &Server,
+    preview: &mut Preview,
+) -> Result<()> {
+    let (family, store) = (&selection.family, Store::open(&config.archive)?);
+    for member in &family.members {
+        let Some(parent) = member.parent else { continue };
+        let parent = family.members[parent].table.label.clone();
+        preview.children.push(ChildPreview {
+            table: member.table.label.clone(),
+            parent,
+            rows: None,
+        });
+    }
+    if config.signing_key.is_none() {
+        let log = Log::open(&store, &policy.database.name, &family.root().label, None).await?;
+        preview.note("signing", log.check_signer())?;
+    }
+    let index = HoldIndex::read(&store, HoldIndex::clock(server)).await?;
+    let naming = &DatabaseNames::of(config, &policy.database.name);
+    let reach = TablesInUse { naming, family, server: &server.identity };
+    preview.note("holds", reach.refuse_escapes(&index, policy, session.driver()).await)?;
+    let (kin, mut holds) = (index.kin(naming, policy, family, &[reach.server]), Vec::new());
+    for table in family.tables().filter(|_| policy.action.changes_source()) {
+        let log = Log::open(&store, &policy.database.name, &table.label, None).await?;
+        holds.push(kin.holds(&store, &log, HoldIndex::clock(server)).await?);
+        for (partition, _) in log.detached_partitions() {
+            let message = format!(
+                "the partition {partition} may be detached, and the application then misses its rows"
+            );
+            let remedy = "Unless a run is at work on it now, the next one puts it back.";
+            preview.findings.push(Finding::warning("partitions", message).remedy(remedy));
+        }
+    }
+    session.set_scope(&Scope { cutoff: preview.cutoff, holds, first_match: None }).await?;
+    let walk = Walk::choose(selection, policy.action);
+    let order = walk.order();
+    preview.index = walk.index(selection);
+    if policy.action.reads_rows() {
+        preview.sql.push(session.describe_read(order)?);
+    }
+    if policy.action.removes_rows() {
+        preview.sql.extend(session.describe_delete()?);
+    }
+
+    if let Some(destination) = &policy.into {
+        let missing = table::inspect(destination, family, session.driver()).await;
+        for table in preview.note("destination", missing)?.unwrap_or_default() {
+            let message =
+                format!("a run creates the table {} in {}", table.name, destination.database.name);
+            preview.findings.push(Finding::note("destination", message));
+        }
+    }
+    if let Some(cutoff) = preview.cutoff.filter(|_| {
+        policy.action.removes_rows() && policy.into.is_none() && selection.allows_ranges()
+    }) {
+        let expired = session.expired_partitions(cutoff).await?;
+        let names: Vec<&str> =
+            expired.iter().map(|partition| partition.name.name.as_str()).collect();
+        let finding = Finding::note(
+            "partitions",
+            format!("these partitions lie wholly before the cutoff: {}", names.join(", ")),
+        );
+        let remedy = "To remove each as a unit, which costs far less than batches, add: drop_partitions = true";
+        preview.findings.extend(
+            (!names.is_empty())
+                .then(|| if policy.drop_partitions { finding } else { finding.remedy(remedy) }),
+        );
+    }
+    count(policy, selection, order, session, preview).await
+}
+
+async fn count(
+    policy: &Policy,
+    selection: &Selection,
+    order: Order,
+    session: &mut Session,
+    preview: &mut Preview,
+) -> Result<()> {
+    let (until, window) = (Instant::now() + COUNTING_TIME, Sizes::default().max_window);
+    let mut recount = Recount::new(order, window);
+    while !recount.is_done() && Instant::now() < until {
+        let window = recount.step(session).await?;
+        if selection.family.has_children() {
+            let keys = session.read_keys(&window).await?;
+            count_children(&keys, session, preview).await?;
+        }
+    }
+    let (mut counts, mut is_exact) = (recount.counts, recount.is_done());
+    if counts.referenced > 0 && Chains::are_possible(selection) {
+        let mut search = ChainSearch::new(order, window);
+        while !search.is_done() && Instant::now() < until {
+            search.step(session).await?;
+        }
+        let (freed, is_all) = search.freed();
+        count_children(&freed, session, preview).await?;
+        counts.removable += freed.len() as u64;
+        counts.referenced = counts.referenced.saturating_sub(freed.len() as u64);
+        is_exact &= is_all;
+    }
+    (preview.rows, preview.exact) = (Some(counts.removable), is_exact);
+    preview.findings.extend(all_referenced(selection, &counts).filter(|_| preview.exact));
+    preview.kept = Kept {
+        held: counts.held,
+        referenced: counts.referenced,
+        no_age: counts.no_age,
+        highest_id: counts.highest_id,
+        ..Kept::default()
+    };
+
+    let mut limits = RowLimits::new(policy, counts.removable, window);
+    while !limits.is_decided() && Instant::now() < until {
+        limits.step(session).await?;
+    }
+    if let Some((message, remedy)) =
+        limits.breach(preview.table.as_deref().unwrap_or_default()).filter(|_| limits.is_decided())
+    {
+        preview.findings.push(Finding::refusal("limits", message).remedy(remedy));
+    }
+    Ok(())
+}
+
+async fn count_children(roots: &Rows, session: &mut Session, preview: &mut Preview) -> Result<()> {
+    for (index, child) in preview.children.iter_mut().enumerate() {
+        *child.rows.get_or_insert(0) += session.count_children(index + 1, roots).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,284 @@
+//! The auditor's report: for each policy, the rule, whether it is met, and the evidence.
+
+mod chart;
+mod history;
+mod words;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use askama::Template;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use serde_json::Value;
+
+use self::chart::Chart;
+use self::history::History;
+use super::expire::{is_aged_alike, is_approved, is_governed};
+use super::sweep::Sweep;
+use super::verify::Verdict;
+use crate::archive::{Author, Examined, Inventory, Log, Store, THIS_PROCESS};
+use crate::model::error::{Context, Kind, Result};
+use crate::model::selector::{Dates, Selector};
+use crate::model::words::counted;
+use crate::policy::{Config, Expiry, Policy, Schedule};
+
+/// How long after a run, or the next scheduled one, its finding still stands for today.
+const GRACE: SignedDuration = SignedDuration::from_hours(48);
+
+#[derive(Serialize, Template)]
+#[template(path = "page.html", config = "src/ops/report/askama.toml")]
+pub struct Report {
+    pub generated: Timestamp,
+    #[serde(flatten)]
+    author: Author,
+    pub policies: Vec<PolicyReport>,
+    pub verification: Verdict,
+}
+
+#[derive(Serialize)]
+pub struct PolicyReport {
+    policy: String,
+    database: String,
+    table: String,
+    rule: Value,
+    rule_in_words: String,
+    schedule: Option<String>,
+    schedule_in_words: Option<String>,
+    pub met: bool,
+    /// What `met` rests on.
+    basis: Vec<String>,
+    /// Rows of the policy's own table that its files hold now.
+    rows_in_archive: u64,
+    #[serde(flatten)]
+    history: History,
+}
+
+impl Report {
+    /// Takes each policy with its table's name in the archive.
+    pub async fn gather(
+        config: &Config,
+        policies: impl Iterator<Item = (&Arc<Policy>, &String)>,
+        verification: Verdict,
+    ) -> Result<Self> {
+        let (generated, author) = (Timestamp::now(), THIS_PROCESS.clone());
+        let mut report = Self { generated, author, policies: Vec::new(), verification };
+        for (policy, table) in policies {
+            let rule = policy.record();
+            let mut part = PolicyReport {
+                policy: policy.name.clone(),
+                database: policy.database.name.clone(),
+                table: table.clone(),
+                rule_in_words: words::rule(&rule),
+                rule,
+                schedule: policy.schedule.as_ref().map(ToString::to_string),
+                schedule_in_words: policy.schedule.as_ref().map(Schedule::in_words),
+                met: true,
+                basis: Vec::new(),
+                rows_in_archive: 0,
+                history: History::new(),
+            };
+            match part.read(config, policy, &report.verification, generated).await {
+                Err(error) if error.kind == Kind::Damage => {
+                    part.fail("The log is damaged, so what follows may be incomplete.".into());
+                }
+                outcome => outcome?,
+            }
+            report.policies.push(part);
+        }
+        Ok(report)
+    }
+
+    pub fn html(&self) -> Result<String> {
+        self.render().or_kind(Kind::Failed, "cannot lay out the report")
+    }
+
+    fn chart(&self, part: &PolicyReport) -> Option<Chart> {
+        Chart::new(&part.history.rows_by_day, TimeZone::UTC.to_datetime(self.generated).date())
+    }
+
+    fn when(&self, at: &Timestamp) -> String {
+        words::moment(*at)
+    }
+
+    fn number(&self, count: &u64) -> String {
+        indicatif::HumanCount(*count).to_string()
+    }
+
+    fn unmet(&self) -> Vec<String> {
+        let unmet = self.policies.iter().filter(|part| !part.met);
+        unmet.map(|part| format!("{} on {}", part.policy, part.database)).collect()
+    }
+
+    fn unsigned_entries(&self) -> u64 {
+        self.verification.tables.iter().map(|log| log.unsigned).sum()
+    }
+
+    /// The policies' own tables come before their children.
+    fn logs(&self) -> Vec<&Examined> {
+        let mut logs: Vec<_> = self.verification.tables.iter().collect();
+        logs.sort_by_key(|log| self.policies.iter().all(|part| part.table != log.table));
+        logs
+    }
+}
+
+impl PolicyReport {
+    async fn read(
+        &mut self,
+        config: &Config,
+        policy: &Policy,
+        verdict: &Verdict,
+        now: Timestamp,
+    ) -> Result<()> {
+        let log =
+            Log::open(&Store::open(&config.archive)?, &self.database, &self.table, None).await?;
+        let history = &mut self.history;
+        let inventory =
+            Inventory::read_with(&log, |entry| history.note(&policy.name, entry)).await?;
+        let ours = inventory.all().filter(|segment| segment.info.policy == policy.name);
+        self.rows_in_archive =
+            ours.clone().map(|segment| segment.rows(0)).fold(0, u64::saturating_add);
+        for story in &mut self.history.holds {
+            match log.read_hold(&story.record).await {
+                Ok(hold) => (story.dates, story.is_read) = (Dates::of(&hold), true),
+                Err(error) if error.kind == Kind::Damage => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.judge_runs(policy, now);
+        let members = ours.clone().flat_map(|segment| segment.info.family.tables());
+        let mut children: BTreeSet<_> = members.map(|table| &table.label).collect();
+        children.extend(policy.children.iter().map(|child| &child.table));
+        children.remove(&self.table);
+        let is_own = |log: &&Examined| {
+            log.database == self.database
+                && (log.table == self.table || children.contains(&log.table))
+        };
+        if verdict.tables.iter().filter(is_own).any(|log| log.is_damaged) {
+            self.fail("What it archived, or its log, is damaged. See Verification.".into());
+        }
+        self.judge_holds(&log, children, now).await?;
+
+        let Some(period) = policy.keep_archive else { return Ok(()) };
+        if policy.into.is_some() {
+            self.fail("Ebbtide does not destroy rows in a destination table.".into());
+            return Ok(());
+        }
+        let overdue = Selector { before: Some(period.cutoff(now - GRACE)?), ..Selector::default() };
+        let mut count = Sweep::new(config, policy, &log, None);
+        // A renamed policy leaves its rows under the old name.
+        let inherited = inventory.segments().filter(|one| !is_governed(one, config));
+        let ours = ours.chain(inherited);
+        if let Some(into) = ours.clone().find_map(|segment| segment.info.into.as_ref()) {
+            let table = &into.table.name;
+            self.fail(format!("Ebbtide does not destroy the rows that it moved into {table}."));
+            return Ok(());
+        }
+        let (ours, others): (Vec<_>, Vec<_>) = ours.partition(|one| is_aged_alike(one, policy));
+        if let unknown @ 1.. = others.iter().map(|segment| segment.rows(0)).sum() {
+            let rows = counted(unknown, "row");
+            self.fail(format!(
+                "The period is not applied to {rows} archived under another age column."
+            ));
+            return Ok(());
+        }
+        for segment in ours {
+            count.segment(segment, &overdue).await?;
+        }
+        match (count.swept.rows, count.swept.held) {
+            (0, 0) => self.basis.push(format!("The archive holds nothing older than {period}.")),
+            (0, _) => self
+                .basis
+                .push(format!("The archived rows older than {period} are under a legal hold.")),
+            _ if !is_approved(&log, &policy.name, period) => self.fail(format!(
+                "Nobody has yet confirmed that archived rows older than {period} may be destroyed."
+            )),
+            (rows, _) => self.fail(format!(
+                "The archive still has {} older than {period} and under no hold.",
+                counted(rows, "row")
+            )),
+        }
+        Ok(())
+    }
+
+    fn judge_runs(&mut self, policy: &Policy, now: Timestamp) {
+        let Some(last) = self.history.last_run.clone() else {
+            return self.fail("No run of this policy has finished.".into());
+        };
+        let when = words::moment(last.at);
+        if last.summary["outcome"] != "complete" {
+            let outcome = last.summary["outcome"].as_str().unwrap_or("unfinished");
+            let left = last.summary["backlog"].as_u64().map(|rows| counted(rows, "expired row"));
+            let left = left.map_or_else(String::new, |rows| format!(", with about {rows} left"));
+            return self.fail(format!("The last run, on {when}, ended as “{outcome}”{left}."));
+        }
+        self.basis.push(match self.is_export() {
+            true => format!("The last export was complete on {when}."),
+            false if self.kept().is_empty() => format!("On {when}, a recount found no expired row in the database."),
+            false => format!("On {when}, a recount found no expired row in the database, other than those kept below."),
+        });
+        let selects_alike = ["table", "action", "age_column", "retain", "before", "where"]
+            .iter()
+            .all(|key| last.rule[key] == self.rule[key]);
+        let due = policy.schedule.as_ref().and_then(|schedule| schedule.next_after(last.at));
+        let moves = matches!(policy.expiry, Some(Expiry::Retain(_)));
+        if !selects_alike {
+            self.fail("The rule has changed since, and has not been run.".into());
+        } else if self.history.refusals.last().is_some_and(|refusal| refusal.at > last.at) {
+            self.fail("A later run was refused.".into());
+        } else if due.or(moves.then_some(last.at)).is_some_and(|due| due < now - GRACE) {
+            self.fail("It has not run since, and more rows may have expired.".into());
+        }
+    }
+
+    /// The last recount left out held rows, and came before any later restore.
+    async fn judge_holds(
+        &mut self,
+        log: &Log,
+        children: BTreeSet<&String>,
+        now: Timestamp,
+    ) -> Result<()> {
+        let Some(last) = self.history.last_run.clone().filter(|_| !self.is_export()) else {
+            return Ok(());
+        };
+        let started =
+            last.summary["started"].as_str().and_then(|at| at.parse().ok()).unwrap_or(last.at);
+        let has_ended =
+            |history: &History| history.holds.iter().any(|hold| hold.ended(now) > Some(started));
+        let mut is_freed = has_ended(&self.history);
+        for child in children {
+            let (log, mut history) =
+                (Log::open(log.store(), &self.database, child, None).await?, History::new());
+            Inventory::read_with(&log, |entry| history.note(&self.policy, entry)).await?;
+            is_freed |= has_ended(&history);
+        }
+        let is_restored = self.history.last_restore_in_place > Some(started);
+        if is_freed && last.summary["kept"]["held"] != 0 {
+            self.fail(
+                "A legal hold has ended since, so the expired rows that it kept are due.".into(),
+            );
+        } else if is_restored && (is_freed || self.holds_in_force(&now) == 0) {
+            self.fail("Expired rows were restored since, and a hold no longer keeps them.".into());
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, why: String) {
+        self.met = false;
+        self.basis.push(why);
+    }
+
+    fn is_export(&self) -> bool {
+        self.rule["action"] == "copy"
+    }
+
+    fn kept(&self) -> Vec<(&'static str, u64)> {
+        self.history.last_run.as_ref().map(|run| words::kept(&run.summary)).unwrap_or_default()
+    }
+
+    fn holds_in_force(&self, now: &Timestamp) -> usize {
+        let holds = self.history.holds.iter().filter(|hold| hold.released.is_none());
+        holds.filter(|hold| hold.until.is_none_or(|until| *now < until)).count()
+    }
+}

@@ -1,0 +1,166 @@
+//! The hold that keeps rows restored in place from the next run.
+//!
+//! It must be in force before the first row is back, when the rows are not yet known. So a restore
+//! holds its whole selector, and afterwards narrows or ends that hold.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::keys::{Keys, MOST_VALUES};
+use crate::archive::Log;
+use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::selector::Selector;
+use crate::ops::hold::{self, Order};
+use crate::policy::{Config, Policy};
+
+const REASON: &str = "restored in place";
+
+/// The policy into whose own table the rows return.
+pub struct Home {
+    pub config: Arc<Config>,
+    pub policy: Arc<Policy>,
+    pub hold_for: Duration,
+}
+
+#[derive(Clone)]
+pub(super) struct RestoreHold {
+    id: String,
+    selector: Selector,
+    until: Timestamp,
+    /// An earlier restore placed it, so it may be keeping that one's rows.
+    is_inherited: bool,
+}
+
+impl Home {
+    pub(super) async fn begin(&self, log: &Log, selector: Selector) -> Result<RestoreHold> {
+        match self.reusable(log, &selector).await?.pop() {
+            Some(hold) => Ok(hold),
+            None => Ok(self.place(selector).await?.0),
+        }
+    }
+
+    /// Returns the id of the hold that is left. `is_whole` is whether `keys` has every wanted row.
+    pub(super) async fn finish(
+        &self,
+        log: &Log,
+        first: RestoreHold,
+        wanted: &Selector,
+        keys: &Keys,
+        is_whole: bool,
+    ) -> Result<Option<String>> {
+        if first.is_inherited && !(is_whole && keys.rows > 0 && covers(wanted, &first.selector)) {
+            return Ok(Some(first.id));
+        }
+        if keys.rows == 0 {
+            self.release(&first, "no row was restored").await?;
+            return Ok(None);
+        }
+        // An age bounds the hold well enough, unless a clause picks among the rows of that age.
+        let last = match self.policy.age.is_some() && self.policy.clause.is_none() {
+            true => first.clone(),
+            false => self.narrow(log, &first, keys).await?,
+        };
+        for other in self.in_force(log).await?.iter().filter(|other| other.id != last.id) {
+            let is_covered = covers(&last.selector, &other.selector) && other.until <= last.until;
+            if is_covered || other.id == first.id {
+                self.release(other, &format!("hold {} keeps the restored rows", last.id)).await?;
+            }
+        }
+        Ok(Some(last.id))
+    }
+
+    async fn narrow(&self, log: &Log, first: &RestoreHold, keys: &Keys) -> Result<RestoreHold> {
+        let cause = match keys.selector() {
+            Some(selector) if covers(&selector, &first.selector) => return Ok(first.clone()),
+            Some(selector) => {
+                let mut reusable = self.reusable(log, &selector).await?.into_iter();
+                if let Some(hold) = reusable.find(|hold| hold.id != first.id) {
+                    return Ok(hold);
+                }
+                let (hold, live_rows) = self.place(selector).await?;
+                if live_rows >= keys.rows {
+                    return Ok(hold);
+                }
+                let cause = "its keys do not find every restored row";
+                self.release(&hold, cause).await?;
+                cause.to_owned()
+            }
+            None => format!("no list of {MOST_VALUES} values names the restored rows"),
+        };
+        let id = &first.id;
+        tracing::warn!("hold {id} also keeps rows that were not restored, since {cause}");
+        Ok(first.clone())
+    }
+
+    /// Also returns how many live rows it keeps.
+    async fn place(&self, selector: Selector) -> Result<(RestoreHold, u64)> {
+        let until = self.after(self.hold_for)?;
+        let order = Order { selector, reason: REASON.to_owned(), until: Some(until) };
+        let added = hold::place(&self.config, &self.policy, &order).await?;
+        let hold =
+            RestoreHold { id: added.id, selector: order.selector, until, is_inherited: false };
+        Ok((hold, added.live_rows))
+    }
+
+    async fn release(&self, hold: &RestoreHold, reason: &str) -> Result<()> {
+        hold::release(&self.config, &hold.id, reason).await.map(drop)
+    }
+
+    /// Earlier holds that select in the same way, take these rows, and last about as long.
+    async fn reusable(&self, log: &Log, selector: &Selector) -> Result<Vec<RestoreHold>> {
+        let until = self.after(self.hold_for.mul_f64(0.9))?;
+        let shape = |it: &Selector| (it.matches.len(), it.since, it.before);
+        let mut holds = self.in_force(log).await?;
+        holds.retain(|hold| {
+            hold.until >= until
+                && shape(&hold.selector) == shape(selector)
+                && covers(&hold.selector, selector)
+        });
+        Ok(holds)
+    }
+
+    /// The holds of this policy's restores. A person's hold binds all shards, and is never one.
+    async fn in_force(&self, log: &Log) -> Result<Vec<RestoreHold>> {
+        log.refresh().await?;
+        let mut holds = Vec::new();
+        for record in log.hold_records() {
+            let is_ours = !record.all_shards
+                && record.policy == self.policy.name
+                && record.in_force(Timestamp::now());
+            if let Some(until) = record.until.filter(|_| is_ours) {
+                let selector = log.read_hold(&record).await?.selector;
+                holds.push(RestoreHold { id: record.hold, selector, until, is_inherited: true });
+            }
+        }
+        Ok(holds)
+    }
+
+    fn after(&self, duration: Duration) -> Result<Timestamp> {
+        Timestamp::now().checked_add(duration).or_kind(Kind::Refused, "--hold-for")
+    }
+}
+
+impl RestoreHold {
+    /// Leaves it in force, and says why.
+    pub(super) fn stays(self, error: &Error) -> String {
+        tracing::warn!("hold {} covers the whole selector: {}", self.id, error.message);
+        self.id
+    }
+}
+
+/// Whether `wide` surely takes every row that `narrow` does.
+fn covers(wide: &Selector, narrow: &Selector) -> bool {
+    let takes = |(column, values): &(String, Vec<String>)| {
+        let values: HashSet<_> = values.iter().collect();
+        narrow.matches.iter().any(|(own, wanted)| {
+            own.to_lowercase() == column.to_lowercase()
+                && wanted.iter().all(|value| values.contains(value))
+        })
+    };
+    wide.matches.iter().all(takes)
+        && wide.since <= narrow.since
+        && wide.before.is_none_or(|end| narrow.before.is_some_and(|own| own <= end))
+}

@@ -1,0 +1,127 @@
+//! Bringing archived rows back.
+//!
+//! A restore keeps no state. It looks for each row before it inserts it, so it can be stopped, killed
+//! or repeated, and it never overwrites.
+
+mod files;
+mod history;
+mod hold;
+mod keys;
+mod loader;
+pub mod report;
+pub mod request;
+mod segments;
+mod settled_log;
+mod shape;
+
+pub use hold::Home;
+use jiff::Timestamp;
+pub use settled_log::settled_log;
+pub use shape::Shape;
+
+use self::loader::Loader;
+use self::report::{Report, TableReport};
+use self::request::Restore;
+use crate::archive::{Event, Inventory, Segment};
+use crate::db::history::HistoryConnection;
+use crate::model::error::{Error, Result};
+use crate::model::outcome::Outcome;
+use crate::model::selector::Selector;
+
+/// A restore that has passed its checks, and has inserted nothing yet.
+pub struct Prepared {
+    restore: Restore,
+    segments: Vec<Segment>,
+    /// The newest log entry when the segments were chosen.
+    horizon: u64,
+    layout: shape::Layout,
+    writer: HistoryConnection,
+}
+
+impl Restore {
+    pub async fn prepare(self) -> Result<Prepared> {
+        if self.home.is_some() {
+            self.log.check_signer().map_err(|error| error.during("cannot hold restored rows"))?;
+        }
+        let inventory = Inventory::read(&self.log).await?;
+        inventory.check(&self.selector)?;
+        let horizon = self.log.head().map_or(0, |head| head.sequence);
+        let segments = segments::choose(&self, inventory.segments());
+        if segments.is_empty() {
+            return Err(Error::refused(format!("the archive holds no rows of {}", self.name))
+                .advise("Nothing was changed. Purged and copied rows cannot be restored."));
+        }
+        let mut writer = HistoryConnection::connect(&self.to).await?;
+        let layout = self.shape.lay_out(&mut writer, &segments).await?;
+        Ok(Prepared { restore: self, segments, horizon, layout, writer })
+    }
+}
+
+impl Prepared {
+    /// The selector, narrowed to the ages that the archive holds, so that a hold over the restored
+    /// rows does not also keep the rows that expire after them.
+    fn restored_rows(&self, cutoff: Option<Timestamp>) -> Selector {
+        let ends = self.segments.iter().map(|segment| Some(segment.file(0)?.ages?.1));
+        let newest =
+            ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()).or(cutoff);
+        let selector = self.restore.selector.clone();
+        Selector { before: selector.before.into_iter().chain(newest).min(), ..selector }
+    }
+
+    pub async fn run(self) -> Result<Report> {
+        let mut first_hold = None;
+        if let Some(home) = &self.restore.home {
+            let wanted = self.restored_rows(home.policy.cutoff(Timestamp::now())?);
+            first_hold = Some((home.begin(&self.restore.log, wanted.clone()).await?, wanted));
+        }
+        let Self { restore, segments, horizon, layout, writer } = self;
+        if restore.selector == Selector::default() {
+            let rows = segments.iter().map(|segment| segment.rows(0).max(segment.taken)).sum();
+            restore.progress.update(|now| now.expected = Some(rows));
+        }
+        let mut loader = Loader::new(&restore, writer);
+        let copied = segments::restore(&restore, segments, horizon, &layout, &mut loader).await;
+        let (mut tables, keys, is_stopped) = loader.finish().await;
+        let mut hold = None;
+        if let Some((home, (first, wanted))) = restore.home.as_ref().zip(first_hold) {
+            // A row that an earlier restore brought back, and that has changed since, is left out.
+            let has_left_out = tables.values().any(|table| table.left_out() > 0);
+            let is_whole = copied.is_ok() && !is_stopped && !has_left_out;
+            let left = home.finish(&restore.log, first.clone(), &wanted, &keys, is_whole).await;
+            hold = left.unwrap_or_else(|error| Some(first.stays(&error)));
+        }
+        let mut reports = layout.labels().map(|label| {
+            tables.remove(label).unwrap_or_else(|| TableReport {
+                table: label.to_owned(),
+                ..TableReport::default()
+            })
+        });
+        let (root, children): (_, Vec<_>) = (reports.next().unwrap_or_default(), reports.collect());
+        let outcome = match children.iter().chain([&root]).any(|table| table.left_out() > 0) {
+            _ if copied.is_err() => Outcome::Failed,
+            true => Outcome::Stuck,
+            false if is_stopped => Outcome::Stopped,
+            false => Outcome::Complete,
+        };
+        let policy = restore.name.clone();
+        let mut report = Report { policy, outcome, root, children, hold, head: None };
+        // The selector's values are not for the log, which outlives an erasure.
+        let columns: Vec<&String> =
+            restore.selector.matches.iter().map(|(column, _)| column).collect();
+        let details = serde_json::json!({
+            "in_place": restore.shape.in_place,
+            "matched_on": columns,
+            "since": restore.selector.since,
+            "before": restore.selector.before,
+            "result": report,
+        });
+        match restore.log.append(Event::Restore { policy: restore.name, details }).await {
+            Ok(head) => report.head = Some(head.hash),
+            Err(error) => tracing::warn!("this restore is not in the log: {}", error.message),
+        }
+        if let (Err(_), Some(id)) = (&copied, &report.hold) {
+            tracing::warn!("hold {id} keeps the rows that were restored so far");
+        }
+        copied.map(|()| report)
+    }
+}

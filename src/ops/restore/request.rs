@@ -1,0 +1,30 @@
+//! What a restore is asked to do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{Home, Shape};
+use crate::archive::Log;
+use crate::model::selector::Selector;
+use crate::monitor::{Gate, Progress};
+use crate::policy::{Database, Endpoint};
+
+pub struct Restore {
+    /// The policy, or `DATABASE/TABLE`.
+    pub name: String,
+    pub log: Arc<Log>,
+    /// The table's other policies, whose rows are theirs to restore.
+    pub other_policies: Vec<String>,
+    pub selector: Selector,
+    pub to: Endpoint,
+    pub shape: Shape,
+    /// Set where the rows return to a table from which a run would take them again.
+    pub home: Option<Home>,
+    /// Where to find rows that were archived `into` a table.
+    pub databases: BTreeMap<String, Arc<Database>>,
+    pub gate: Option<Arc<dyn Gate>>,
+    pub progress: Arc<Progress>,
+    pub stop: CancellationToken,
+}

@@ -1,0 +1,65 @@
+//! Going through an archive's segments, and on with the new files where some are replaced meanwhile.
+
+use std::collections::HashMap;
+
+use super::loader::{Loader, Reports};
+use super::request::Restore;
+use super::shape::Layout;
+use super::{files, history};
+use crate::archive::Segment;
+use crate::model::error::Result;
+
+/// Newest first: where a key was reused and only one row can have it, that is the later one.
+pub(super) fn choose<'a>(
+    restore: &Restore,
+    oldest_first: impl DoubleEndedIterator<Item = &'a Segment>,
+) -> Vec<Segment> {
+    let is_ours = |segment: &&Segment| {
+        segment.export.is_none() && !restore.other_policies.contains(&segment.info.policy)
+    };
+    let has_rows = |segment: &&Segment| !segment.files.is_empty() || segment.info.into.is_some();
+    oldest_first.rev().filter(is_ours).filter(has_rows).cloned().collect()
+}
+
+pub(super) async fn restore(
+    restore: &Restore,
+    mut left: Vec<Segment>,
+    horizon: u64,
+    layout: &Layout,
+    loader: &mut Loader<'_>,
+) -> Result<()> {
+    let share_a_table = |one: &Segment, other: &Segment| {
+        one.info.into.is_some()
+            && (&one.info.into, &one.info.family) == (&other.info.into, &other.info.family)
+    };
+    // By id, the segments that were begun, each with what it added to the reports.
+    let mut begun: HashMap<String, (Segment, Reports)> = HashMap::new();
+    'again: loop {
+        for alike in std::mem::take(&mut left).chunk_by(share_a_table) {
+            let segment = &alike[0];
+            if let Some(record) = &segment.info.into {
+                history::restore(restore, alike, record, layout, loader).await?;
+                begun.extend(
+                    alike.iter().map(|one| (one.id.clone(), (one.clone(), Reports::new()))),
+                );
+                continue;
+            }
+            let before = loader.reports().clone();
+            let outcome = files::restore(segment, &restore.selector, layout, loader).await;
+            begun.insert(segment.id.clone(), (segment.clone(), loader.added_since(&before)));
+            let Err(error) = outcome else { continue };
+
+            let current = restore.log.segments_after_failure(horizon, segment, error).await?;
+            let mut replaced = std::mem::take(&mut begun);
+            for segment in choose(restore, current.iter()) {
+                match replaced.get(&segment.id).is_some_and(|(old, _)| old.is_same(&segment)) {
+                    true => begun.extend(replaced.remove_entry(&segment.id)),
+                    false => left.push(segment),
+                }
+            }
+            replaced.values().for_each(|(_, reports)| loader.expect_again(reports));
+            continue 'again;
+        }
+        return Ok(());
+    }
+}

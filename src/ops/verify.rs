@@ -1,0 +1,256 @@
+//! Whether an archive is what its logs say.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::hold::shared_id;
+use crate::archive::{Examined, Examiner, Findings, Log, Segment, Signer, Store, Trust};
+use crate::checkpoint::LogReader;
+use crate::holds::HoldIndex;
+use crate::model::error::{Kind, Result};
+use crate::model::words::counted;
+use crate::policy::{Config, Policy};
+use crate::run;
+
+/// Receipts go to a destination in lots of about this size.
+const RECEIPT_BYTES: usize = 16 << 20;
+
+pub struct Request<'a> {
+    pub store: Store,
+    /// Databases and tables. `None` is the whole archive.
+    pub only: Option<Vec<(String, String)>>,
+    pub trust: Trust,
+    /// Gives the way to destination tables.
+    pub config: Option<&'a Config>,
+}
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub archive: String,
+    pub intact: bool,
+    /// Whether entries were checked against public keys that the caller gave.
+    pub signatures_checked: bool,
+    pub heads_checked: usize,
+    pub tables: Vec<Examined>,
+    #[serde(flatten)]
+    pub findings: Findings,
+    pub not_covered: Vec<String>,
+}
+
+pub async fn tables_of(config: &Config, policies: &[Arc<Policy>]) -> Result<Vec<(String, String)>> {
+    let (store, mut tables) = (Store::open(&config.archive)?, Vec::new());
+    for policy in policies {
+        tables.push((policy.database.name.clone(), run::locate_in(&store, policy).await?));
+    }
+    Ok(tables)
+}
+
+/// `progress` is told of rows that were checked, and of rows that were found to be waiting.
+pub async fn verify(
+    request: &Request<'_>,
+    progress: &(dyn Fn(u64, u64) + Sync),
+) -> Result<Verdict> {
+    let Request { store, only, trust, config } = request;
+    let mut findings = Findings::default();
+    // Read before and after the logs, since a hold may be added or released in between.
+    let mut indexed = indexed_holds(request, &mut findings).await?;
+    let mut examiner = Examiner { trust, findings: &mut findings, progress };
+    let mut tables = examiner.examine(store, only.as_deref()).await?;
+    if let Some(indexed) = &mut indexed {
+        indexed.extend(indexed_holds(request, &mut findings).await?.into_iter().flatten());
+        let holds = tables.iter().flat_map(|table| &table.holds).map(|id| shared_id(id));
+        for hold in holds.filter(|hold| indexed.insert(hold.to_string())) {
+            let problem =
+                format!("lacks hold {hold}, which a renamed database or table would escape");
+            findings.damage(store.describe(".holds"), problem);
+        }
+    }
+    check_lost_holds(request, &mut tables, &mut findings).await?;
+    let mut verdict = Verdict {
+        archive: store.describe(""),
+        intact: false,
+        signatures_checked: !trust.keys.is_empty(),
+        heads_checked: trust.heads.len(),
+        tables: Vec::new(),
+        findings,
+        not_covered: Vec::new(),
+    };
+    if only.is_none() {
+        let loose = store.loose_files().await?.into_iter();
+        verdict
+            .not_covered
+            .extend(loose.map(|file| format!("{file}, which is in no table's folder")));
+    }
+    for head in &trust.heads {
+        if !tables.iter().any(|table| table.heads_met.contains(head)) {
+            let problem = "is in no log: that entry was removed or changed, with any after it";
+            verdict.findings.damage(format!("the expected head {head}"), problem);
+        }
+    }
+    for table in &mut tables {
+        let found = verdict.findings.count();
+        if verdict.signatures_checked && trust.unsigned_start && table.keys.is_empty() {
+            verdict.findings.damage(name(table), "has no signed entry at all");
+        }
+        check_destinations(request, table, &mut verdict).await?;
+        table.is_damaged |= verdict.findings.count() > found;
+    }
+    verdict.tables = tables;
+    if let Some(config) = config {
+        check_known_logs(config, only.as_deref(), &mut verdict).await?;
+    }
+    verdict.intact = verdict.findings.damage.is_empty();
+    Ok(verdict)
+}
+
+/// The index is no evidence, so it is checked only for those who run the archive.
+async fn indexed_holds(
+    request: &Request<'_>,
+    findings: &mut Findings,
+) -> Result<Option<HashSet<String>>> {
+    if request.config.is_none() {
+        return Ok(None);
+    }
+    match HoldIndex::read(&request.store, Timestamp::now()).await {
+        Err(error) if error.kind == Kind::Damage => {
+            findings
+                .damage(request.store.describe(".holds"), format!("is damaged: {}", error.message));
+            Ok(None)
+        }
+        index => Ok(Some(index?.holds())),
+    }
+}
+
+/// A hold that only the index still lists shows that a log has lost its end.
+async fn check_lost_holds(
+    request: &Request<'_>,
+    tables: &mut [Examined],
+    findings: &mut Findings,
+) -> Result<()> {
+    let is_wanted = |database: &str, table: &str| {
+        request
+            .only
+            .as_ref()
+            .is_none_or(|only| only.iter().any(|it| it.0 == database && it.1 == table))
+    };
+    let lost =
+        async { HoldIndex::read(&request.store, Timestamp::now()).await?.lost(is_wanted).await };
+    let lost = match lost.await {
+        // A damaged index or log is reported in its own right.
+        Err(error) if matches!(error.kind, Kind::Damage | Kind::Refused) => return Ok(()),
+        lost => lost?,
+    };
+    for lost in lost {
+        let log = format!("{}/{}", lost.database, lost.table);
+        tables
+            .iter_mut()
+            .filter(|table| name(table) == log)
+            .for_each(|table| table.is_damaged = true);
+        findings.damage(log, format!("has lost hold {}, which .holds/ lists", lost.hold));
+    }
+    Ok(())
+}
+
+fn name(table: &Examined) -> String {
+    format!("{}/{}", table.database, table.table)
+}
+
+/// A log that is wholly gone leaves no trace in the archive, but this host may remember it.
+async fn check_known_logs(
+    config: &Config,
+    only: Option<&[(String, String)]>,
+    verdict: &mut Verdict,
+) -> Result<()> {
+    // A host that cannot read the signing key has run nothing.
+    if !config.state.exists() || config.signing_key.iter().any(|key| Signer::load(key).is_err()) {
+        return Ok(());
+    }
+    let seen: HashSet<_> =
+        verdict.tables.iter().map(|it| (it.database.clone(), it.table.clone())).collect();
+    let logs = match LogReader::new(config).await {
+        Ok(logs) => logs,
+        // An auditor need not be able to open the state folder.
+        Err(_) => return Ok(()),
+    };
+    let spelt = config.policies.iter().map(|one| (one.database.name.clone(), one.table.clone()));
+    for (database, table) in only.map_or_else(|| spelt.collect(), <[_]>::to_vec) {
+        if seen.contains(&(database.clone(), table.clone())) {
+            continue;
+        }
+        if let Err(error) = logs.open(&database, &table).await
+            && error.kind == Kind::Refused
+        {
+            verdict
+                .findings
+                .damage(format!("{database}/{table}"), format!("is gone: {}", error.message));
+        }
+    }
+    Ok(())
+}
+
+async fn check_destinations(
+    request: &Request<'_>,
+    table: &Examined,
+    verdict: &mut Verdict,
+) -> Result<()> {
+    let alike = |one: &Segment, other: &Segment| {
+        one.info.into == other.info.into && one.info.family == other.info.family
+    };
+    for segments in table.in_tables.chunk_by(alike) {
+        let (Some(into), family) = (&segments[0].info.into, &segments[0].info.family) else {
+            continue;
+        };
+        let place = format!("the table {} in {}", into.table.name, into.database);
+        let Some(database) = request.config.and_then(|config| config.databases.get(&into.database))
+        else {
+            let rows = counted(segments.iter().map(|segment| segment.taken).sum(), "row");
+            verdict.not_covered.push(format!(
+                "{rows} of {} went into {place}, which only a policy file with that database can reach",
+                name(table)
+            ));
+            continue;
+        };
+        let log = match Log::open(&request.store, &table.database, &table.table, None).await {
+            Err(error) if error.kind == Kind::Damage => {
+                verdict.not_covered.push(format!("{place}, since its log is damaged"));
+                continue;
+            }
+            log => log?,
+        };
+        let (mut receipts, mut bytes) = (Vec::new(), 0);
+        for (position, segment) in segments.iter().enumerate() {
+            receipts.extend(segment.read_receipt(&log).await?.inspect(|one| bytes += one.len()));
+            if bytes < RECEIPT_BYTES && position + 1 < segments.len() {
+                continue;
+            }
+            match crate::destination::table::missing_rows(
+                &database.url,
+                family,
+                &into.table,
+                &receipts,
+            )
+            .await
+            {
+                Ok(missing) => {
+                    for (table, rows) in missing.into_iter().filter(|(_, rows)| *rows > 0) {
+                        verdict.findings.damage(
+                            format!("the table {table} in {}", into.database),
+                            format!("has lost or changed {}", counted(rows, "archived row")),
+                        );
+                    }
+                }
+                Err(error) if error.kind == Kind::Damage => {
+                    verdict
+                        .findings
+                        .damage(&place, format!("cannot hold its rows: {}", error.message));
+                }
+                Err(error) => return Err(error.during(format!("cannot check {place}"))),
+            }
+            (receipts, bytes) = (Vec::new(), 0);
+        }
+    }
+    Ok(())
+}

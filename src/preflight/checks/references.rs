@@ -1,0 +1,114 @@
+//! Foreign keys into the family that are not its joins. None may ever fire.
+
+use super::{join_types, waivers};
+use crate::db::Reference;
+use crate::db::driver::{ForeignKey, OnDelete, Privilege};
+use crate::model::error::Result;
+use crate::model::schema::{Join, Table, TableName};
+use crate::preflight::Finding;
+use crate::preflight::context::Checks;
+use crate::preflight::family::{self, Resolved};
+
+pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<Reference>> {
+    if !checks.deletes() {
+        return Ok(Vec::new());
+    }
+    let family = &resolved.family;
+    if let (false, Some(account)) = (resolved.sees_all_keys, checks.driver.account().await?) {
+        let label = &family.root().label;
+        let message =
+            format!("this account cannot see every foreign key that cascades from {label}");
+        waivers::refuse(checks, waivers::FOREIGN_KEYS, message, account.grant_process());
+    }
+    let keepers = keepers(checks, resolved).await?;
+    let mut references = Vec::new();
+    for (member, (table, keys)) in family.tables().zip(&resolved.inbound).enumerate() {
+        for key in keys {
+            let kin = family.members.iter().find(|other| other.table.name == key.from);
+            let cascades = key.action.is_some() && kin.is_none() && !keepers.contains(&key.from);
+            if key.join.is_empty() && !cascades {
+                unseen_columns(checks, table, key).await?;
+                continue;
+            }
+            if kin.is_some() || key.action.is_some() && keepers.contains(&key.from) {
+                join_types::check(checks, table, key).await?;
+            }
+            if kin.is_some_and(|kin| kin.parent == Some(member) && same(&kin.join, &key.join)) {
+                continue;
+            }
+            let from = label(family.root(), &key.from);
+            if let Some(rule) = key.action.filter(|_| cascades).map(OnDelete::sql) {
+                let (to, name) = (&table.label, &key.name);
+                let message = format!("{from} references {to} with ON DELETE {rule} ({name})");
+                checks.add(Finding::refusal("cascade", message).remedy(format!(
+                    "To remove its rows with their parents, add: children = [{from:?}]. \
+                     To keep the parents that it references: keep_referenced_by = [{from:?}]"
+                )));
+                continue;
+            }
+            let message = format!("a row of {} stays while {from} references it", table.label);
+            checks.add(Finding::note("references", message));
+            let has_action = key.action.is_some();
+            references.push(Reference {
+                from: key.from.clone(),
+                member,
+                join: key.join.clone(),
+                has_action,
+            });
+        }
+    }
+    Ok(references)
+}
+
+/// MySQL and MariaDB show a key's columns only to an account that has a grant on its table.
+async fn unseen_columns(checks: &mut Checks<'_>, table: &Table, key: &ForeignKey) -> Result<()> {
+    let (from, to) = (label(table, &key.from), &table.label);
+    let message = format!("this account lacks a grant on {from}, which references {to}");
+    let account = checks.driver.account().await?;
+    let grant = account.map(|account| account.grant(&[Privilege::Select], &key.from));
+    let remedy = grant.map(|grant| format!("Run: {grant}"));
+    checks.add(Finding { remedy, ..Finding::refusal("grants", message) });
+    Ok(())
+}
+
+/// The tables of `keep_referenced_by`.
+async fn keepers(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<TableName>> {
+    let (policy, root) = (checks.policy, resolved.family.root());
+    let referencing = || resolved.inbound.iter().flatten().map(|key| &key.from);
+    let mut keepers = Vec::new();
+    for spelling in &policy.keep_referenced_by {
+        // MySQL can show a table's key, and hide the table until it is granted.
+        let name = match referencing().find(|from| label(root, from) == *spelling) {
+            Some(name) => name.clone(),
+            None => {
+                let table = family::find(checks.driver, policy, spelling).await;
+                let Some(table) = checks.unless_refused("references", table)? else { continue };
+                table.name
+            }
+        };
+        let fault = if resolved.family.tables().skip(1).any(|child| child.name == name) {
+            "is also in children"
+        } else if referencing().all(|from| *from != name) {
+            "has no foreign key to the policy's tables, so it would keep nothing"
+        } else {
+            keepers.push(name);
+            continue;
+        };
+        let message = format!("{spelling} is in keep_referenced_by, but {fault}");
+        checks.add(Finding::refusal("references", message).remedy("Take it out of that list."));
+    }
+    Ok(keepers)
+}
+
+/// A table as the policy can spell it.
+pub fn label(root: &Table, table: &TableName) -> String {
+    if root.label == root.name.name && table.schema == root.name.schema {
+        table.name.clone()
+    } else {
+        format!("{}.{}", table.schema, table.name)
+    }
+}
+
+fn same(left: &Join, right: &Join) -> bool {
+    left.len() == right.len() && left.iter().all(|pair| right.contains(pair))
+}

@@ -1,0 +1,30 @@
+//! The few checks that a policy may waive.
+
+use crate::preflight::context::Checks;
+use crate::preflight::{Finding, Level};
+
+pub const FOREIGN_KEYS: &str = "foreign_keys";
+pub const TRIGGERS: &str = "triggers";
+pub const REPLICATION: &str = "replication";
+pub const DURABILITY: &str = "durability";
+pub const CHANGES: &str = "changes";
+const ALL: [&str; 5] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY, CHANGES];
+
+pub fn check(checks: &mut Checks<'_>) {
+    for name in checks.policy.waive.iter().filter(|name| !ALL.contains(&name.as_str())) {
+        let message = format!("waive names {name}, which is not a check that can be waived");
+        checks.add(
+            Finding::refusal("waive", message).remedy(format!("Those are: {}", ALL.join(", "))),
+        );
+    }
+}
+
+/// Refuses, unless the policy waives the check. `statement` is what would let the check pass.
+pub fn refuse(checks: &mut Checks<'_>, check: &'static str, message: String, statement: String) {
+    checks.add(if checks.policy.waive.iter().any(|name| name == check) {
+        Finding::new(check, Level::Waived, message)
+    } else {
+        Finding::refusal(check, message)
+            .remedy(format!("Run: {statement} Or take the risk, and add: waive = [{check:?}]"))
+    });
+}

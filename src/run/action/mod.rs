@@ -1,0 +1,23 @@
+//! The actions. Each implements [`Steps`], and one that removes rows implements `Removal` too.
+
+mod archive;
+mod export;
+mod fates;
+pub mod partition;
+mod pass;
+mod passes;
+mod purge;
+mod segment_reader;
+mod steps;
+
+pub use steps::{Evidence, Steps};
+
+use crate::policy::Action;
+
+pub fn steps_of(action: Action) -> &'static dyn Steps {
+    match action {
+        Action::Archive => &archive::Archive,
+        Action::Purge => &purge::Purge,
+        Action::Copy => &export::Export,
+    }
+}

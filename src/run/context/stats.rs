@@ -1,0 +1,82 @@
+//! What a run has done so far.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::archive::Log;
+use crate::model::schema::{Engine, Family};
+use crate::monitor::Progress;
+use crate::policy::Action;
+use crate::run::summary::{ChildCounts, Kept};
+
+/// What the summary is made from.
+#[derive(Default)]
+pub struct Totals {
+    pub table: Option<String>,
+    pub cutoff: Option<Timestamp>,
+    pub deleted: u64,
+    pub unconfirmed: u64,
+    pub copied: u64,
+    pub children: BTreeMap<String, ChildCounts>,
+    pub partitions_dropped: u64,
+    pub rows_in_partitions: u64,
+    pub kept: Kept,
+    pub backlog: Option<u64>,
+    /// How many batches took each number of milliseconds.
+    pub batch_times: BTreeMap<u64, u64>,
+    pub waived: Vec<String>,
+
+    /// The table's log, once this run has held the table's lock.
+    pub log: Option<Arc<Log>>,
+    pub server: Option<String>,
+    pub engine: Option<Engine>,
+}
+
+/// Keeps the totals for the summary and the live progress in step.
+pub struct Stats {
+    action: Action,
+    pub progress: Arc<Progress>,
+    totals: Mutex<Totals>,
+}
+
+impl Stats {
+    pub fn new(action: Action, progress: Arc<Progress>) -> Self {
+        Self { action, progress, totals: Mutex::default() }
+    }
+
+    pub fn totals<T>(&self, change: impl FnOnce(&mut Totals) -> T) -> T {
+        change(&mut self.totals.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Counts rows that have left, one number for each table of the family.
+    pub fn count_deleted(&self, family: &Family, counts: &[u64]) {
+        let archived = |rows: u64| if self.action.archives() { rows } else { 0 };
+        let roots = counts.first().copied().unwrap_or_default();
+        self.totals(|totals| {
+            totals.deleted += roots;
+            for (table, rows) in family.tables().zip(counts).skip(1) {
+                let child = totals.children.entry(table.label.clone()).or_default();
+                child.deleted += rows;
+                child.archived += archived(*rows);
+            }
+        });
+        self.progress.update(|now| {
+            now.rows += roots;
+            now.archived += archived(roots);
+        });
+    }
+
+    pub fn count_batch(&self, elapsed: Duration) {
+        self.totals(|totals| {
+            *totals.batch_times.entry(elapsed.as_millis() as u64).or_default() += 1
+        });
+        self.progress.batch_committed(elapsed);
+    }
+
+    pub fn count_retry(&self) {
+        self.progress.update(|now| now.retries += 1);
+    }
+}

@@ -1,0 +1,87 @@
+//! The environment of a real run.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use crate::archive::Store;
+use crate::db::source::{Session, Source};
+use crate::db::{Role, Selection};
+use crate::destination::Destination;
+use crate::destination::table::Witness;
+use crate::model::error::Result;
+use crate::model::schema::Family;
+use crate::monitor::{self, Gate, Monitor, Progress};
+use crate::policy::{Config, Policy};
+use crate::preflight::{self, Plan};
+use crate::run::context::environment::Environment;
+
+pub type GateWrapper = Box<dyn FnOnce(Arc<dyn Gate>) -> Arc<dyn Gate> + Send>;
+
+pub struct LiveEnvironment {
+    pub config: Arc<Config>,
+    pub policy: Arc<Policy>,
+    pub store: Store,
+    pub progress: Arc<Progress>,
+    pub wrap_gate: tokio::sync::Mutex<Option<GateWrapper>>,
+    pub monitor: OnceCell<(Monitor, Arc<dyn Gate>)>,
+    pub shut_out: AtomicBool,
+    pub witness: Witness,
+}
+
+#[async_trait]
+impl Environment for LiveEnvironment {
+    async fn inspect(&self) -> (Option<String>, Result<Plan>) {
+        let inspection = preflight::inspect(&self.config, &self.policy).await;
+        self.shut_out.store(inspection.is_err(), Ordering::Relaxed);
+        match inspection {
+            Ok(inspection) => (inspection.label.clone(), inspection.approve()),
+            Err(error) => (None, Err(error)),
+        }
+    }
+
+    async fn connect(&self, role: Role, selection: &Arc<Selection>) -> Result<Box<dyn Source>> {
+        let session = Session::open(&self.policy.database.url, role, selection).await;
+        self.shut_out.store(session.is_err(), Ordering::Relaxed);
+        Ok(Box::new(session?))
+    }
+
+    async fn destination(
+        &self,
+        family: &Family,
+        source: &mut dyn Source,
+    ) -> Result<Arc<dyn Destination>> {
+        crate::destination::open(&self.policy, family, source, self.witness.clone()).await
+    }
+
+    async fn gate(&self, table: &str) -> Result<Arc<dyn Gate>> {
+        let start = || async {
+            let monitor = monitor::start(
+                &self.config,
+                &self.policy,
+                &self.store,
+                table,
+                self.progress.clone(),
+            )
+            .await?;
+            let gate = match self.wrap_gate.lock().await.take() {
+                Some(wrap) => wrap(monitor.gate()),
+                None => monitor.gate(),
+            };
+            Result::Ok((monitor, gate))
+        };
+        Ok(self.monitor.get_or_try_init(start).await?.1.clone())
+    }
+
+    fn is_shut_out(&self) -> bool {
+        self.shut_out.load(Ordering::Relaxed)
+    }
+
+    fn owns_table(&self, owned: bool) {
+        if let Some((monitor, _)) = self.monitor.get() {
+            monitor.owns_table(owned);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Making a run's summary from its totals.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::ending::Ending;
+use crate::model::outcome::{Outcome, Reason};
+use crate::model::schema::Engine;
+use crate::monitor::Progress;
+use crate::policy::Policy;
+use crate::run::context::stats::Totals;
+use crate::run::summary::Summary;
+
+pub fn summarize(
+    policy: &Policy,
+    totals: &Totals,
+    progress: &Progress,
+    started: Timestamp,
+    ending: Option<&Ending>,
+) -> Summary {
+    let now = progress.snapshot();
+    let (reason, message) = ending.map(|it| (it.reason, it.message.clone())).unzip();
+    let millis = |duration: &Duration| duration.as_millis() as u64;
+    Summary {
+        policy: policy.name.clone(),
+        database: policy.database.name.clone(),
+        outcome: reason.map_or(Outcome::Complete, Reason::outcome),
+        reason,
+        message,
+        table: totals.table.clone(),
+        cutoff: totals.cutoff,
+        archived: if policy.action.archives() { totals.deleted } else { 0 },
+        deleted: totals.deleted,
+        unconfirmed: totals.unconfirmed,
+        copied: totals.copied,
+        kept: totals.kept,
+        children: totals.children.clone(),
+        partitions_dropped: totals.partitions_dropped,
+        backlog: totals.backlog.or(now.expected.map(|expected| expected.saturating_sub(now.rows))),
+        overdue_seconds: now.overdue_seconds,
+        started,
+        elapsed_ms: millis(&Timestamp::now().duration_since(started).unsigned_abs()),
+        batches: now.batches,
+        rows_per_batch: now.rows / now.batches.max(1),
+        batch_ms_p50: percentile(&totals.batch_times, 50),
+        batch_ms_p99: percentile(&totals.batch_times, 99),
+        retries: now.retries,
+        peak_lag_ms: millis(&now.peak_lag),
+        throttled_ms: now
+            .throttled
+            .iter()
+            .map(|(signal, time)| (signal.clone(), millis(time)))
+            .collect(),
+        head: None,
+        note: disk_space_note(totals),
+        was_shut_out: false,
+    }
+}
+
+pub fn disk_space_note(totals: &Totals) -> Option<String> {
+    const LARGE_RUN: u64 = 100_000;
+    let batched = totals.deleted - totals.rows_in_partitions;
+    let rows = batched + totals.children.values().map(|child| child.deleted).sum::<u64>();
+    let remedy = match totals.engine.filter(|_| rows >= LARGE_RUN)? {
+        Engine::Postgres => "pg_repack would return it, or VACUUM FULL, which locks the table",
+        Engine::Mysql | Engine::Mariadb => {
+            "OPTIMIZE TABLE would return it, by rebuilding the table"
+        }
+        Engine::Sqlite => "VACUUM would return it, by rewriting the database under a lock",
+    };
+    Some(format!(
+        "Deleted rows are not returned disk space: new rows will reuse it. {remedy}. Ebbtide never runs that."
+    ))
+}
+
+pub fn percentile(histogram: &BTreeMap<u64, u64>, percent: u64) -> u64 {
+    let rank = (histogram.values().sum::<u64>() * percent).div_ceil(100);
+    let mut seen = 0;
+    let reached = histogram.iter().find(|(_, count)| {
+        seen += **count;
+        seen >= rank
+    });
+    reached.map_or(0, |(value, _)| *value)
+}

@@ -1,0 +1,59 @@
+//! A simulated database server.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::policy::MAX_WORKERS;
+
+/// One family.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub version: i64,
+    pub age: i64,
+    /// The version of each child, which is its key too.
+    pub children: Vec<i64>,
+}
+
+impl Record {
+    pub fn versions(&self) -> impl Iterator<Item = i64> + '_ {
+        self.children.iter().copied().chain([self.version])
+    }
+}
+
+pub struct Server {
+    pub identity: String,
+    pub rows: BTreeMap<i64, Record>,
+    pub sessions: BTreeSet<i64>,
+    pub slots: [Option<i64>; MAX_WORKERS],
+    pub row_locks: BTreeMap<i64, i64>,
+    /// Our deletes, oldest first, of which a failover forgets the last few.
+    pub deletes: Vec<(i64, Record)>,
+}
+
+impl Server {
+    pub fn new(identity: String, rows: BTreeMap<i64, Record>) -> Self {
+        let (sessions, slots, row_locks, deletes) = Default::default();
+        Self { identity, rows, sessions, slots, row_locks, deletes }
+    }
+
+    /// Whether no runner's connection has a slot.
+    pub fn is_free(&self) -> bool {
+        self.slots.iter().all(Option::is_none)
+    }
+
+    pub fn release_application_locks(&mut self) {
+        self.unlock_rows(APPLICATION);
+    }
+
+    pub fn unlock_rows(&mut self, session: i64) {
+        self.row_locks.retain(|_, holder| *holder != session);
+    }
+
+    pub fn end_session(&mut self, session: i64) {
+        self.sessions.remove(&session);
+        self.unlock_rows(session);
+        self.slots = self.slots.map(|slot| slot.filter(|holder| *holder != session));
+    }
+}
+
+/// Stands for the application among the holders of row locks.
+pub const APPLICATION: i64 = 0;

@@ -1,0 +1,4 @@
+//! What whoever takes a table's lock does first.
+
+pub mod lock;
+pub mod settle;

@@ -1,0 +1,79 @@
+//! The ways to walk a table. Everything that depends on the choice is a `match` in this file.
+
+use super::scanner::Scanner;
+use crate::db::source::Source;
+use crate::db::{Order, Range, Selection};
+use crate::model::error::Result;
+use crate::policy::Action;
+use crate::run::context::sizes::Sizes;
+
+/// The rows of the first look, which tells a run with nothing to do from one with a backlog.
+pub const FIRST_LOOK_ROWS: usize = 2_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Walk {
+    /// Along the key, from end to end.
+    ByKey,
+    /// Along the key where expired rows lie close together, and along the age index elsewhere.
+    ByAge,
+}
+
+impl Walk {
+    /// The walk that costs least. An export goes by key, since it leaves its rows behind.
+    pub fn choose(selection: &Selection, action: Action) -> Self {
+        if selection.age_index.is_some() && action.removes_rows() {
+            Walk::ByAge
+        } else {
+            Walk::ByKey
+        }
+    }
+
+    /// The order in which the whole table is counted.
+    pub fn order(self) -> Order {
+        match self {
+            Walk::ByKey => Order::Key,
+            Walk::ByAge => Order::Age,
+        }
+    }
+
+    /// The index's name, for `plan`.
+    pub fn index(self, selection: &Selection) -> Option<String> {
+        match self {
+            Walk::ByKey => selection.family.root().key_index.clone(),
+            Walk::ByAge => selection.age_index.clone(),
+        }
+    }
+
+    /// The range of the first fresh pass. `None` leaves the rest to the recount.
+    pub async fn first_range(
+        self,
+        source: &mut dyn Source,
+        has_resumed: bool,
+    ) -> Result<Option<Range>> {
+        Ok(match self {
+            Walk::ByKey if has_resumed => None,
+            Walk::ByKey => source
+                .last_key()
+                .await?
+                .map(|end| Range { end: Some(end), ..Range::whole(Order::Key) }),
+            Walk::ByAge => source.dense_range().await?.or(Some(Range::whole(Order::Age))),
+        })
+    }
+
+    pub fn scanner(self, range: Range, sizes: Sizes) -> Scanner {
+        let ends_when_sparse = match self {
+            Walk::ByKey => false,
+            Walk::ByAge => range.order == Order::Key,
+        };
+        Scanner::new(range, ends_when_sparse, sizes)
+    }
+
+    /// Where to look for the oldest expired row, and in windows of how many rows. Along the key
+    /// this covers only the rest of the pass, and so gives a lower bound.
+    pub fn search_for_oldest(self, left: Option<Range>, sizes: Sizes) -> (Range, usize) {
+        match self {
+            Walk::ByKey => (left.unwrap_or(Range::whole(Order::Key)), sizes.max_window),
+            Walk::ByAge => (Range::whole(Order::Age), FIRST_LOOK_ROWS),
+        }
+    }
+}

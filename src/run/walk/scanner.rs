@@ -1,0 +1,187 @@
+//! Walks a range in bounded windows, and reads whole families.
+
+use std::collections::HashSet;
+use std::ops::Bound;
+
+use crate::db::source::{SPARSE, Source};
+use crate::db::{MAX_KEY_LIST, Order, Range};
+use crate::model::error::{Kind, Result};
+use crate::model::row::{Chunk, FamilyId, Row, Rows, family_id};
+use crate::model::schema::Family;
+use crate::run::context::sizes::Sizes;
+
+/// A family past either limit stays in the source, counted as `failed`.
+pub const MAX_FAMILY_ROWS: usize = 250_000;
+pub const MAX_FAMILY_BYTES: usize = 64 << 20;
+
+/// What a window should weigh, and the weight at which it is cut short.
+const PAGE_BYTES: usize = 3 << 20;
+const MAX_PAGE_BYTES: usize = 12 << 20;
+
+/// A window this long, and mostly young, shows that a dense stretch has ended.
+const TELLING_WINDOW: usize = 1_000;
+
+#[derive(Default)]
+pub struct ScannedPage {
+    pub chunk: Chunk,
+    /// Whether a range statement over these rows would pass over few others.
+    pub is_dense: bool,
+    pub covered: usize,
+    pub oversized: u64,
+}
+
+pub struct Scanner {
+    /// `None` once the walk has ended.
+    pub left: Option<Range>,
+    /// The age index can find the rest more cheaply than a walk over young rows.
+    ends_when_sparse: bool,
+    window: usize,
+    max_window: usize,
+    /// A row whose age changes can be met twice, and one segment must name a family once.
+    seen: HashSet<FamilyId>,
+}
+
+impl Scanner {
+    pub fn new(range: Range, ends_when_sparse: bool, sizes: Sizes) -> Self {
+        Self {
+            ends_when_sparse,
+            left: Some(range),
+            window: sizes.first_window,
+            max_window: sizes.max_window,
+            seen: HashSet::new(),
+        }
+    }
+
+    pub fn start_segment(&mut self) {
+        self.seen.clear();
+    }
+
+    /// The size of the next window of a walk that reads only keys.
+    pub fn widen(&mut self) -> usize {
+        self.window = self.window.saturating_mul(4).min(self.max_window);
+        self.window
+    }
+
+    /// Takes the next `rows` rows, removable or not, off the walk. Says if there were that many.
+    pub async fn window(
+        &mut self,
+        source: &mut dyn Source,
+        rows: usize,
+    ) -> Result<Option<(Range, bool)>> {
+        let Some(left) = self.left.clone() else { return Ok(None) };
+        let Some(boundary) = source.boundary(&left, rows).await? else {
+            self.left = None;
+            return Ok(Some((left, false)));
+        };
+        let (window, rest) = left.split(boundary);
+        self.left = Some(rest);
+        Ok(Some((window, true)))
+    }
+
+    /// Takes note of how many rows of a window were removable, and says if that is dense.
+    pub fn observe(&mut self, order: Order, covered: usize, removable: usize) -> bool {
+        if self.ends_when_sparse
+            && covered >= TELLING_WINDOW.min(self.max_window)
+            && removable * SPARSE < covered
+        {
+            self.left = None;
+        }
+        order == Order::Key && removable * 2 >= covered
+    }
+
+    /// Reads the removable families among the next rows, of which it passes over at most `limit`.
+    pub async fn page(
+        &mut self,
+        source: &mut dyn Source,
+        family: &Family,
+        limit: usize,
+    ) -> Result<ScannedPage> {
+        let before = self.left.clone();
+        loop {
+            let most = if family.has_children() { limit.min(MAX_KEY_LIST) } else { limit };
+            let rows = self.window.min(most).max(1);
+            match self.try_page(source, family, rows).await {
+                Ok(Some(page)) => return Ok(page),
+                Ok(None) => {}
+                Err(error) if error.kind == Kind::Interrupted && rows > 1 => {}
+                Err(error) => return Err(error),
+            }
+            self.left = before.clone();
+            self.window = (rows / 4).max(1);
+        }
+    }
+
+    /// `None` if the window's families are too heavy to read together.
+    async fn try_page(
+        &mut self,
+        source: &mut dyn Source,
+        family: &Family,
+        rows: usize,
+    ) -> Result<Option<ScannedPage>> {
+        let end = self.left.as_ref().and_then(|left| left.end.clone());
+        let Some((window, is_full)) = self.window(source, rows).await? else {
+            return Ok(Some(ScannedPage::default()));
+        };
+        let page = source.read(&window, MAX_PAGE_BYTES).await?;
+        let mut roots = page.rows;
+        let covered = if page.cut.is_some() { roots.len() } else { rows };
+        if let Some(cut) = page.cut {
+            self.left = Some(Range { order: window.order, start: Bound::Excluded(cut), end });
+        }
+        let is_dense = self.observe(window.order, covered, roots.len());
+        let covered = if is_full { covered } else { roots.len() };
+        if roots.bytes() > MAX_FAMILY_BYTES {
+            self.window = 1;
+            return Ok(Some(oversized(family)));
+        }
+
+        let mut chunk = Chunk { tables: vec![Rows::default(); family.members.len()] };
+        if family.has_children() && !roots.is_empty() {
+            let keys;
+            (roots, keys) = self.unseen(family, &roots);
+            let (mut room, mut bytes) =
+                (MAX_FAMILY_ROWS, if keys.len() > 1 { MAX_PAGE_BYTES } else { MAX_FAMILY_BYTES });
+            for member in 1..family.members.len() {
+                match source.read_children(member, &keys, room, bytes).await? {
+                    Some(children) => {
+                        (room, bytes) = (room - children.len(), bytes - children.bytes());
+                        chunk.tables[member] = children;
+                    }
+                    None if keys.len() > 1 && rows > 1 => return Ok(None),
+                    None => return Ok(Some(oversized(family))),
+                }
+            }
+            if window.order == Order::Age {
+                self.seen.extend(keys.iter().map(family_id));
+            }
+        }
+        chunk.tables[0] = roots;
+        let fitting = covered.max(1).saturating_mul(PAGE_BYTES) / chunk.bytes().max(1);
+        self.window = fitting.min(self.window.saturating_mul(4)).clamp(1, self.max_window);
+        Ok(Some(ScannedPage { chunk, is_dense, covered, oversized: 0 }))
+    }
+
+    /// The roots that this segment does not have yet, and their keys.
+    fn unseen(&self, family: &Family, roots: &Rows) -> (Rows, Rows) {
+        let (mut rows, mut keys, mut key) = (Rows::default(), Rows::default(), Vec::new());
+        for root in roots.iter() {
+            key.clear();
+            root.project(family.root().key_columns(), &mut key);
+            if !self.seen.contains(&family_id(Row(&key))) {
+                rows.push(root);
+                keys.push(Row(&key));
+            }
+        }
+        (rows, keys)
+    }
+}
+
+fn oversized(family: &Family) -> ScannedPage {
+    tracing::warn!(
+        "a row of {} stays: with its children it is over {MAX_FAMILY_ROWS} rows or {} MiB",
+        family.root().label,
+        MAX_FAMILY_BYTES >> 20
+    );
+    let chunk = Chunk { tables: vec![Rows::default(); family.members.len()] };
+    ScannedPage { chunk, is_dense: false, covered: 1, oversized: 1 }
+}
