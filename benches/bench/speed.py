@@ -117,4 +117,7 @@ def change_count(lab: Lab, engine: str) -> None:
             f"{action}, checked": lab.ebbtide(table, action, workers),
         }
         unchecked, checked = in_turn(lab.runs, contenders)
+        # The difference is small, so each contender goes first in half of the rounds.
+        more = in_turn(lab.runs, dict(reversed(contenders.items())))
+        checked, unchecked = checked + more[0], unchecked + more[1]
         report(f"rate of a checked {action}", ratio(unchecked, checked), least=0.95)

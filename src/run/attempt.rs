@@ -74,7 +74,7 @@ impl Attempt {
         }
     }
 
-    /// Waits out any pause before work that is no batch, and is load all the same.
+    /// Waits until the throttle allows work other than a batch.
     pub async fn wait_out_pause(&self) -> Flow {
         let (allowed, end) = (self.wait_for_admission().await?, BatchEnd::Committed);
         self.gate.report(BatchReport {

@@ -59,7 +59,7 @@ impl TableCopies {
         for ((target, sheet), order) in targets.iter().zip(&self.sheets).zip(&self.by_family) {
             let start = |family| order.partition_point(|line| sheet.lines[*line].family < family);
             let lines = &order[start(*first as usize)..start(*last as usize + 1)];
-            if !holds(tables, target, sheet, lines).await? {
+            if !still_has(tables, target, sheet, lines).await? {
                 return Err(self.lost(target, "no longer holds the rows that were copied to it"));
             }
         }
@@ -111,7 +111,7 @@ impl crate::destination::traits::Copies for TableCopies {
 }
 
 /// Counts the rows and compares the first and the last, which costs far less than reading them all.
-async fn holds(
+async fn still_has(
     tables: &mut dyn HistoryWriter,
     target: &HistoryTable,
     sheet: &LedgerTable,

@@ -83,7 +83,7 @@ impl LeftOpenRows {
         Ok(Self { destination, log: log.clone(), segment, roster, sheets })
     }
 
-    /// Whether another table's policy in this archive moves some of the same tables into a table.
+    /// Whether another policy in this archive moves any of this family's tables to a history table.
     async fn overlaps_another_policy(&self) -> Result<bool> {
         let (store, family) = (self.log.store(), &self.segment.info().family);
         let overlaps = |other: &SegmentInfo| {
@@ -115,7 +115,7 @@ impl LeftOpenSegment for LeftOpenRows {
         false
     }
 
-    /// Behind a unique key, even a policy with another archive may have.
+    /// With a unique key, a policy in another archive may also have relied on this copy.
     async fn may_serve_another_policy(&self) -> bool {
         self.destination.has_unique_key() || self.overlaps_another_policy().await.unwrap_or(true)
     }

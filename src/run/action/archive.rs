@@ -90,7 +90,7 @@ async fn archive_range(
     scanner: Scanner,
 ) -> Flow {
     // Two open segments in one table must never hold the same row: sealing one would take out the
-    // copy that the other leans on. Only lone rows in key order are sure to be met once.
+    // copy that the other relies on. Only childless rows in key order are sure to be met once.
     let is_disjoint = scanner.left.as_ref().is_some_and(|left| left.order == Order::Key)
         && !attempt.selection.family.has_children();
     let is_shared = attempt.destination.shares_rows_between_segments();

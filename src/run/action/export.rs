@@ -29,7 +29,7 @@ pub struct Export;
 
 #[async_trait]
 impl Steps for Export {
-    async fn apply(&self, attempt: &Arc<Attempt>, _crew: &mut WorkerPool) -> Flow {
+    async fn apply(&self, attempt: &Arc<Attempt>, _pool: &mut WorkerPool) -> Flow {
         export(attempt).await
     }
 

@@ -81,7 +81,8 @@ async fn look_up(
     Ok(())
 }
 
-/// The fates of the rows that no batch can have had, if there is proof of that.
+/// The fates of the rows that no batch can have had, if there is proof of that. The `reach` is how
+/// many families the checkpoint says were handed to batches.
 ///
 /// A checkpoint that was put back from a backup stops short of the truth. Batches go in order,
 /// so the rows just past its reach are then gone from the source.

@@ -26,7 +26,7 @@ use crate::run::walk::recount::Recount;
 const DETACH_TRIES: usize = 3;
 const RETURN_TRIES: usize = 8;
 /// How many archived rows are looked up, to tell a partition that came back from one that went.
-const WITNESSES: usize = 2_000;
+const SAMPLE_ROWS: usize = 2_000;
 
 /// The details of a partition's log entries.
 #[derive(Serialize, Deserialize)]
@@ -291,7 +291,7 @@ async fn was_dropped(log: &Arc<Log>, intent: &Intent, source: &mut dyn Source) -
         return Ok(intent.rows == Some(0) && is_table && source.describe(name).await?.is_none());
     };
     if segment.info().action.archives() {
-        let keys: Rows = segment.roster().await?.keys.iter().take(WITNESSES).collect();
+        let keys: Rows = segment.roster().await?.keys.iter().take(SAMPLE_ROWS).collect();
         match source.present(&segment.info().family, &keys).await {
             // The columns have changed since.
             Err(error) if matches!(error.kind, Kind::SchemaChanged | Kind::Failed) => {}
@@ -299,7 +299,7 @@ async fn was_dropped(log: &Arc<Log>, intent: &Intent, source: &mut dyn Source) -
         }
     }
     // A row or two may have arrived in the partition that MySQL's exchange left empty.
-    let rows = intent.rows.unwrap_or(1).min(WITNESSES as u64);
+    let rows = intent.rows.unwrap_or(1).min(SAMPLE_ROWS as u64);
     Ok(!source.has_at_least(&intent.partition, rows).await?)
 }
 

@@ -41,7 +41,7 @@ pub async fn remove_expired(
     run_passes(attempt, pool, removal, cutoff).await
 }
 
-/// Fixes what the run may take, once, before its first row goes.
+/// Records the first match and checks the row limits, once for each run.
 async fn look_ahead(attempt: &Attempt, cutoff: Option<Timestamp>) -> Flow {
     let (run, window) = (&attempt.run, attempt.run.sizes.max_window);
     let source = &mut **attempt.reader.lock().await;
@@ -160,7 +160,7 @@ async fn run_pass(
     removal.remove_range(attempt, pool, &mut pass, scanner).await
 }
 
-/// Sorts what the recount found by what the last pass learnt of it.
+/// Classifies the remaining rows as failed, locked or changed.
 fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
     let RowCounts { removable, held, referenced, highest_id, no_age, .. } = counts;
     let is_idle = attempt.run.stats.totals(|totals| totals.deleted) == 0;

@@ -73,7 +73,7 @@ impl SegmentReader {
         Self { rows: attempt.run.sizes.max_segment, scan_time: MAX_SCAN_TIME, ..self }
     }
 
-    /// Reads the next stretch while this one is inserted. Only for a table's drafts, which leave no
+    /// Reads the next stretch while this one is inserted. Only a history table's segments leave no
     /// trace until they are finished, and so can be dropped.
     pub fn reading_ahead(self, reads_ahead: bool) -> Self {
         Self { reads_ahead, ..self }

@@ -117,10 +117,10 @@ impl WorkerPool {
     }
 
     /// Works until the feed is exhausted or the attempt halts. No batch is running afterwards.
-    pub async fn drain(&mut self, feed: &mut dyn BatchSource) -> Flow {
-        let mut result = self.dispatch(feed).await.map_err(|halt| self.setup.stop.halt(halt));
+    pub async fn drain(&mut self, batches: &mut dyn BatchSource) -> Flow {
+        let mut result = self.dispatch(batches).await.map_err(|halt| self.setup.stop.halt(halt));
         while !self.running.is_empty() {
-            result = result.and(self.collect(feed, None).await);
+            result = result.and(self.collect(batches, None).await);
         }
         self.retries.clear();
         result
@@ -138,10 +138,10 @@ impl WorkerPool {
         self.idle.iter().chain([&self.setup.reader]).collect()
     }
 
-    async fn dispatch(&mut self, feed: &mut dyn BatchSource) -> Flow {
+    async fn dispatch(&mut self, batches: &mut dyn BatchSource) -> Flow {
         let mut keep_alive = KeepAlive::new();
         loop {
-            let has_work = !self.retries.is_empty() || !feed.is_exhausted();
+            let has_work = !self.retries.is_empty() || !batches.is_exhausted();
             if !has_work && self.running.is_empty() {
                 return Ok(());
             }
@@ -152,7 +152,7 @@ impl WorkerPool {
                 continue;
             }
             if !has_work || self.running.len() >= wanted.min(self.size) {
-                self.collect(feed, None).await?;
+                self.collect(batches, None).await?;
                 continue;
             }
             let backing_off = self.not_before.saturating_duration_since(Instant::now());
@@ -161,9 +161,9 @@ impl WorkerPool {
                 false => Admission::Wait(backing_off.min(Duration::from_millis(250))),
             };
             match admission {
-                Admission::Go { rows } => self.start(feed, rows.max(1)).await?,
+                Admission::Go { rows } => self.start(batches, rows.max(1)).await?,
                 Admission::Wait(pause) => {
-                    self.collect(feed, Some(pause)).await?;
+                    self.collect(batches, Some(pause)).await?;
                     keep_alive.ping(&self.links()).await?;
                 }
                 Admission::Stop(reason, message) => return Err(Halt::Stop(reason, message)),
@@ -190,7 +190,7 @@ impl WorkerPool {
         Ok(())
     }
 
-    async fn start(&mut self, feed: &mut dyn BatchSource, allowed: usize) -> Flow {
+    async fn start(&mut self, batches: &mut dyn BatchSource, allowed: usize) -> Flow {
         let gate = self.setup.gate.clone();
         let started = Instant::now();
         let offer = match self.retries.pop_front() {
@@ -198,10 +198,10 @@ impl WorkerPool {
                 batch.shorten(allowed).into_iter().for_each(|rest| self.retries.push_front(rest));
                 Ok(Some(batch))
             }
-            None => feed.next(allowed).await,
+            None => batches.next(allowed).await,
         };
         let offer = match offer {
-            Ok(Some(batch)) => self.within_budget(feed, batch).await,
+            Ok(Some(batch)) => self.within_budget(batches, batch).await,
             other => other.map_err(Halt::from),
         };
         let report = move |covered: usize, rows: usize, elapsed: Duration, end: BatchEnd| {
@@ -237,7 +237,7 @@ impl WorkerPool {
     /// As much of the batch as the run may still take. The rest waits among the retries.
     async fn within_budget(
         &mut self,
-        feed: &mut dyn BatchSource,
+        batches: &mut dyn BatchSource,
         mut batch: Batch,
     ) -> Flow<Option<Batch>> {
         if self.reserved + batch.roots() <= self.setup.budget.left() {
@@ -245,7 +245,7 @@ impl WorkerPool {
         }
         if !self.running.is_empty() {
             self.retries.push_front(batch);
-            return self.collect(feed, None).await.map(|()| None);
+            return self.collect(batches, None).await.map(|()| None);
         }
         // A range may hold far fewer removable rows than it covers.
         if let Batch::Range(range, _) = &batch {
@@ -263,7 +263,7 @@ impl WorkerPool {
     }
 
     /// Takes in the next batch to finish, waiting no longer than `patience`.
-    async fn collect(&mut self, feed: &mut dyn BatchSource, patience: Option<Duration>) -> Flow {
+    async fn collect(&mut self, batches: &mut dyn BatchSource, patience: Option<Duration>) -> Flow {
         let joined = tokio::select! {
             biased;
             Some(joined) = self.running.join_next() => joined,
@@ -277,13 +277,13 @@ impl WorkerPool {
         self.reserved -= batch.roots();
         match result {
             Ok(outcome) => {
-                feed.record(&batch, &outcome).await;
+                batches.record(&batch, &outcome).await;
                 failpoint::reach("checkpointed").await;
                 self.record_outcome(outcome)
             }
             Err(BatchFailure { error, may_have_committed }) => {
                 if may_have_committed {
-                    feed.mark_unconfirmed(&batch);
+                    batches.mark_unconfirmed(&batch);
                     self.setup.budget.spend_unconfirmed(batch.roots());
                 }
                 Err(error.into())

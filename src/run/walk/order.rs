@@ -1,4 +1,4 @@
-//! The ways to walk a table. Everything that depends on the choice is a `match` in this file.
+//! The ways to walk a table. The choice decides the order, the index and the first range.
 
 use super::scanner::Scanner;
 use crate::db::source::Source;
