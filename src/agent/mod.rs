@@ -13,8 +13,8 @@ pub use supervisor::supervise;
 use crate::policy::Policy;
 
 /// A policy's name and its database's. Each such pair has its own lock, log and throttle.
-type Key = (String, String);
+type MeterKey = (String, String);
 
-fn key(policy: &Policy) -> Key {
+fn key(policy: &Policy) -> MeterKey {
     (policy.name.clone(), policy.database.name.clone())
 }

@@ -13,8 +13,8 @@ use super::http::{self, Listener};
 use super::systemd::Systemd;
 use super::timetable::Timetable;
 use super::turn::{Knowledge, Turn};
-use super::{Key, Meters, key};
-use crate::archive::Store;
+use super::{MeterKey, Meters, key};
+use crate::archive::{Archive, Store};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::outcome::{Outcome, Reason};
 use crate::policy::{Config, Policy};
@@ -24,7 +24,7 @@ use crate::run::Summary;
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const READ_HISTORY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
-type FinishedTurn = (Key, Knowledge, Option<Summary>);
+type FinishedTurn = (MeterKey, Knowledge, Option<Summary>);
 
 struct Duty {
     policy: Arc<Policy>,
@@ -37,13 +37,13 @@ struct Supervisor {
     max_runs: usize,
     meters: Arc<Meters>,
     listener: Option<Listener>,
-    duties: BTreeMap<Key, Duty>,
+    duties: BTreeMap<MeterKey, Duty>,
     /// The duties that wait for a turn, by when it is due.
-    queue: BTreeSet<(Timestamp, Key)>,
+    queue: BTreeSet<(Timestamp, MeterKey)>,
     /// Those that are due on a database that has its fill of turns. Each that ends there frees one.
-    parked: BTreeMap<String, BTreeSet<(Timestamp, Key)>>,
+    parked: BTreeMap<String, BTreeSet<(Timestamp, MeterKey)>>,
     /// Apart from the duties, since a turn can outlive a reload that removes its policy.
-    running: BTreeMap<Key, CancellationToken>,
+    running: BTreeMap<MeterKey, CancellationToken>,
     turns: JoinSet<FinishedTurn>,
 }
 
@@ -57,7 +57,7 @@ pub async fn supervise(
     let mut hangups = signal(SignalKind::hangup()).or_kind(Kind::Failed, "cannot catch SIGHUP")?;
     let mut systemd = Systemd::new();
     let mut agent = Supervisor {
-        store: Store::open(&config.archive)?,
+        store: Archive::for_reading(&config)?.store,
         config: config.clone(),
         max_runs,
         meters: Arc::default(),
@@ -127,8 +127,7 @@ impl Supervisor {
 
     /// Changes nothing if it fails.
     async fn adopt(&mut self, config: Arc<Config>) -> Result<String> {
-        let store = Store::open(&config.archive)?;
-        config.signing_key.as_deref().map(crate::archive::Signer::load).transpose()?;
+        let store = Archive::for_writing(&config)?.store;
         if config.agent.listen != self.listener.as_ref().map(|listener| listener.address) {
             self.listener = match config.agent.listen {
                 Some(address) => Some(http::listen(address, self.meters.clone()).await?),

@@ -8,10 +8,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Meters;
 use super::timetable::{Timetable, TurnEnd};
-use crate::archive::{Log, Store};
+use crate::archive::Store;
 use crate::model::error::{Kind, Result};
 use crate::model::outcome::{Outcome, Reason};
-use crate::ops::expire::{Expired, expire};
+use crate::ops::destroy::expire::{Expired, expire};
 use crate::policy::{Config, Policy};
 use crate::run::{self, Job, Summary};
 
@@ -69,7 +69,7 @@ impl Turn {
             Some(table) => table.clone(),
             None => run::locate_in(&self.store, &self.policy).await?,
         };
-        let log = Log::open(&self.store, &self.policy.database.name, &table, None).await?;
+        let log = self.store.log(&self.policy.database.name, &table).await?;
         self.known.table = Some(table);
         for record in log.recent_runs().into_iter().filter(|run| run.policy == self.policy.name) {
             let Ok(summary) = serde_json::from_value::<Summary>(record.summary) else { continue };

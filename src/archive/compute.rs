@@ -6,12 +6,12 @@ use tokio::task::JoinHandle;
 use crate::model::error::{Context, Kind, Result};
 
 /// Work that goes on whether or not it is awaited.
-pub enum Job<T> {
+pub enum Computation<T> {
     Done(Result<T>),
     Running(JoinHandle<Result<T>>),
 }
 
-impl<T: Send + 'static> Job<T> {
+impl<T: Send + 'static> Computation<T> {
     /// On a runtime of one thread the work is done at once, so a simulation stays repeatable.
     pub fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         match Handle::current().runtime_flavor() {
@@ -31,5 +31,5 @@ impl<T: Send + 'static> Job<T> {
 pub async fn compute<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    Job::start(work).finish().await
+    Computation::start(work).finish().await
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::files::columnar::Layout;
+use super::files::columnar::FileLayout;
 use super::files::reader::FileReader;
 use super::log::event::{Piece, Replacement};
 use super::log::state::State;
@@ -95,7 +95,7 @@ impl Segment {
     pub async fn open(&self, file: &FileRecord, filter: Option<Arc<Filter>>) -> Result<FileReader> {
         let member = self.info.family.members.get(file.member);
         let member = member.ok_or_else(|| Error::damage(format!("{} has no table", file.path)))?;
-        FileReader::open(&self.store, file, Layout::new(&member.table, file.member > 0), filter)
+        FileReader::open(&self.store, file, FileLayout::new(&member.table, file.member > 0), filter)
             .await
     }
 
@@ -111,12 +111,12 @@ impl Segment {
 }
 
 /// The number of the entry that opened a segment. A piece adds that of its split, and its own.
-type Position = (u64, u64, usize);
+type SegmentOrder = (u64, u64, usize);
 
 pub struct Inventory {
     store: Store,
-    segments: BTreeMap<Position, Segment>,
-    positions: HashMap<String, Position>,
+    segments: BTreeMap<SegmentOrder, Segment>,
+    positions: HashMap<String, SegmentOrder>,
     /// The newest few, since consecutive segments nearly always have the same.
     infos: Vec<Arc<SegmentInfo>>,
     pub state: State,
@@ -233,7 +233,7 @@ impl Inventory {
         Segment::new(&self.store, id.to_owned(), info.clone(), files.to_vec())
     }
 
-    fn insert(&mut self, position: Position, mut segment: Segment) -> Result<(), String> {
+    fn insert(&mut self, position: SegmentOrder, mut segment: Segment) -> Result<(), String> {
         if segment.info.family.members.is_empty() || self.positions.contains_key(&segment.id) {
             return Err(format!("opens segment {} again, or with no table", segment.id));
         }

@@ -21,7 +21,7 @@ const MARK: &str = "merged.json";
 
 /// Keeps segments that cannot be merged from being read again by every run.
 #[derive(Serialize, Deserialize)]
-struct Mark {
+struct MergeMark {
     sequence: u64,
 }
 
@@ -32,7 +32,7 @@ impl Log {
         if small.len() < DUE_AT {
             return Ok(());
         }
-        let tried = match self.control.get_json::<Mark>(MARK).await {
+        let tried = match self.control.get_json::<MergeMark>(MARK).await {
             Err(error) if error.kind == Kind::Damage => 0,
             mark => mark?.map_or(0, |mark| mark.sequence),
         };
@@ -53,7 +53,7 @@ impl Log {
             }
         }
         let sequence = self.head().map_or(0, |head| head.sequence);
-        self.control.put_json(MARK, &Mark { sequence }).await
+        self.control.put_json(MARK, &MergeMark { sequence }).await
     }
 
     async fn look_up(&self, small: Small) -> Result<Segment> {

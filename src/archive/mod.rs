@@ -6,6 +6,7 @@
 mod compute;
 mod examine;
 pub mod files;
+mod handle;
 mod inventory;
 mod log;
 mod merge;
@@ -18,8 +19,9 @@ mod store;
 mod tests;
 mod writing;
 
-pub use examine::findings::{Findings, Trust, UNSIGNED_IN_SIGNED_LOG};
+pub use examine::findings::{Findings, Trust};
 pub use examine::{Examined, Examiner};
+pub use handle::Archive;
 pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
 pub use log::holds::Placed;

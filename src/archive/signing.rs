@@ -23,7 +23,7 @@ pub struct Signer {
 }
 
 impl Signer {
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+    pub(super) fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let key = pem_blocks(path, "PRIVATE KEY")?.into_iter().next();
         let key = key.and_then(|der| SigningKey::from_pkcs8_der(&der).ok()).ok_or_else(|| {

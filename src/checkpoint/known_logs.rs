@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use super::{Checkpoints, FILE_NAME, KnownLog};
-use crate::archive::{Head, Log, Signer, Store};
+use crate::archive::{Archive, Head, Log};
 use crate::model::error::{Error, Result};
 use crate::policy::Config;
 
 pub struct Logs {
-    pub store: Store,
-    pub signer: Option<Arc<Signer>>,
+    pub archive: Archive,
     pub checkpoints: Checkpoints,
-    pub archive: String,
     pub database: String,
     /// Every database of the policy file. A known one that is not among them was renamed.
     pub databases: Vec<String>,
@@ -20,10 +18,8 @@ pub struct Logs {
 impl Logs {
     pub async fn new(config: &Config, database: &str) -> Result<Self> {
         Ok(Self {
-            store: Store::open(&config.archive)?,
-            signer: config.signing_key.as_deref().map(Signer::load).transpose()?.map(Arc::new),
+            archive: Archive::for_writing(config)?,
             checkpoints: Checkpoints::open(&config.state).await?,
-            archive: config.archive.to_string(),
             database: database.to_owned(),
             databases: config.databases.keys().cloned().collect(),
         })
@@ -38,14 +34,14 @@ impl Logs {
     pub async fn open(&self, table: &str, server: Option<&str>) -> Result<Arc<Log>> {
         // Read first: another process on this host may be appending and recording as we look.
         let known_logs = self.checkpoints.logs(table).await;
-        let log = Log::open(&self.store, &self.database, table, self.signer.clone()).await?;
+        let log = self.archive.log(&self.database, table).await?;
         for (known_server, known) in known_logs {
             let same_name = known.database == self.database;
-            let same_place = same_name && known.archive == self.archive;
+            let same_place = same_name && known.archive == self.archive.location;
             let moved = server == Some(&known_server)
                 && (same_name || !self.databases.contains(&known.database));
             if same_place || moved {
-                require_known(&log, &self.archive, &known).await?;
+                require_known(&log, &self.archive.location, &known).await?;
             }
         }
         Ok(log)
@@ -54,7 +50,7 @@ impl Logs {
     pub async fn remember(&self, table: &str, server: &str, log: &Log) {
         if let Some(Head { sequence, hash }) = log.head() {
             let known = KnownLog {
-                archive: self.archive.clone(),
+                archive: self.archive.location.clone(),
                 database: self.database.clone(),
                 sequence,
                 hash,

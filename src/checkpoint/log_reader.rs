@@ -7,13 +7,12 @@ use tokio::sync::Mutex;
 
 use super::known_logs::require_known;
 use super::{Checkpoints, KnownLog};
-use crate::archive::{Log, Store};
+use crate::archive::{Archive, Log};
 use crate::model::error::Result;
 use crate::policy::Config;
 
 pub struct LogReader {
-    store: Store,
-    archive: String,
+    archive: Archive,
     checkpoints: Checkpoints,
     /// The heads that this host has seen in this archive, by table and then by database.
     known: Mutex<HashMap<String, HashMap<String, Vec<KnownLog>>>>,
@@ -22,8 +21,7 @@ pub struct LogReader {
 impl LogReader {
     pub async fn new(config: &Config) -> Result<Self> {
         Ok(Self {
-            store: Store::open(&config.archive)?,
-            archive: config.archive.to_string(),
+            archive: Archive::for_reading(config)?,
             checkpoints: Checkpoints::open(&config.state).await?,
             known: Mutex::default(),
         })
@@ -32,9 +30,9 @@ impl LogReader {
     /// Refuses a log that has lost entries.
     pub async fn open(&self, database: &str, table: &str) -> Result<Arc<Log>> {
         let heads = self.heads(database, table).await;
-        let log = Log::open(&self.store, database, table, None).await?;
+        let log = self.archive.log(database, table).await?;
         for known in &heads {
-            require_known(&log, &self.archive, known).await?;
+            require_known(&log, &self.archive.location, known).await?;
         }
         Ok(log)
     }
@@ -44,7 +42,7 @@ impl LogReader {
         if !known.contains_key(table) {
             let by_database = known.entry(table.to_owned()).or_default();
             for (_, log) in self.checkpoints.logs(table).await {
-                if log.archive == self.archive {
+                if log.archive == self.archive.location {
                     by_database.entry(log.database.clone()).or_default().push(log);
                 }
             }

@@ -24,7 +24,7 @@ use crate::model::error::{Context, Error, Kind, Result};
 
 /// An unfinished pass of one policy over one table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pass {
+pub struct SavedPass {
     /// A hash of the policy, the schema and the server. A pass resumes only under the same ones.
     pub setting: String,
     pub cutoff: Option<Timestamp>,
@@ -77,7 +77,7 @@ impl Checkpoints {
         Self { records }
     }
 
-    pub async fn pass(&self, table: &str, policy: &str) -> Option<Pass> {
+    pub async fn pass(&self, table: &str, policy: &str) -> Option<SavedPass> {
         self.read(&format!("pass/{table}"))
             .await
             .into_iter()
@@ -85,7 +85,7 @@ impl Checkpoints {
             .map(|(_, pass)| pass)
     }
 
-    pub async fn save_pass(&self, table: &str, policy: &str, pass: &Pass) {
+    pub async fn save_pass(&self, table: &str, policy: &str, pass: &SavedPass) {
         self.write(&format!("pass/{table}"), policy, pass).await;
     }
 

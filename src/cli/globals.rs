@@ -18,7 +18,7 @@ pub struct Globals {
     pub(super) json: bool,
     /// How logs are written to standard error. EBBTIDE_LOG sets their level
     #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
-    pub(super) log_format: logging::Format,
+    pub(super) log_format: logging::LogFormat,
 }
 
 impl Globals {

@@ -9,13 +9,13 @@ use tracing_subscriber::EnvFilter;
 use crate::model::error::{Error, Kind};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     #[default]
     Text,
     Json,
 }
 
-static FORMAT: OnceLock<Format> = OnceLock::new();
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 /// Progress bars are drawn through this, so that a log line never tears one.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
@@ -34,7 +34,7 @@ impl Write for AroundBars {
     }
 }
 
-pub fn start(format: Format) {
+pub fn start(format: LogFormat) {
     FORMAT.get_or_init(|| format);
     let wanted = std::env::var("EBBTIDE_LOG").unwrap_or_default();
     let mut filter = EnvFilter::new("ebbtide=info");
@@ -54,20 +54,20 @@ pub fn start(format: Format) {
     }
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| AroundBars);
     match format {
-        Format::Json => logs.json().with_span_list(false).init(),
-        Format::Text if has_person() => logs.with_target(false).without_time().init(),
-        Format::Text => logs.with_target(false).with_ansi(false).init(),
+        LogFormat::Json => logs.json().with_span_list(false).init(),
+        LogFormat::Text if has_person() => logs.with_target(false).without_time().init(),
+        LogFormat::Text => logs.with_target(false).with_ansi(false).init(),
     }
 }
 
 /// Whether somebody is watching standard error.
 pub fn has_person() -> bool {
-    FORMAT.get() != Some(&Format::Json) && io::stderr().is_terminal()
+    FORMAT.get() != Some(&LogFormat::Json) && io::stderr().is_terminal()
 }
 
 /// Says why a command did not succeed.
 pub fn alert(text: &str) {
-    if FORMAT.get() == Some(&Format::Json) && tracing::enabled!(tracing::Level::ERROR) {
+    if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(tracing::Level::ERROR) {
         tracing::error!("{text}");
     } else {
         let _ = AroundBars.write_all(format!("{text}\n").as_bytes());

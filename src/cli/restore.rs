@@ -1,22 +1,17 @@
 //! `ebbtide restore`
 
-use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::globals::Globals;
 use super::output::{self, count};
 use super::selector::SelectorArgs;
 use super::{logging, progress, signals, summary};
-use crate::archive::{Log, Store};
-use crate::model::error::{Error, Result};
+use crate::archive::Archive;
+use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
-use crate::monitor;
 use crate::ops::restore::report::Report;
-use crate::ops::restore::request::Restore;
-use crate::ops::restore::{Home, Shape, settled_log};
-use crate::policy::{Config, Endpoint, Location, Policy};
+use crate::ops::restore::{RestoreOrder, Shape};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,10 +52,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let report = match (&args.archive, &args.to) {
-        (Some(archive), Some(url)) => from_archive(&args, archive, url).await?,
-        _ => from_policy(&args, &globals.load()?).await?,
-    };
+    let report = restore(&args, globals).await?;
     if globals.json {
         output::json_line(&report);
     } else {
@@ -85,102 +77,31 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     Ok(report.outcome.exit_code())
 }
 
-async fn request(
-    args: &Args,
-    policy: Option<&Policy>,
-    log: Arc<Log>,
-    to: Endpoint,
-) -> Result<Restore> {
-    Ok(Restore {
+async fn restore(args: &Args, globals: &Globals) -> Result<Report> {
+    let order = RestoreOrder {
         name: args.policy.clone(),
-        selector: args.selector.for_log(policy, &log).await?,
-        log,
-        other_policies: Vec::new(),
-        to,
+        choice: args.selector.choice(),
         shape: Shape {
             in_place: args.in_place,
             allow_triggers: args.allow_trigger.clone(),
             renamed: args.rename_column.clone(),
             skipped: args.skip_column.clone(),
         },
-        home: None,
-        databases: BTreeMap::new(),
-        gate: None,
         progress: Arc::default(),
         stop: signals::on_termination(),
-    })
-}
-
-async fn from_archive(args: &Args, archive: &str, url: &str) -> Result<Report> {
-    let (database, table) = args
-        .policy
-        .split_once('/')
-        .ok_or_else(|| Error::refused("with --archive, name the table as DATABASE/TABLE"))?;
-    let store = Store::open(&Location::parse(archive, Path::new("."))?)?;
-    let log = Log::open(&store, database, table, None).await?;
-    let restore = request(args, None, log, Endpoint::literal(url)?).await?;
-    if args.in_place {
-        tracing::warn!(
-            "no hold is placed without a policy file, so a policy may remove these rows again"
-        );
-    }
-    let progress = restore.progress.clone();
-    progress::show(&args.policy, &progress, restore.prepare().await?.run()).await
-}
-
-async fn from_policy(args: &Args, config: &Arc<Config>) -> Result<Report> {
-    let policy = shard(args, config)?;
-    let to = match &args.to {
-        None => policy.database.clone(),
-        Some(name) => config.databases.get(name).cloned().ok_or_else(|| {
-            // What was typed may be a URL, with a password.
-            let names: Vec<&str> = config.databases.keys().map(String::as_str).collect();
-            Error::refused(format!(
-                "--to takes a database of the policy file: {}",
-                names.join(", ")
-            ))
-        })?,
     };
-    let is_home = args.in_place && to.name == policy.database.name;
-    let log = settled_log(config, &policy, is_home).await?;
-    let table = log.table().to_owned();
-    let mut restore = request(args, Some(&policy), log, to.url.clone()).await?;
-    restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
-    restore.databases = config.databases.clone();
-    restore.other_policies = config
-        .policies
-        .iter()
-        .map(|other| other.name.clone())
-        .filter(|name| *name != policy.name)
-        .collect();
-
-    let progress = restore.progress.clone();
-    let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
-    let monitor =
-        monitor::start(config, &paced, &Store::open(&config.archive)?, &table, progress.clone())
-            .await?;
-    restore.gate = Some(monitor.gate());
-    restore.home =
-        is_home.then(|| Home { config: config.clone(), policy, hold_for: args.hold_for });
-
-    let work = async { restore.prepare().await?.run().await };
-    let report = progress::show(&args.policy, &progress, work).await;
-    monitor.finish().await;
-    report
-}
-
-fn shard(args: &Args, config: &Config) -> Result<Arc<Policy>> {
-    let mut shards = config.select(std::slice::from_ref(&args.policy))?;
-    let names: Vec<String> = shards.iter().map(|shard| shard.database.name.clone()).collect();
-    shards.retain(|shard| args.database.as_ref().is_none_or(|name| *name == shard.database.name));
-    match shards.as_slice() {
-        [only] => Ok(only.clone()),
-        _ => Err(Error::refused(format!(
-            "choose one of policy {}'s databases with --database: {}",
-            args.policy,
-            names.join(", ")
-        ))),
-    }
+    let progress = order.progress.clone();
+    let work = async {
+        match (&args.archive, args.to.as_deref()) {
+            (Some(archive), Some(url)) => order.from_archive(&Archive::at(archive)?, url).await,
+            (_, to) => {
+                order
+                    .from_policy(&globals.load()?, args.database.as_deref(), to, args.hold_for)
+                    .await
+            }
+        }
+    };
+    progress::show(&args.policy, &progress, work).await
 }
 
 fn describe(report: &Report) -> String {

@@ -1,12 +1,6 @@
 //! The flags of the row selector.
 
-use jiff::tz::TimeZone;
-
-use crate::archive::{Inventory, Log};
-use crate::model::error::{Error, Result};
-use crate::model::selector::age_column::Age;
-use crate::model::selector::{Rounding, Selector};
-use crate::policy::{Policy, parse_date};
+use crate::ops::choice::RowChoice;
 
 #[derive(clap::Args)]
 pub struct SelectorArgs {
@@ -22,54 +16,8 @@ pub struct SelectorArgs {
 }
 
 impl SelectorArgs {
-    /// Reads dates with no offset in the policy's zone.
-    pub fn for_policy(&self, policy: &Policy, rounding: Rounding) -> Result<Selector> {
-        self.resolve(policy.age.as_ref(), rounding)
-    }
-
-    /// For reading an archive. Without a policy that has an age, the newest rows give the zone.
-    pub async fn for_log(&self, policy: Option<&Policy>, log: &Log) -> Result<Selector> {
-        let mut age = policy.and_then(|policy| policy.age.clone());
-        if age.is_none() && (self.since.is_some() || self.before.is_some()) {
-            let inventory = Inventory::read_with(log, |_| {}).await?;
-            age = inventory.all().filter_map(|segment| segment.info.age.clone()).last();
-        }
-        self.resolve(age.as_ref(), Rounding::ByEnd)
-    }
-
-    fn resolve(&self, age: Option<&Age>, rounding: Rounding) -> Result<Selector> {
-        let zone = age.and_then(Age::time_zone).unwrap_or(TimeZone::UTC);
-        let date = |text: &Option<String>, flag: &str| {
-            let date = text.as_deref().map(|text| parse_date(text, &zone));
-            date.transpose().map_err(|error| error.during(flag))
-        };
-        let (since, before) = (date(&self.since, "--since")?, date(&self.before, "--before")?);
-        if since.zip(before).is_some_and(|(since, before)| since.earliest >= before.earliest) {
-            return Err(Error::refused("--since is not before --before, so no row can match"));
-        }
-        let is_local = since.iter().chain(&before).any(|bound| bound.is_local);
-        let (is_inward, is_outward) = (rounding == Rounding::Inward, rounding == Rounding::Outward);
-        let mut selector = Selector {
-            since: since.map(|at| if is_inward { at.latest } else { at.earliest }),
-            before: before.map(|at| if is_outward { at.latest } else { at.earliest }),
-            zone: zone.iana_name().filter(|_| is_local && age.is_some()).map(str::to_owned),
-            ..Selector::default()
-        };
-        for text in &self.matches {
-            let pair = text.split_once('=').filter(|(column, _)| !column.trim().is_empty());
-            let (column, value) = pair.ok_or_else(|| {
-                Error::refused("--match takes COLUMN=VALUE, as in --match customer_id=42")
-            })?;
-            let column = column.trim();
-            match selector
-                .matches
-                .iter_mut()
-                .find(|(known, _)| known.to_lowercase() == column.to_lowercase())
-            {
-                Some((_, values)) => values.push(value.to_owned()),
-                None => selector.matches.push((column.to_owned(), vec![value.to_owned()])),
-            }
-        }
-        Ok(selector.rounded(rounding))
+    pub fn choice(&self) -> RowChoice {
+        let Self { matches, since, before } = self;
+        RowChoice { matches: matches.clone(), since: since.clone(), before: before.clone() }
     }
 }

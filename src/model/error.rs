@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
-type Cause = dyn std::error::Error + Send + Sync;
+type SourceError = dyn std::error::Error + Send + Sync;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -51,7 +51,7 @@ pub struct Error {
     /// The server's SQLSTATE, or SQLite's extended result code.
     pub sql_code: Option<Box<str>>,
     /// The library's own error, which the message already quotes. Its `Debug` is never printed.
-    pub source: Option<Arc<Cause>>,
+    pub source: Option<Arc<SourceError>>,
 }
 
 impl Error {
@@ -77,7 +77,7 @@ impl Error {
         self
     }
 
-    pub fn caused_by(mut self, cause: impl Into<Box<Cause>>) -> Self {
+    pub fn caused_by(mut self, cause: impl Into<Box<SourceError>>) -> Self {
         self.source = Some(cause.into().into());
         self
     }
@@ -122,7 +122,7 @@ pub trait Context<T> {
     fn or_kind(self, kind: Kind, activity: impl fmt::Display) -> Result<T>;
 }
 
-impl<T, E: fmt::Display + Into<Box<Cause>>> Context<T> for Result<T, E> {
+impl<T, E: fmt::Display + Into<Box<SourceError>>> Context<T> for Result<T, E> {
     fn or_kind(self, kind: Kind, activity: impl fmt::Display) -> Result<T> {
         self.map_err(|cause| Error::new(kind, format!("{activity}: {cause}")).caused_by(cause))
     }

@@ -1,7 +1,7 @@
 //! What the throttle can and cannot see, for `plan`.
 
 use super::connection::{self, MonitorConnection};
-use super::replicas::{Reading, Replicas};
+use super::replicas::{ReplicaReading, Replicas};
 use super::{protocol, signals, watch};
 use crate::db::Role;
 use crate::model::error::Error;
@@ -81,12 +81,14 @@ async fn inspect_replicas(policy: &Policy, primary: &MonitorConnection) -> Vec<F
     let reading = replicas.read(primary).await;
     connection::close_all(&replicas.lines()).await;
     let found = match reading {
-        Reading::Lag(_) => {
+        ReplicaReading::Lag(_) => {
             Some(Finding::note("throttle", format!("lag is watched on {}", replicas.names())))
         }
-        Reading::Alone(error) => error.map(|error| finding(Level::Warning, error, UNWATCHED)),
-        Reading::Blind(error) => Some(pausing(error)),
-        Reading::Foreign(error) => Some(finding(Level::Refusal, error, "")),
+        ReplicaReading::Alone(error) => {
+            error.map(|error| finding(Level::Warning, error, UNWATCHED))
+        }
+        ReplicaReading::Blind(error) => Some(pausing(error)),
+        ReplicaReading::Foreign(error) => Some(finding(Level::Refusal, error, "")),
     };
     found
         .into_iter()

@@ -12,7 +12,7 @@ use super::progress::Progress;
 use crate::model::health::{Lag, Signal};
 use crate::model::outcome::Reason;
 use crate::policy::Policy;
-use crate::throttle::{Batch, Controller, Decision, Directions, Ending, spelt};
+use crate::throttle::{BatchEnding, Controller, Decision, Directions, TimedBatch, spelt};
 
 /// The rate that is shown is the average over this long.
 const RATE_SPAN: Duration = Duration::from_secs(5);
@@ -180,13 +180,15 @@ impl Gate for LiveGate {
 
     fn report(&self, BatchReport { allowed, covered, rows, elapsed, end }: BatchReport) {
         let ending = match end {
-            BatchEnd::Committed => Ending::Committed,
-            BatchEnd::Conflict => Ending::Conflict,
-            BatchEnd::LockWait => Ending::LockWait,
-            BatchEnd::Interrupted => Ending::Interrupted,
+            BatchEnd::Committed => BatchEnding::Committed,
+            BatchEnd::Conflict => BatchEnding::Conflict,
+            BatchEnd::LockWait => BatchEnding::LockWait,
+            BatchEnd::Interrupted => BatchEnding::Interrupted,
         };
         let mut state = self.state();
-        state.controller.report(Batch { allowed, covered, rows, elapsed, ending }, Instant::now());
+        state
+            .controller
+            .report(TimedBatch { allowed, covered, rows, elapsed, ending }, Instant::now());
         let signal = self.show(&mut state).word();
         drop(state);
         if covered + rows > 0 {

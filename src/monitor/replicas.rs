@@ -14,7 +14,7 @@ use crate::model::health::{Lag, Position, Signal, Trail};
 use crate::model::schema::Engine;
 use crate::policy::Policy;
 
-pub enum Reading {
+pub enum ReplicaReading {
     Lag(Lag),
     /// There is nothing to follow. The error says why standbys could not be looked for.
     Alone(Option<Error>),
@@ -23,10 +23,10 @@ pub enum Reading {
     Foreign(Error),
 }
 
-impl Reading {
+impl ReplicaReading {
     pub fn unless_foreign(self) -> Result<Self> {
         match self {
-            Reading::Foreign(error) => Err(error),
+            ReplicaReading::Foreign(error) => Err(error),
             reading => Ok(reading),
         }
     }
@@ -74,23 +74,23 @@ impl Replicas {
         if names.is_empty() { "any standby".to_owned() } else { names.join(", ") }
     }
 
-    pub async fn read(&mut self, primary: &MonitorConnection) -> Reading {
+    pub async fn read(&mut self, primary: &MonitorConnection) -> ReplicaReading {
         let reading = self.compare(primary).await.unwrap_or_else(|error| {
             let error = error.during("cannot read the primary's log position");
             match error.kind {
                 _ if !self.is_required && self.listed.is_empty() && self.seen.is_empty() => {
-                    Reading::Alone(Some(error))
+                    ReplicaReading::Alone(Some(error))
                 }
-                Kind::Failed if self.listed.is_empty() => Reading::Blind(error.advise(
+                Kind::Failed if self.listed.is_empty() => ReplicaReading::Blind(error.advise(
                     "If this server cannot give it, remove max_lag and watch lag with a `probe`.",
                 )),
-                Kind::Refused => Reading::Foreign(error),
-                _ => {
-                    Reading::Blind(error.during(format!("the lag of {} is unknown", self.names())))
-                }
+                Kind::Refused => ReplicaReading::Foreign(error),
+                _ => ReplicaReading::Blind(
+                    error.during(format!("the lag of {} is unknown", self.names())),
+                ),
             }
         });
-        if !matches!(reading, Reading::Lag(_)) {
+        if !matches!(reading, ReplicaReading::Lag(_)) {
             // The address may lead to another server by now.
             self.primary = None;
         }
@@ -102,7 +102,7 @@ impl Replicas {
     }
 
     /// Asks the replicas first: one that is then ahead of the primary cannot be its replica.
-    async fn compare(&mut self, primary: &MonitorConnection) -> Result<Reading> {
+    async fn compare(&mut self, primary: &MonitorConnection) -> Result<ReplicaReading> {
         if self.primary.is_none() && !self.listed.is_empty() {
             let identify = primary.ask(Signal::Lag, |driver| {
                 Box::pin(async { Ok((driver.dialect().engine(), driver.primary_id().await?)) })
@@ -146,7 +146,7 @@ impl Replicas {
                 Ok(Following::Stopped(how)) => fault = Some(Error::failed(format!("{name} {how}"))),
                 Ok(Following::Foreign(how)) => {
                     let advice = "Its lag says nothing of this database. Correct `replicas`.";
-                    return Ok(Reading::Foreign(
+                    return Ok(ReplicaReading::Foreign(
                         Error::refused(format!("{name} {how}")).advise(advice),
                     ));
                 }
@@ -161,12 +161,12 @@ impl Replicas {
             }
         }
         if positions.is_empty() && fault.is_none() {
-            return Ok(Reading::Alone(None));
+            return Ok(ReplicaReading::Alone(None));
         }
         self.trail.note(head.position, head.end, asked);
         Ok(match fault {
-            Some(error) => Reading::Blind(error),
-            None => Reading::Lag(self.trail.lag(&positions, asked)),
+            Some(error) => ReplicaReading::Blind(error),
+            None => ReplicaReading::Lag(self.trail.lag(&positions, asked)),
         })
     }
 

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{MonitorConnection, one_line};
 use super::live_gate::LiveGate;
 use super::orders::{ControlFiles, HEARTBEAT};
-use super::replicas::{Reading, Replicas};
+use super::replicas::{ReplicaReading, Replicas};
 use crate::db::driver::Waiter;
 use crate::db::{Driver, Role};
 use crate::model::error::{Kind, Result};
@@ -36,11 +36,11 @@ impl Warning {
     }
 }
 
-pub fn record_lag(throttle: &LiveGate, reading: Reading) {
+pub fn record_lag(throttle: &LiveGate, reading: ReplicaReading) {
     match reading {
-        Reading::Lag(lag) => throttle.observe_lag(&lag),
-        Reading::Alone(_) => throttle.control(|it| it.ignore(Signal::Lag)),
-        Reading::Blind(error) | Reading::Foreign(error) => {
+        ReplicaReading::Lag(lag) => throttle.observe_lag(&lag),
+        ReplicaReading::Alone(_) => throttle.control(|it| it.ignore(Signal::Lag)),
+        ReplicaReading::Blind(error) | ReplicaReading::Foreign(error) => {
             throttle.control(|it| it.blind(Signal::Lag, one_line(&error), Instant::now()));
         }
     }
@@ -52,18 +52,23 @@ pub async fn lag(throttle: Arc<LiveGate>, primary: Arc<MonitorConnection>, mut r
     let mut eager = Duration::from_millis(2);
     loop {
         let reading = replicas.read(&primary).await;
-        if let (Reading::Alone(Some(error)), _)
-        | (Reading::Alone(_) | Reading::Lag(_), Some(error)) = (&reading, &replicas.unseen)
+        if let (ReplicaReading::Alone(Some(error)), _)
+        | (ReplicaReading::Alone(_) | ReplicaReading::Lag(_), Some(error)) =
+            (&reading, &replicas.unseen)
         {
             warning.give("standbys are not watched unless they are listed in `replicas`", error);
         }
         let interval = match reading {
-            Reading::Lag(_) => {
+            ReplicaReading::Lag(_) => {
                 (throttle.control(|it| it.limits().max_lag) / 20).clamp(OFTEN / 5, USUALLY)
             }
             _ => USUALLY,
         };
-        eager = if matches!(reading, Reading::Lag(_)) { interval.min(eager * 2) } else { interval };
+        eager = if matches!(reading, ReplicaReading::Lag(_)) {
+            interval.min(eager * 2)
+        } else {
+            interval
+        };
         record_lag(&throttle, reading);
         sleep(eager).await;
     }

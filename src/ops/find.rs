@@ -152,7 +152,7 @@ impl Printed {
 }
 
 /// The places among these segments into which a selector cannot look.
-pub(super) fn gaps(segments: &[&Segment], selector: &Selector) -> Result<Vec<String>> {
+pub fn gaps(segments: &[&Segment], selector: &Selector) -> Result<Vec<String>> {
     let mut gaps = BTreeSet::new();
     for segment in segments {
         if let Some(into) = &segment.info.into {
@@ -166,7 +166,7 @@ pub(super) fn gaps(segments: &[&Segment], selector: &Selector) -> Result<Vec<Str
     Ok(gaps.into_iter().collect())
 }
 
-pub(super) async fn foreign_rows(inventory: &Inventory, table: &str) -> Result<Option<String>> {
+pub async fn foreign_rows(inventory: &Inventory, table: &str) -> Result<Option<String>> {
     let files = inventory.foreign_files(table).await? as u64;
     let files = (files > 0).then(|| counted(files, "file"));
     Ok(files.map(|files| format!("{files} of {table} that another table's policy archived")))

@@ -1,20 +1,18 @@
 //! One operation for each command that is not a run.
 
+pub mod choice;
+pub mod control;
+pub mod destroy;
 pub mod endorse;
-pub mod erase;
-pub mod expire;
 pub mod find;
 pub mod hold;
+pub mod init;
 pub mod plan;
 pub mod report;
 pub mod restore;
-mod sweep;
-pub mod tune;
 pub mod verify;
 
-pub use sweep::Swept;
-
-use crate::archive::Store;
+use crate::archive::Archive;
 use crate::model::error::{Error, Result};
 use crate::policy::{Config, Policy};
 
@@ -33,5 +31,8 @@ fn checked_reason(reason: &str) -> Result<String> {
 
 /// Comes before the first entry that a command may append.
 async fn check_store(config: &Config, policy: &Policy) -> Result<()> {
-    Store::open(&config.archive)?.check_create_if_absent(&policy.database.name, &policy.table).await
+    Archive::for_reading(config)?
+        .store
+        .check_create_if_absent(&policy.database.name, &policy.table)
+        .await
 }

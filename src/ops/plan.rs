@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::archive::{Log, Store};
+use crate::archive::Archive;
 use crate::db::source::{Chains, Partitions, Reader, Scope, Session, Source};
 use crate::db::{Order, Role, Selection, Server};
 use crate::destination::table;
@@ -116,7 +116,7 @@ async fn look(
     server: &Server,
     preview: &mut Preview,
 ) -> Result<()> {
-    let (family, store) = (&selection.family, Store::open(&config.archive)?);
+    let (family, store) = (&selection.family, Archive::for_reading(config)?.store);
     for member in &family.members {
         let Some(parent) = member.parent else { continue };
         let parent = family.members[parent].table.label.clone();
@@ -127,7 +127,7 @@ async fn look(
         });
     }
     if config.signing_key.is_none() {
-        let log = Log::open(&store, &policy.database.name, &family.root().label, None).await?;
+        let log = store.log(&policy.database.name, &family.root().label).await?;
         preview.note("signing", log.check_signer())?;
     }
     let index = HoldIndex::read(&store, HoldIndex::clock(server)).await?;
@@ -136,7 +136,7 @@ async fn look(
     preview.note("holds", reach.refuse_escapes(&index, policy, session.driver()).await)?;
     let (kin, mut holds) = (index.kin(naming, policy, family, &[reach.server]), Vec::new());
     for table in family.tables().filter(|_| policy.action.changes_source()) {
-        let log = Log::open(&store, &policy.database.name, &table.label, None).await?;
+        let log = store.log(&policy.database.name, &table.label).await?;
         holds.push(kin.holds(&store, &log, HoldIndex::clock(server)).await?);
         for (partition, _) in log.detached_partitions() {
             let message = format!(

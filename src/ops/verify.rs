@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::hold::shared_id;
-use crate::archive::{Examined, Examiner, Findings, Log, Segment, Signer, Store, Trust};
+use crate::archive::{Archive, Examined, Examiner, Findings, Segment, Store, Trust};
 use crate::checkpoint::LogReader;
 use crate::holds::HoldIndex;
 use crate::model::error::{Kind, Result};
@@ -41,7 +41,7 @@ pub struct Verdict {
 }
 
 pub async fn tables_of(config: &Config, policies: &[Arc<Policy>]) -> Result<Vec<(String, String)>> {
-    let (store, mut tables) = (Store::open(&config.archive)?, Vec::new());
+    let (store, mut tables) = (Archive::for_reading(config)?.store, Vec::new());
     for policy in policies {
         tables.push((policy.database.name.clone(), run::locate_in(&store, policy).await?));
     }
@@ -165,7 +165,7 @@ async fn check_known_logs(
     verdict: &mut Verdict,
 ) -> Result<()> {
     // A host that cannot read the signing key has run nothing.
-    if !config.state.exists() || config.signing_key.iter().any(|key| Signer::load(key).is_err()) {
+    if !config.state.exists() || Archive::for_writing(config).is_err() {
         return Ok(());
     }
     let seen: HashSet<_> =
@@ -213,7 +213,7 @@ async fn check_destinations(
             ));
             continue;
         };
-        let log = match Log::open(&request.store, &table.database, &table.table, None).await {
+        let log = match request.store.log(&table.database, &table.table).await {
             Err(error) if error.kind == Kind::Damage => {
                 verdict.not_covered.push(format!("{place}, since its log is damaged"));
                 continue;

@@ -1,12 +1,12 @@
 //! Finds the label under which a policy's table is archived.
 
-use crate::archive::Store;
+use crate::archive::{Archive, Store};
 use crate::db::{self, Role};
 use crate::model::error::{Error, Result};
 use crate::policy::{Config, Policy};
 
 pub async fn locate(config: &Config, policy: &Policy) -> Result<String> {
-    locate_in(&Store::open(&config.archive)?, policy).await
+    locate_in(&Archive::for_reading(config)?.store, policy).await
 }
 
 /// The archive is asked first, so that reading it needs no database. The catalog decides where the

@@ -60,9 +60,9 @@ impl Gauge {
         self.value.zip(limits.of(self.signal)).map_or(0.0, |(value, limit)| value / limit)
     }
 
-    pub fn hold(&self, limits: &Limits, now: Instant) -> Option<Limit> {
+    pub fn hold(&self, limits: &Limits, now: Instant) -> Option<Limiter> {
         limits.of(self.signal)?;
-        let hold = |words, paused| Some(Limit { signal: self.signal, words, paused });
+        let hold = |words, paused| Some(Limiter { signal: self.signal, words, paused });
         let fresh_for = Duration::from_secs(if self.signal == Signal::Probe { 10 } else { 3 });
         let is_stale = now.saturating_duration_since(self.read_at) > fresh_for;
         if self.pressure(limits) > 1.0 || self.over_at.is_some() {
@@ -126,7 +126,7 @@ pub fn spelt(duration: Duration) -> String {
 
 /// The one thing that limits the run.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Limit {
+pub struct Limiter {
     pub signal: Signal,
     pub words: String,
     pub paused: bool,

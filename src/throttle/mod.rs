@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 pub use gauge::spelt;
-pub use size::{Batch, Ending};
+pub use size::{BatchEnding, TimedBatch};
 
 use self::ceiling::Ceiling;
 use self::flight::Flight;
-use self::gauge::{Gauge, Limit};
+use self::gauge::{Gauge, Limiter};
 use self::size::Size;
 use self::workers::Workers;
 use crate::model::health::{Lag, Signal};
@@ -149,12 +149,12 @@ impl Controller {
         let is_by_signal = hold.as_ref().is_some_and(|hold| hold.signal != Signal::Operator);
         self.held_since = is_by_signal.then(|| self.held_since.unwrap_or(now));
         let max_pause = self.limits().max_pause;
-        let is_too_long = |hold: &Limit| {
+        let is_too_long = |hold: &Limiter| {
             let patience = if hold.paused { max_pause } else { max_pause.max(FIRST_READING) };
             self.held_since.is_some_and(|since| now - since >= patience)
         };
         let wait = match hold {
-            Some(Limit { signal: Signal::Window, words, .. }) => {
+            Some(Limiter { signal: Signal::Window, words, .. }) => {
                 return Decision::Stop(Signal::Window, words);
             }
             Some(hold) if is_too_long(&hold) => {
@@ -175,10 +175,10 @@ impl Controller {
         Decision::Wait(wait.min(PAUSED))
     }
 
-    pub fn report(&mut self, batch: Batch, now: Instant) {
+    pub fn report(&mut self, batch: TimedBatch, now: Instant) {
         self.running =
             (self.running.0.saturating_sub(1), self.running.1.saturating_sub(batch.allowed));
-        let changed = if batch.ending == Ending::Committed { batch.rows } else { 0 };
+        let changed = if batch.ending == BatchEnding::Committed { batch.rows } else { 0 };
         if let Some(ceiling) = &mut self.ceiling {
             ceiling.settle(batch.allowed, changed);
         }
@@ -194,15 +194,15 @@ impl Controller {
     }
 
     /// What stops the run altogether.
-    fn hold(&self, now: Instant) -> Option<Limit> {
+    fn hold(&self, now: Instant) -> Option<Limiter> {
         let Directions { limits, window, pause } = &self.directions;
         if limits.pause {
             let words =
                 format!("the window {} pauses this policy", window.as_deref().unwrap_or_default());
-            return Some(Limit { signal: Signal::Window, words, paused: true });
+            return Some(Limiter { signal: Signal::Window, words, paused: true });
         }
         let operator =
-            pause.clone().map(|words| Limit { signal: Signal::Operator, words, paused: true });
+            pause.clone().map(|words| Limiter { signal: Signal::Operator, words, paused: true });
         let holds = || self.gauges.values().filter_map(|gauge| gauge.hold(limits, now));
         operator.or_else(|| holds().min_by_key(|hold| !hold.paused))
     }
@@ -289,7 +289,7 @@ impl Controller {
             .map(|wait| wait.1)
     }
 
-    pub fn limit(&self, now: Instant) -> Limit {
+    pub fn limit(&self, now: Instant) -> Limiter {
         if let Some(hold) = self.hold(now) {
             return hold;
         }
@@ -327,6 +327,6 @@ impl Controller {
         if let Some(window) = &self.directions.window {
             words += &format!(", in the window {window}");
         }
-        Limit { signal, words, paused: false }
+        Limiter { signal, words, paused: false }
     }
 }

@@ -16,7 +16,7 @@ const ONE_LOCK: Duration = Duration::from_millis(500);
 const COOLING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum BatchEnding {
     Committed,
     Conflict,
     LockWait,
@@ -24,15 +24,15 @@ pub enum Ending {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Batch {
+pub struct TimedBatch {
     pub allowed: usize,
     pub covered: usize,
     pub rows: usize,
     pub elapsed: Duration,
-    pub ending: Ending,
+    pub ending: BatchEnding,
 }
 
-impl Batch {
+impl TimedBatch {
     pub(super) fn weight(&self) -> usize {
         self.covered.max(self.rows)
     }
@@ -64,22 +64,22 @@ impl Size {
         self.cooling_until = Some(now + COOLING);
     }
 
-    pub fn learn(&mut self, batch: &Batch, limits: &Limits, now: Instant) {
+    pub fn learn(&mut self, batch: &TimedBatch, limits: &Limits, now: Instant) {
         let (weight, allowed) = (batch.weight() as f64, batch.allowed as f64);
         let is_full = weight >= allowed / 2.0;
         let is_cooling = self.cooling_until.is_some_and(|until| now < until);
         match batch.ending {
-            Ending::Conflict => {}
-            Ending::LockWait => {
+            BatchEnding::Conflict => {}
+            BatchEnding::LockWait => {
                 if self.last_lock_cut.is_none_or(|at| now - at >= ONE_LOCK + batch.elapsed) {
                     self.cut_to(allowed / 2.0, Signal::LockWait);
                     self.last_lock_cut = Some(now);
                 }
             }
-            Ending::Interrupted => {
+            BatchEnding::Interrupted => {
                 self.cut_to(allowed / 4.0, if is_cooling { self.cause } else { Signal::BatchTime });
             }
-            Ending::Committed => {
+            BatchEnding::Committed => {
                 let elapsed = batch.elapsed.as_secs_f64().max(1e-6);
                 let budget =
                     |floor: &Floor| limits.batch_time.as_secs_f64().max(GROWTH * floor.seconds());

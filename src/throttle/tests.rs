@@ -21,7 +21,7 @@ struct Model {
     replica_speed: Option<f64>,
     /// How long a commit takes to reach the replica, in milliseconds.
     distance: u32,
-    running: Vec<(u32, Batch)>,
+    running: Vec<(u32, TimedBatch)>,
     /// When each commit happened, and the rows that the replica has yet to apply of it.
     queue: VecDeque<(u32, f64)>,
     commits: u64,
@@ -107,10 +107,10 @@ impl Model {
         let workers = self.controller.workers();
         let cost = self.overhead + (rows * workers) as f64 * 1000.0 / (self.speed)(workers);
         let millis = (cost * self.noise()).ceil() as u32;
-        let (elapsed, ending) = (MS * millis, Ending::Committed);
+        let (elapsed, ending) = (MS * millis, BatchEnding::Committed);
         self.running.push((
             self.clock + millis,
-            Batch { allowed: rows, covered: rows, rows, elapsed, ending },
+            TimedBatch { allowed: rows, covered: rows, rows, elapsed, ending },
         ));
     }
 
@@ -280,7 +280,8 @@ fn one_locked_row_halves_the_size_once_and_a_waiting_application_keeps_it_down()
     let before = model.controller.batch_size();
     for halvings in 0..14 {
         let (allowed, covered) = (model.controller.batch_size(), (before >> halvings).max(1));
-        let batch = Batch { allowed, covered, rows: 0, elapsed: MS, ending: Ending::LockWait };
+        let batch =
+            TimedBatch { allowed, covered, rows: 0, elapsed: MS, ending: BatchEnding::LockWait };
         model.controller.report(batch, model.now());
     }
     assert!(model.controller.batch_size().abs_diff(before / 2) <= 1);

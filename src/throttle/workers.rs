@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Batch, Ending};
+use super::{BatchEnding, TimedBatch};
 
 const FIRST_TRIAL: Duration = Duration::from_secs(8);
 const RAREST_TRIAL: Duration = Duration::from_mins(10);
@@ -50,7 +50,7 @@ impl Workers {
         self.trial = None;
     }
 
-    pub fn learn(&mut self, batch: &Batch, now: Instant) {
+    pub fn learn(&mut self, batch: &TimedBatch, now: Instant) {
         let Some(trial) = &mut self.trial else {
             if self.most > 1 && now >= self.next_trial {
                 let more = self.count == 1 || (self.tries_more && self.count < self.most);
@@ -62,7 +62,7 @@ impl Workers {
             return;
         };
         trial.batches += 1;
-        trial.rows += if batch.ending == Ending::Committed { batch.weight() } else { 0 };
+        trial.rows += if batch.ending == BatchEnding::Committed { batch.weight() } else { 0 };
         if trial.batches < TURN_BATCHES || now - trial.began < TURN {
             return;
         }

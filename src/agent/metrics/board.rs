@@ -6,11 +6,11 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::meter::Meter;
-use crate::agent::Key;
+use crate::agent::MeterKey;
 
 #[derive(Clone, Default)]
 pub struct Board {
-    pub(super) meters: BTreeMap<Key, Meter>,
+    pub(super) meters: BTreeMap<MeterKey, Meter>,
     /// Only the agent has these.
     pub(super) heartbeat: Option<Instant>,
     pub(super) reload_succeeded: Option<bool>,

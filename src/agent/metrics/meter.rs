@@ -15,7 +15,7 @@ use crate::run::Summary;
 const BATCH_SECONDS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 #[derive(Clone, Default)]
-pub struct Counters {
+pub struct RunCounters {
     pub deleted: u64,
     pub archived: u64,
     pub copied: u64,
@@ -40,7 +40,7 @@ pub struct Meter {
     has_deadline: bool,
     created: Timestamp,
     running: Option<Arc<Progress>>,
-    finished: Counters,
+    finished: RunCounters,
     overdue: Overdue,
     /// The last figure that the run in progress gave for it.
     measured: Option<u64>,
@@ -63,7 +63,7 @@ impl Meter {
             has_deadline: has_deadline(policy),
             created: Timestamp::now(),
             running: None,
-            finished: Counters::default(),
+            finished: RunCounters::default(),
             overdue: Overdue::Unknown,
             measured: None,
             batch_time: Histogram::new(BATCH_SECONDS),
@@ -121,7 +121,7 @@ impl Meter {
         self.running.as_ref().map(|progress| progress.snapshot())
     }
 
-    pub fn totals(&self, live: Option<&Snapshot>) -> Counters {
+    pub fn totals(&self, live: Option<&Snapshot>) -> RunCounters {
         let mut totals = self.finished.clone();
         let Some(live) = live else { return totals };
         match self.action {

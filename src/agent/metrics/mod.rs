@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use self::board::Board;
 use self::meter::Meter;
-use super::{Key, key};
+use super::{MeterKey, key};
 use crate::model::error::Result;
 use crate::monitor::Progress;
 use crate::policy::Policy;
@@ -47,7 +47,7 @@ impl Meters {
         self.with(policy, |meter| meter.expiry_succeeded = Some(succeeded));
     }
 
-    pub(super) fn retain(&self, keep: impl Fn(&Key) -> bool) {
+    pub(super) fn retain(&self, keep: impl Fn(&MeterKey) -> bool) {
         self.board().meters.retain(|key, _| keep(key));
     }
 

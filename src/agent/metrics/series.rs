@@ -10,8 +10,8 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::board::Board;
-use super::meter::{Counters, Meter, ended};
-use crate::agent::Key;
+use super::meter::{Meter, RunCounters, ended};
+use crate::agent::MeterKey;
 use crate::model::error::{Context, Kind, Result};
 use crate::model::outcome::Outcome;
 use crate::monitor::Snapshot;
@@ -19,15 +19,15 @@ use crate::monitor::Snapshot;
 pub const LAST_SUCCESS: &str = "ebbtide_last_success_timestamp_seconds";
 
 /// One meter, at one instant.
-struct Reading {
-    key: Key,
+struct MeterReading {
+    key: MeterKey,
     meter: Meter,
     live: Option<Snapshot>,
-    totals: Counters,
+    totals: RunCounters,
     overdue_seconds: Option<u64>,
 }
 
-impl Reading {
+impl MeterReading {
     /// A figure of the run in progress, which is 0 between runs.
     fn live(&self, read: fn(&Snapshot) -> f64) -> Option<f64> {
         Some(self.live.as_ref().map_or(0.0, read))
@@ -40,7 +40,7 @@ impl Reading {
 }
 
 /// A name, what it means, and how to read it.
-type Series<T> = (&'static str, &'static str, fn(&Reading) -> T);
+type Series<T> = (&'static str, &'static str, fn(&MeterReading) -> T);
 
 #[rustfmt::skip]
 const COUNTERS: [Series<f64>; 5] = [
@@ -108,7 +108,7 @@ fn by<M>(label: &'static str, word: &str, value: M) -> Sample<M> {
 }
 
 struct Scrape {
-    readings: Vec<Reading>,
+    readings: Vec<MeterReading>,
 }
 
 impl fmt::Debug for Scrape {
@@ -122,13 +122,13 @@ impl Scrape {
         &self,
         encoder: &mut DescriptorEncoder<'_>,
         (name, help): (&str, &str),
-        samples: impl Fn(&Reading) -> S,
+        samples: impl Fn(&MeterReading) -> S,
     ) -> fmt::Result {
         let of = |reading| samples(reading).into_iter().map(move |sample| (reading, sample));
         let mut samples = self.readings.iter().flat_map(of).peekable();
         let Some((_, (_, first))) = samples.peek() else { return Ok(()) };
         let mut family = encoder.encode_descriptor(name, help, None, first.metric_type())?;
-        for (Reading { key: (policy, database), .. }, (label, metric)) in samples {
+        for (MeterReading { key: (policy, database), .. }, (label, metric)) in samples {
             let mut labels = vec![("policy", policy.clone()), ("database", database.clone())];
             labels.extend(label);
             metric.encode(family.encode_family(&labels)?)?;
@@ -177,10 +177,10 @@ impl Collector for Scrape {
 }
 
 pub fn render(board: Board, now: Timestamp) -> Result<String> {
-    let read = |(key, meter): (Key, Meter)| {
+    let read = |(key, meter): (MeterKey, Meter)| {
         let live = meter.snapshot();
         let overdue_seconds = meter.overdue_seconds(now);
-        Reading { key, totals: meter.totals(live.as_ref()), overdue_seconds, meter, live }
+        MeterReading { key, totals: meter.totals(live.as_ref()), overdue_seconds, meter, live }
     };
     let mut registry = Registry::default();
     if let Some(succeeded) = board.reload_succeeded {

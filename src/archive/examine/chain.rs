@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
 
-use super::findings::{Findings, KeyUse, Trust, UNSIGNED_IN_SIGNED_LOG};
+use super::findings::{Findings, KeyUse, Trust};
 use crate::archive::log::HINT;
 use crate::archive::log::entry::unwrap_signed;
 use crate::archive::log::shelf::{Shelf, file_name, sequence_of};
@@ -109,7 +109,8 @@ impl Chain {
 
     fn report_unendorsed(&mut self, findings: &mut Findings) {
         for sequence in std::mem::take(&mut self.unendorsed) {
-            findings.damage(self.place(sequence), UNSIGNED_IN_SIGNED_LOG);
+            findings.damage(self.place(sequence), "is unsigned, and follows a signed entry");
+            findings.has_unendorsed = true;
         }
     }
 
@@ -166,6 +167,7 @@ impl Chain {
                     self.unendorsed.insert(sequence);
                 } else if !trust.keys.is_empty() && !trust.unsigned_start {
                     findings.damage(self.place(sequence), "is unsigned");
+                    findings.has_unsigned_start |= sequence == 1;
                 }
             }
             (Some(_), None) => return Err("is unsigned: its signature was taken off".to_owned()),

@@ -27,6 +27,12 @@ pub struct Findings {
     pub damage: Vec<Damage>,
     /// How much more was found than is listed.
     pub more_damage: u64,
+    /// Whether a log's first entry is unsigned, where signatures were demanded.
+    #[serde(skip)]
+    pub has_unsigned_start: bool,
+    /// Whether an unsigned entry follows a signed one, which `endorse` can mend.
+    #[serde(skip)]
+    pub has_unendorsed: bool,
 }
 
 impl Findings {
@@ -49,6 +55,3 @@ pub struct KeyUse {
 }
 
 pub const MOST_LISTED: usize = 1000;
-
-/// The one problem that `endorse` can mend.
-pub const UNSIGNED_IN_SIGNED_LOG: &str = "is unsigned, and follows a signed entry";

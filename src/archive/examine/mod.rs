@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use self::chain::Chain;
 use self::findings::{Findings, KeyUse, Trust};
-use super::files::reader::Source;
+use super::files::reader::FileBytes;
 use super::log::holds::side_file_name;
 use super::store::names::receipt_name;
 use super::store::unescape;
@@ -245,7 +245,7 @@ impl Examiner<'_> {
 
     async fn file(&self, store: &Store, segment: &Segment, file: &FileRecord) -> Result<()> {
         if !segment.is_parquet() {
-            Source::find(store, file).await?.check_hash().await?;
+            FileBytes::find(store, file).await?.check_hash().await?;
             (self.progress)(file.rows, 0);
             return Ok(());
         }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::columnar::{Footer, GroupReader, Layout};
-use crate::archive::compute::{Job, compute};
+use super::columnar::{FileLayout, Footer, GroupReader};
+use crate::archive::compute::{Computation, compute};
 use crate::archive::{FileRecord, Filter, Store, sha256};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
@@ -18,12 +18,12 @@ const PIECE: u64 = 4 << 20;
 const LARGEST_FOOTER: u64 = 64 << 20;
 
 pub struct FileReader {
-    source: Source,
+    source: FileBytes,
     footer: Footer,
     filter: Option<Arc<Filter>>,
     groups: VecDeque<(usize, Range<u64>)>,
     /// Decodes the next block while the caller works on this one.
-    ahead: Option<Job<(GroupReader, Option<Rows>)>>,
+    ahead: Option<Computation<(GroupReader, Option<Rows>)>>,
     rows: u64,
 }
 
@@ -31,10 +31,10 @@ impl FileReader {
     pub async fn open(
         store: &Store,
         file: &FileRecord,
-        layout: Arc<Layout>,
+        layout: Arc<FileLayout>,
         filter: Option<Arc<Filter>>,
     ) -> Result<Self> {
-        let mut source = Source::find(store, file).await?;
+        let mut source = FileBytes::find(store, file).await?;
         let footer = source.footer().await?;
         let footer = compute(move || Footer::parse(layout, &footer)).await;
         let footer = footer.map_err(|error| source.decoding(error))?;
@@ -54,7 +54,7 @@ impl FileReader {
                 let bytes = self.source.range(range.clone()).await?;
                 let (footer, filter) = (self.footer.clone(), self.filter.clone());
                 let first = move || decode(footer.read_group(index, range.start, bytes, filter)?);
-                self.ahead = Some(Job::start(first));
+                self.ahead = Some(Computation::start(first));
                 continue;
             };
             let decoded = job.finish().await.map_err(|error| self.source.decoding(error))?;
@@ -63,7 +63,7 @@ impl FileReader {
             if self.rows > self.source.file.rows {
                 return Err(self.source.damage("has more rows than the log says"));
             }
-            self.ahead = Some(Job::start(move || decode(group)));
+            self.ahead = Some(Computation::start(move || decode(group)));
             if !rows.is_empty() {
                 return Ok(Some(rows));
             }
@@ -81,13 +81,13 @@ fn decode(mut group: GroupReader) -> Result<(GroupReader, Option<Rows>)> {
 }
 
 /// A file's bytes, of the size that the log gives.
-pub struct Source {
+pub struct FileBytes {
     store: Store,
     file: FileRecord,
     whole: Option<Bytes>,
 }
 
-impl Source {
+impl FileBytes {
     pub async fn find(store: &Store, file: &FileRecord) -> Result<Self> {
         let source = Self { store: store.clone(), file: file.clone(), whole: None };
         match store.size(&file.path).await? {
@@ -100,14 +100,14 @@ impl Source {
     }
 
     pub async fn check_hash(&mut self) -> Result<()> {
-        let mut hasher = Job::Done(Ok(Sha256::new()));
+        let mut hasher = Computation::Done(Ok(Sha256::new()));
         for start in (0..self.file.bytes).step_by(PIECE as usize) {
             let piece = self.range(start..self.file.bytes.min(start + PIECE)).await?;
             if self.file.bytes <= PIECE {
                 self.whole = Some(piece.clone());
             }
             let so_far = hasher.finish().await?;
-            hasher = Job::start(move || Ok(so_far.chain_update(piece)));
+            hasher = Computation::start(move || Ok(so_far.chain_update(piece)));
         }
         match hex::encode(hasher.finish().await?.finalize()) == self.file.sha256 {
             true => Ok(()),

@@ -6,7 +6,6 @@ pub mod names;
 mod resend;
 mod upload;
 
-use std::fmt::Display;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -39,7 +38,7 @@ pub struct Store {
 
 impl Store {
     /// Creates nothing until the first write.
-    pub fn open(location: &Location) -> Result<Self> {
+    pub(super) fn open(location: &Location) -> Result<Self> {
         match location {
             Location::Folder(path) => {
                 let activity = format!("cannot use {} as an archive", path.display());
@@ -292,15 +291,22 @@ impl Store {
     }
 
     fn write_failure(&self, path: &str, cause: object_store::Error) -> Error {
-        let error = self.failure("write", path, &cause);
-        if !self.is_folder() || !folder::is_disk_error(&cause) {
+        let is_disk_error = self.is_folder() && folder::is_disk_error(&cause);
+        let error = self.failure("write", path, cause);
+        if !is_disk_error {
             return error;
         }
         let advice = "Deleting has stopped. Check the disk, and then run `ebbtide verify`.";
         self.disk_error.get_or_init(|| error.advise(advice)).clone()
     }
 
-    fn failure(&self, verb: &str, path: &str, cause: impl Display) -> Error {
-        Error::new(Kind::Storage, format!("cannot {verb} {}: {cause}", self.describe(path)))
+    fn failure(
+        &self,
+        verb: &str,
+        path: &str,
+        cause: impl std::error::Error + Send + Sync + 'static,
+    ) -> Error {
+        let message = format!("cannot {verb} {}: {cause}", self.describe(path));
+        Error::new(Kind::Storage, message).caused_by(cause)
     }
 }

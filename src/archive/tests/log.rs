@@ -66,7 +66,7 @@ async fn a_gap_or_a_lost_tail_is_damage() {
             for sequence in lost.clone() {
                 log.shelf.0.remove(&format!("{sequence:012}.json")).await.unwrap();
             }
-            let error = Log::open(&store, "shop", "orders", None).await.err().unwrap();
+            let error = store.log("shop", "orders").await.err().unwrap();
             assert_eq!(error.kind, Kind::Damage, "{lost:?}");
         }
     }
@@ -100,7 +100,7 @@ async fn a_new_shard_adopts_holds_once() {
     let old = claimed(&store).await;
     place(&old, "everywhere", true).await;
     place(&old, "here", false).await;
-    let new = Log::open(&store, "new", "orders", None).await.unwrap();
+    let new = store.log("new", "orders").await.unwrap();
     new.adopt_holds(&old, false, jiff::Timestamp::now()).await.unwrap();
     let holds = new.holds(Timestamp::now()).await.unwrap();
     assert_eq!(holds.iter().map(|hold| &hold.id).collect::<Vec<_>>(), ["everywhere"]);

@@ -79,7 +79,7 @@ fn memory() -> Store {
 }
 
 async fn claimed(store: &Store) -> Arc<Log> {
-    let log = Log::open(store, "shop", "orders", None).await.unwrap();
+    let log = store.log("shop", "orders").await.unwrap();
     log.claim();
     log
 }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::archive::files::columnar::{Footer, Layout};
+use crate::archive::files::columnar::{FileLayout, Footer};
 use crate::archive::*;
 use crate::model::row::{Chunk, Value};
 use crate::model::schema::{Family, Type};
@@ -78,7 +78,7 @@ async fn large_files_go_in_parts_and_searches_skip_row_groups() {
     let file = &segment.files[0];
     let footer = file.bytes - file.footer.as_ref().unwrap().bytes..file.bytes;
     let footer = log.files.get_range(&file.path, footer).await.unwrap();
-    let footer = Footer::parse(Layout::new(&table, false), &footer).unwrap();
+    let footer = Footer::parse(FileLayout::new(&table, false), &footer).unwrap();
     let filter = segment.filter(&selector).unwrap();
     assert_eq!(footer.groups(None, file.bytes).unwrap().len(), 2);
     assert_eq!(footer.groups(Some(&filter), file.bytes).unwrap().len(), 1);

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::future::{try_join, try_join_all};
 
-use crate::archive::files::reader::Source;
+use crate::archive::files::reader::FileBytes;
 use crate::archive::{FileRecord, Log};
 use crate::model::error::{Error, Kind, Result};
 
@@ -43,7 +43,7 @@ impl Stamps {
         let known = || known.lock().unwrap_or_else(PoisonError::into_inner);
         let stamp = self.log.files.stamp(&file.path).await?;
         if stamp.is_none() || stamp != *known() {
-            Source::find(&self.log.files, file).await?.check_hash().await?;
+            FileBytes::find(&self.log.files, file).await?.check_hash().await?;
             *known() = stamp;
         }
         Ok(())

@@ -8,7 +8,7 @@ use crate::cli::selector::SelectorArgs;
 use crate::model::error::{Error, Result};
 use crate::model::selector::Rounding;
 use crate::model::words::{counted, shell_word};
-use crate::ops::{self, Swept};
+use crate::ops::{self, destroy::Swept};
 use crate::policy::Policy;
 
 #[derive(clap::Args)]
@@ -38,9 +38,11 @@ pub struct ExpireArgs {
 pub async fn erase(args: EraseArgs, globals: &Globals) -> Result<u8> {
     let (config, mut code) = (globals.load()?, 0);
     for policy in config.select(&[args.policy])? {
-        let selector = args.selector.for_policy(&policy, Rounding::Inward)?;
+        let selector = args.selector.choice().for_policy(&policy, Rounding::Inward)?;
         let erased =
-            match ops::erase::erase(&config, &policy, &selector, &args.reason, args.yes).await {
+            match ops::destroy::erase::erase(&config, &policy, &selector, &args.reason, args.yes)
+                .await
+            {
                 Ok(erased) => erased,
                 Err(error) => {
                     code = worse(code, complain(&error.during(name(&policy))));
@@ -77,7 +79,7 @@ pub async fn expire(args: ExpireArgs, globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
     let mut code = 0;
     for policy in config.select(&args.policies)? {
-        let expired = match ops::expire::expire(&config, &policy, args.yes).await {
+        let expired = match ops::destroy::expire::expire(&config, &policy, args.yes).await {
             Ok(expired) => expired,
             Err(error) => {
                 code = worse(code, complain(&error.during(name(&policy))));

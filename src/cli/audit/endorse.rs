@@ -1,8 +1,7 @@
 //! `endorse`
 
-use super::find::table_named;
 use super::text::table;
-use crate::archive::Store;
+use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::model::error::Result;
@@ -23,7 +22,7 @@ pub struct Args {
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
-    let (database, name) = table_named(&Store::open(&config.archive)?, &args.log).await?;
+    let (database, name) = Archive::for_reading(&config)?.table_named(&args.log).await?;
     let reason = args.reason.as_deref().filter(|_| args.yes);
     let outcome = endorse(&config, &database, &name, reason).await?;
     if globals.json {

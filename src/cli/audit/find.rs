@@ -2,10 +2,9 @@
 
 use std::io::Write;
 
-use super::location::open_archive;
 use super::text::{printable, table};
+use crate::archive::Archive;
 use crate::archive::files::text;
-use crate::archive::{Log, Store, escape};
 use crate::cli::globals::Globals;
 use crate::cli::logging;
 use crate::cli::output::line;
@@ -41,43 +40,24 @@ pub struct Args {
     archive: Option<String>,
 }
 
-/// Finds `DATABASE/TABLE` among an archive's logs: as named, as its folders are, or in any case.
-pub async fn table_named(store: &Store, name: &str) -> Result<(String, String)> {
-    let (tables, name) = (store.tables().await?, name.trim_end_matches('/'));
-    let joined = |(database, table): &(String, String)| format!("{database}/{table}");
-    let exact = tables.iter().find(|one| {
-        joined(one) == name || format!("{}/{}", escape(&one.0), escape(&one.1)) == name
-    });
-    let loose = || tables.iter().find(|one| joined(one).to_lowercase() == name.to_lowercase());
-    exact.or_else(loose).cloned().ok_or_else(|| {
-        let known: Vec<_> = tables.iter().map(joined).collect();
-        Error::refused(format!("{} has no log of {name}", store.describe(""))).advise(
-            match &known[..] {
-                [] => "It holds no archive at all.".to_owned(),
-                _ => format!("It has: {}", known.join(", ")),
-            },
-        )
-    })
-}
-
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     if args.csv && globals.json {
         return Err(Error::refused("give --csv or --json, not both"));
     }
     let mut searches = Vec::new();
     if let Some(location) = &args.archive {
-        let store = open_archive(location)?;
-        let (database, table) = table_named(&store, &args.policy).await?;
-        let log = Log::open(&store, &database, &table, None).await?;
-        let selector = args.selector.for_log(None, &log).await?;
+        let archive = Archive::at(location)?;
+        let (database, table) = archive.table_named(&args.policy).await?;
+        let log = archive.log(&database, &table).await?;
+        let selector = args.selector.choice().for_log(None, &log).await?;
         searches.push(Search::new(&log, None, &selector).await?);
     } else {
         let config = globals.load()?;
-        let store = Store::open(&config.archive)?;
+        let store = Archive::for_reading(&config)?.store;
         for policy in config.select(std::slice::from_ref(&args.policy))? {
             let table = run::locate(&config, &policy).await?;
-            let log = Log::open(&store, &policy.database.name, &table, None).await?;
-            let selector = args.selector.for_log(Some(&policy), &log).await?;
+            let log = store.log(&policy.database.name, &table).await?;
+            let selector = args.selector.choice().for_log(Some(&policy), &log).await?;
             searches.push(Search::new(&log, Some(&policy.name), &selector).await?);
         }
     }

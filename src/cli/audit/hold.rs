@@ -2,16 +2,15 @@
 
 use jiff::tz::TimeZone;
 
-use super::location::open_archive;
 use super::text::{printable, table};
-use crate::archive::Store;
+use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::cli::selector::SelectorArgs;
 use crate::model::error::{Error, Result};
 use crate::model::selector::{Dates, Rounding, Selector};
 use crate::model::words::counted;
-use crate::ops::hold::{self, Heads, Listed, Order};
+use crate::ops::hold::{self, Heads, HoldOrder, Listed};
 use crate::policy::{parse_date, parse_duration};
 
 #[derive(clap::Subcommand)]
@@ -64,8 +63,8 @@ impl Command {
                 let shards = config.select(&[policy])?;
                 let policy =
                     shards.first().ok_or_else(|| Error::refused("the policy has no database"))?;
-                let order = Order {
-                    selector: selector.for_policy(policy, Rounding::Outward)?,
+                let order = HoldOrder {
+                    selector: selector.choice().for_policy(policy, Rounding::Outward)?,
                     reason,
                     until,
                 };
@@ -87,11 +86,11 @@ impl Command {
             }
             Self::List { policies, archive } => {
                 let store = match archive {
-                    Some(location) => open_archive(&location)?,
+                    Some(location) => Archive::at(&location)?.store,
                     None => {
                         let config = globals.load()?;
                         config.select(&policies)?;
-                        Store::open(&config.archive)?
+                        Archive::for_reading(&config)?.store
                     }
                 };
                 let mut holds = hold::list(&store).await?;

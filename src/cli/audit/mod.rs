@@ -4,7 +4,6 @@ mod destroy;
 mod endorse;
 mod find;
 mod hold;
-mod location;
 mod report;
 mod text;
 mod verify;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::verify::{DAMAGED, TrustArgs, check};
-use crate::archive::Store;
+use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::model::error::{Context, Error, Kind, Result};
-use crate::ops::report::Report;
+use crate::ops::report::AuditReport;
 use crate::ops::verify::{Request, tables_of};
 
 #[derive(clap::Args)]
@@ -30,11 +30,11 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let policies = config.select(&args.policies)?;
     let tables = tables_of(&config, &policies).await?;
     let (store, only) =
-        (Store::open(&config.archive)?, (!args.policies.is_empty()).then(|| tables.clone()));
+        (Archive::for_reading(&config)?.store, (!args.policies.is_empty()).then(|| tables.clone()));
     let request = Request { store, only, trust, config: Some(&config) };
     let verdict = check(&request).await?;
     let labelled = policies.iter().zip(tables.iter().map(|(_, table)| table));
-    let report = Report::gather(&config, labelled, verdict).await?;
+    let report = AuditReport::gather(&config, labelled, verdict).await?;
     let intact = report.verification.intact;
     if let Some(out) = &args.out {
         std::fs::write(out, report.html()?)

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::location::open_archive;
 use super::text::printable;
-use crate::archive::{PublicKey, Store, Trust, UNSIGNED_IN_SIGNED_LOG};
+use crate::archive::{Archive, PublicKey, Trust};
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::cli::progress;
@@ -100,16 +99,21 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         let config = globals.load()?;
         let policies = config.select(&args.policies)?;
         let only = if everything { None } else { Some(tables_of(&config, &policies).await?) };
-        let request =
-            Request { store: Store::open(&config.archive)?, only, trust, config: Some(&config) };
+        let request = Request {
+            store: Archive::for_reading(&config)?.store,
+            only,
+            trust,
+            config: Some(&config),
+        };
         return Ok(print(&check(&request).await?, globals.json));
     };
-    let store = open_archive(location)?;
+    let archive = Archive::at(location)?;
     let mut only = Vec::new();
     for name in &args.policies {
-        only.push(super::find::table_named(&store, name).await?);
+        only.push(archive.table_named(name).await?);
     }
-    let request = Request { store, only: (!everything).then_some(only), trust, config: None };
+    let request =
+        Request { store: archive.store, only: (!everything).then_some(only), trust, config: None };
     let verdict = check(&request).await?;
     if verdict.intact && verdict.tables.is_empty() {
         return Err(Error::refused(format!("{} holds no archive", verdict.archive))
@@ -120,7 +124,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
 
 /// Verifies a policy file's whole archive, prints the result and returns the exit code.
 pub async fn verify_all(config: &Config, json: bool) -> Result<u8> {
-    let (store, trust) = (Store::open(&config.archive)?, Trust::default());
+    let (store, trust) = (Archive::for_reading(config)?.store, Trust::default());
     Ok(print(&check(&Request { store, only: None, trust, config: Some(config) }).await?, json))
 }
 
@@ -170,13 +174,10 @@ fn print(verdict: &Verdict, json: bool) -> u8 {
     verdict.not_covered.iter().for_each(|gap| say(format!("not checked: {gap}")));
     let damage = &verdict.findings.damage;
     damage.iter().for_each(|found| say(format!("DAMAGE: {} {}", found.place, found.problem)));
-    if damage
-        .iter()
-        .any(|found| found.problem == "is unsigned" && found.place.ends_with("/000000000001.json"))
-    {
+    if verdict.findings.has_unsigned_start {
         line("If the log began before signing did, give --allow-unsigned-start.");
     }
-    if damage.iter().any(|found| found.problem == UNSIGNED_IN_SIGNED_LOG) {
+    if verdict.findings.has_unendorsed {
         line("To review the unsigned entries and accept them: ebbtide endorse DATABASE/TABLE");
     }
     if verdict.intact && verdict.tables.iter().any(|table| !table.unfinished.is_empty()) {

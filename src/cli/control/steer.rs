@@ -1,7 +1,7 @@
 //! `ebbtide pause`, `resume` and `throttle`
 
 use std::num::NonZeroU32;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::value_parser;
 use futures_util::future::join_all;
@@ -9,17 +9,13 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::status::describe_overrides;
-use super::targets::{Target, Targets, title};
+use super::targets::{Targets, title};
 use crate::cli::globals::Globals;
 use crate::cli::output;
 use crate::model::error::Result;
-use crate::monitor::orders::{OrderIds, Orders, Override, Pause, host};
+use crate::monitor::orders::{Orders, Override, Pause, host};
+use crate::ops::control::Target;
 use crate::policy::{MAX_BATCH, MAX_WORKERS, parse_duration};
-
-/// A runner that has only just taken the table publishes its first status within this time.
-const NEWCOMER: Duration = Duration::from_millis(500);
-/// Long enough for a batch in flight to end.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct PauseArgs {
@@ -122,7 +118,7 @@ async fn steer(
     };
     let (given, code): (Vec<(String, Orders, Target)>, u8) = targets.visit(&config, give).await?;
     let answers =
-        join_all(given.iter().map(|(_, orders, target)| await_answer(target, orders.ids()))).await;
+        join_all(given.iter().map(|(_, orders, target)| target.await_answer(orders.ids()))).await;
     for ((done, orders, Target { policy, .. }), answer) in given.iter().zip(answers) {
         if globals.json {
             output::json_line(&json!({
@@ -142,20 +138,4 @@ async fn steer(
         output::line(format!("{}: {done}. {answer}", title(policy)));
     }
     Ok(code)
-}
-
-/// The runner, if there is one, and whether it obeys these orders.
-async fn await_answer(target: &Target, ids: OrderIds) -> Option<(String, bool)> {
-    let started = Instant::now();
-    let mut first_beat = None;
-    loop {
-        // A status that is being rewritten is alive, whatever its host's clock says.
-        let status = target.control_files.status().await.ok().flatten();
-        match status.filter(|it| *first_beat.get_or_insert(it.at) != it.at || it.is_fresh()) {
-            Some(status) if status.obeys == ids => return Some((status.runner, true)),
-            Some(status) if started.elapsed() > PATIENCE => return Some((status.runner, false)),
-            None if started.elapsed() > NEWCOMER => return None,
-            _ => tokio::time::sleep(NEWCOMER / 8).await,
-        }
-    }
 }

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use crate::archive::Store;
+use crate::archive::Archive;
 use crate::cli::logging::complain;
 use crate::model::error::{Error, Result};
-use crate::monitor::orders::ControlFiles;
+use crate::ops::control::Target;
 use crate::policy::{Config, Policy};
-use crate::run;
 
 #[derive(clap::Args)]
 pub struct Targets {
@@ -41,12 +40,8 @@ impl Targets {
         config: &Config,
         act: impl AsyncFn(Target) -> Result<T>,
     ) -> Result<(Vec<T>, u8)> {
-        let store = Store::open(&config.archive)?;
-        let visit = async |policy: Arc<Policy>| {
-            let table = run::locate_in(&store, &policy).await?;
-            act(Target { control_files: ControlFiles::of(&store, &policy, &table), policy, table })
-                .await
-        };
+        let archive = Archive::for_reading(config)?;
+        let visit = async |policy| act(Target::locate(&archive, policy).await?).await;
         let policies = self.select(config)?;
         let results: Vec<Result<T>> =
             stream::iter(policies.clone()).map(&visit).buffered(AT_ONCE).collect().await;
@@ -59,13 +54,6 @@ impl Targets {
         }
         Ok((found, codes.into_iter().min().unwrap_or(0)))
     }
-}
-
-/// A policy on one database, with its place in the archive.
-pub struct Target {
-    pub(super) policy: Arc<Policy>,
-    pub(super) table: String,
-    pub(super) control_files: ControlFiles,
 }
 
 pub fn title(policy: &Policy) -> String {

@@ -14,11 +14,10 @@ use crate::model::error::{Error, Result};
 use crate::model::outcome::Reason;
 use crate::model::words::counted;
 use crate::monitor::Progress;
-use crate::ops::tune::{Ladder, Rung, knee};
+use crate::ops::control::tune::{Ladder, Rung, choose_sizes, recommend};
 use crate::policy::{Action, MAX_BATCH, Policy, parse_duration};
 use crate::run::{self, Job};
 
-const SIZES: [usize; 12] = [10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000, 50_000];
 const BAR_WIDTH: f64 = 24.0;
 
 #[derive(clap::Args)]
@@ -106,29 +105,6 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     }
     summary::complaint(&run).inspect(|complaint| logging::alert(complaint));
     Ok(run.outcome.exit_code())
-}
-
-fn choose_sizes(given: &[u32], policy: &Policy) -> Result<Vec<usize>> {
-    let allowed = policy.throttle.limits.min_batch..=policy.throttle.limits.max_batch;
-    let mut sizes: Vec<usize> = given.iter().map(|size| *size as usize).collect();
-    if let Some(size) = sizes.iter().find(|size| !allowed.contains(size)) {
-        return Err(Error::refused(format!(
-            "the size {size} is not between min_batch and max_batch"
-        )));
-    }
-    if sizes.is_empty() {
-        sizes.extend(
-            SIZES.into_iter().filter(|size| allowed.contains(size)).chain([*allowed.end()]),
-        );
-    }
-    sizes.sort_unstable();
-    sizes.dedup();
-    Ok(sizes)
-}
-
-/// One size alone shows no curve.
-fn recommend(rungs: &[Rung]) -> Option<&Rung> {
-    knee(rungs).filter(|_| rungs.len() > 1)
 }
 
 fn table(rungs: &[Rung]) -> String {

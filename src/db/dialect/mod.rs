@@ -8,4 +8,4 @@ pub mod wire;
 
 pub use age::AgeTests;
 pub use spelling::{Dialect, Query};
-pub use syntax::{ChildDelete, KeyList, RowLock, Schemas, Syntax};
+pub use syntax::{ChildDelete, KeyListSyntax, RowLock, Schemas, Syntax};

@@ -13,7 +13,7 @@ pub struct Syntax {
     pub ordered_join: &'static str,
     /// `(a, b) > (1, 2)` can use an index.
     pub has_row_ranges: bool,
-    pub key_list: KeyList,
+    pub key_list: KeyListSyntax,
     pub row_lock: RowLock,
     /// A statement locks each row that it scans, so it needs an ORDER BY and a LIMIT.
     pub locks_scanned_rows: bool,
@@ -39,7 +39,7 @@ pub enum Schemas {
 
 /// How to list keys of several columns so that the server uses their index.
 #[derive(Clone, Copy)]
-pub enum KeyList {
+pub enum KeyListSyntax {
     /// `(a, b) IN (VALUES …)`
     Values,
     /// `(a, b) IN (SELECT * FROM (VALUES …))`

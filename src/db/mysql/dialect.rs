@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::labels;
 use super::values::MysqlDecoder;
-use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax, typed};
+use crate::db::dialect::{ChildDelete, Dialect, KeyListSyntax, RowLock, Schemas, Syntax, typed};
 use crate::model::error::{Error, Result};
 use crate::model::row::Value;
 use crate::model::schema::{Column, Engine, TableName, Type};
@@ -17,7 +17,7 @@ const MYSQL: Syntax = Syntax {
     ordered_join: "STRAIGHT_JOIN",
     has_row_ranges: false,
     // Row constructors do not always use the index, or the columns' collations.
-    key_list: KeyList::Alternatives,
+    key_list: KeyListSyntax::Alternatives,
     row_lock: RowLock::NoWait,
     locks_scanned_rows: true,
     has_returning: false,

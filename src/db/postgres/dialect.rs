@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::values::spelling;
-use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax, typed};
+use crate::db::dialect::{ChildDelete, Dialect, KeyListSyntax, RowLock, Schemas, Syntax, typed};
 use crate::model::error::Result;
 use crate::model::row::Value;
 use crate::model::schema::{Column, Engine, TableName, Type};
@@ -53,7 +53,7 @@ impl Dialect for PostgresDialect {
             has_index_hints: false,
             ordered_join: "JOIN",
             has_row_ranges: true,
-            key_list: KeyList::Values,
+            key_list: KeyListSyntax::Values,
             row_lock: RowLock::OfTable,
             locks_scanned_rows: false,
             has_returning: true,

@@ -5,7 +5,7 @@ use std::ops::Bound;
 
 use super::range::Range;
 use super::terms::{Named, qualify};
-use crate::db::dialect::{Dialect, KeyList, Query};
+use crate::db::dialect::{Dialect, KeyListSyntax, Query};
 use crate::model::row::{Row, Rows};
 use crate::model::schema::{Column, KeyPart, Table};
 
@@ -123,13 +123,13 @@ impl<'a> KeyColumns<'a> {
                 list.pop();
                 list + ")"
             }
-            (_, KeyList::Values) => {
+            (_, KeyListSyntax::Values) => {
                 format!("({}) IN (VALUES {})", self.names(), each(&tuple, ","))
             }
-            (_, KeyList::SelectValues) => {
+            (_, KeyListSyntax::SelectValues) => {
                 format!("({}) IN (SELECT * FROM (VALUES {}))", self.names(), each(&tuple, ","))
             }
-            (named, KeyList::Alternatives) => {
+            (named, KeyListSyntax::Alternatives) => {
                 let equal = |literals: Vec<String>| {
                     let pairs = named.iter().zip(literals);
                     let tests = pairs.map(|((name, _), literal)| format!("{name} = {literal}"));

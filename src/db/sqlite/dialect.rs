@@ -6,7 +6,7 @@ use sqlparser::dialect::SQLiteDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::values::{RawBytes, unmark};
-use crate::db::dialect::{ChildDelete, Dialect, KeyList, RowLock, Schemas, Syntax, typed};
+use crate::db::dialect::{ChildDelete, Dialect, KeyListSyntax, RowLock, Schemas, Syntax, typed};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::Value;
 use crate::model::schema::{Column, Engine, TableName};
@@ -95,7 +95,7 @@ impl Dialect for SqliteDialect {
             ordered_join: "CROSS JOIN",
             has_row_ranges: true,
             // It scans the table for a bare VALUES list.
-            key_list: KeyList::SelectValues,
+            key_list: KeyListSyntax::SelectValues,
             row_lock: RowLock::None,
             locks_scanned_rows: false,
             has_returning: true,

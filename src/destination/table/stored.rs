@@ -95,7 +95,7 @@ impl LeftOpenRows {
         };
         for (database, table) in store.tables().await? {
             if database == self.log.database() && table != self.log.table() {
-                let log = Log::open(store, &database, &table, None).await?;
+                let log = store.log(&database, &table).await?;
                 if Inventory::read(&log).await?.segments().any(|other| overlaps(&other.info)) {
                     return Ok(true);
                 }

@@ -23,7 +23,8 @@ pub struct LostHold {
 impl HoldIndex {
     /// Looks in the logs that `is_wanted` takes, by database and table.
     pub async fn lost(&self, is_wanted: impl Fn(&str, &str) -> bool) -> Result<Vec<LostHold>> {
-        let (mut logs, mut lost) = (Logs { store: &self.store, open: HashMap::new() }, Vec::new());
+        let (mut logs, mut lost) =
+            (OpenedLogs { store: &self.store, open: HashMap::new() }, Vec::new());
         for place in self.places.iter().filter(|place| !place.pending) {
             for (position, held) in place.tables.iter().enumerate() {
                 let (table, record) = (&held.label, place.record_id(position));
@@ -72,7 +73,7 @@ impl HoldIndex {
         place: &HoldPlace,
         table: &str,
         record: &str,
-        logs: &mut Logs<'_>,
+        logs: &mut OpenedLogs<'_>,
     ) -> Result<bool> {
         for (database, label) in self.store.tables().await? {
             let is_listed =
@@ -108,18 +109,18 @@ async fn was_released(log: &Log, id: &str) -> Result<bool> {
     Ok(found)
 }
 
-struct Logs<'a> {
+struct OpenedLogs<'a> {
     store: &'a Store,
     open: HashMap<(String, String), Arc<Log>>,
 }
 
-impl Logs<'_> {
+impl OpenedLogs<'_> {
     async fn get(&mut self, database: &str, table: &str) -> Result<Arc<Log>> {
         let name = (database.to_owned(), table.to_owned());
         if let Some(log) = self.open.get(&name) {
             return Ok(log.clone());
         }
-        let log = Log::open(self.store, database, table, None).await?;
+        let log = self.store.log(database, table).await?;
         self.open.insert(name, log.clone());
         Ok(log)
     }

@@ -221,7 +221,7 @@ impl RelatedDatabases {
     pub async fn logs(&self, store: &Store, table: &str) -> Result<Vec<RelatedLog>> {
         let mut logs = Vec::new();
         for database in self.shards.iter().chain(&self.twins).chain(&self.aliases) {
-            let log = Log::open(store, database, table, None).await;
+            let log = store.log(database, table).await;
             let log =
                 log.map_err(|error| error.during(format!("cannot read the holds of {database}")))?;
             let (is_alias, shares_locks) =

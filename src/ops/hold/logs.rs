@@ -2,31 +2,30 @@
 
 use std::sync::Arc;
 
-use crate::archive::{Log, Signer, Store};
+use crate::archive::{Archive, Log};
 use crate::checkpoint::{Checkpoints, open_log, remember_log};
 use crate::model::error::Result;
 use crate::policy::Config;
 
-pub(super) struct Logs<'a> {
+pub(super) struct HoldLogs<'a> {
     pub(super) config: &'a Config,
-    pub(super) store: Store,
+    pub(super) archive: Archive,
     has_checkpoints: bool,
 }
 
-impl<'a> Logs<'a> {
+impl<'a> HoldLogs<'a> {
     pub(super) async fn new(config: &'a Config) -> Result<Self> {
         let opened = Checkpoints::open(&config.state).await;
         let opened = opened
             .inspect_err(|error| tracing::warn!("{}; holds do not depend on it", error.message));
-        Ok(Self { config, store: Store::open(&config.archive)?, has_checkpoints: opened.is_ok() })
+        Ok(Self { config, archive: Archive::for_reading(config)?, has_checkpoints: opened.is_ok() })
     }
 
     pub(super) async fn open(&self, database: &str, table: &str) -> Result<Arc<Log>> {
         if self.has_checkpoints {
             return open_log(self.config, database, table).await;
         }
-        let signer = self.config.signing_key.as_deref().map(Signer::load).transpose()?;
-        Log::open(&self.store, database, table, signer.map(Arc::new)).await
+        Archive::for_writing(self.config)?.log(database, table).await
     }
 
     pub(super) async fn remember(&self, server: Option<&str>, log: &Log) -> Result<()> {

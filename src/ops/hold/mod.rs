@@ -12,7 +12,7 @@ pub use register::{Listed, list, release, shared_id};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use self::logs::Logs;
+use self::logs::HoldLogs;
 use super::checked_reason;
 use crate::archive::{Event, HoldRecord, Inventory, Log, Placed, SegmentInfo, random_hex};
 use crate::db::{self, Driver, Role, ServerId};
@@ -30,7 +30,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// In force on one table. Every run reads them all, and every summary in the log lists them.
 const MOST_HOLDS: usize = 2_000;
 
-pub struct Order {
+pub struct HoldOrder {
     pub selector: Selector,
     pub reason: String,
     pub until: Option<Timestamp>,
@@ -68,7 +68,7 @@ impl Heads {
 }
 
 /// Holds rows on this policy's own database only.
-pub async fn place(config: &Config, policy: &Arc<Policy>, order: &Order) -> Result<Added> {
+pub async fn place(config: &Config, policy: &Arc<Policy>, order: &HoldOrder) -> Result<Added> {
     add(config, std::slice::from_ref(policy), order, false, PATIENCE).await
 }
 
@@ -76,7 +76,7 @@ pub async fn place(config: &Config, policy: &Arc<Policy>, order: &Order) -> Resu
 pub async fn add(
     config: &Config,
     shards: &[Arc<Policy>],
-    order: &Order,
+    order: &HoldOrder,
     all_shards: bool,
     patience: Duration,
 ) -> Result<Added> {
@@ -96,7 +96,7 @@ pub async fn add(
         heads: Heads::default(),
     };
     let (selector, logs) =
-        (order.selector.clone().rounded(Rounding::Outward), Logs::new(config).await?);
+        (order.selector.clone().rounded(Rounding::Outward), HoldLogs::new(config).await?);
     // A bad selector is refused before any shard has the hold.
     let mut sites = Vec::new();
     for policy in shards {
@@ -202,7 +202,7 @@ struct Site {
 
 impl Site {
     async fn survey(
-        logs: &Logs<'_>,
+        logs: &HoldLogs<'_>,
         policy: &Arc<Policy>,
         id: &str,
         selector: &Selector,
@@ -253,13 +253,13 @@ impl Site {
 
     async fn record(
         &mut self,
-        logs: &Logs<'_>,
+        logs: &HoldLogs<'_>,
         shard: usize,
         place: HoldPlace,
         record: &HoldRecord,
     ) -> Result<()> {
         // The index comes first, so that no hold is ever in a log without it.
-        index_hold(&logs.store, shard, place.clone()).await?;
+        index_hold(&logs.archive.store, shard, place.clone()).await?;
         failpoint::reach("hold-indexed").await;
         let members = &self.family.members;
         for (position, (member, log)) in members.iter().zip(&self.logs).enumerate() {
@@ -273,7 +273,7 @@ impl Site {
             self.placed.push(log.place_hold(record, hold).await?);
             logs.remember(self.server.as_deref(), log).await?;
         }
-        index_hold(&logs.store, shard, HoldPlace { pending: false, ..place }).await
+        index_hold(&logs.archive.store, shard, HoldPlace { pending: false, ..place }).await
     }
 
     /// Returns how many live rows the hold keeps.
@@ -352,7 +352,7 @@ fn with_all_children(config: &Config, policy: &Policy) -> Policy {
     widest
 }
 
-async fn last_segment(logs: &Logs<'_>, policy: &Policy) -> Option<SegmentInfo> {
+async fn last_segment(logs: &HoldLogs<'_>, policy: &Policy) -> Option<SegmentInfo> {
     let table = run::locate(logs.config, policy).await.ok()?;
     let log = logs.open(&policy.database.name, &table).await.ok()?;
     let mut last = None;

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::logs::Logs;
+use super::logs::HoldLogs;
 use super::{Heads, without_values};
-use crate::archive::{Event, HoldRecord, Log, Store};
+use crate::archive::{Event, HoldRecord, Store};
 use crate::holds::{HoldIndex, unindex_hold};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::selector::{Dates, Selector};
@@ -44,7 +44,7 @@ pub fn shared_id(id: &str) -> &str {
 pub async fn list(store: &Store) -> Result<Vec<Listed>> {
     let mut holds: Vec<Listed> = Vec::new();
     for (database, table) in store.tables().await? {
-        let log = Log::open(store, &database, &table, None).await?;
+        let log = store.log(&database, &table).await?;
         for record in log.hold_records() {
             let (id, place) = (shared_id(&record.hold).to_owned(), format!("{database}/{table}"));
             let hold = match log.read_hold(&record).await {
@@ -110,8 +110,8 @@ async fn readable_index(store: &Store) -> Result<Option<HoldIndex>> {
 pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released> {
     let (id, reason) = (id.trim().to_lowercase(), checked_reason(reason)?);
     let (mut released, mut heads) = (Vec::new(), Heads::default());
-    let logs = Logs::new(config).await?;
-    let store = &logs.store;
+    let logs = HoldLogs::new(config).await?;
+    let store = &logs.archive.store;
     let lost = match readable_index(store).await? {
         Some(index) => index.lost(|_, _| true).await?,
         None => Vec::new(),

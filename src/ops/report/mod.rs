@@ -15,10 +15,10 @@ use serde_json::Value;
 
 use self::chart::Chart;
 use self::history::History;
-use super::expire::{is_aged_alike, is_approved, is_governed};
-use super::sweep::Sweep;
+use super::destroy::expire::{is_aged_alike, is_approved, is_governed};
+use super::destroy::sweep::Sweep;
 use super::verify::Verdict;
-use crate::archive::{Author, Examined, Inventory, Log, Store, THIS_PROCESS};
+use crate::archive::{Archive, Author, Examined, Inventory, Log, THIS_PROCESS};
 use crate::model::error::{Context, Kind, Result};
 use crate::model::selector::{Dates, Selector};
 use crate::model::words::counted;
@@ -29,7 +29,7 @@ const GRACE: SignedDuration = SignedDuration::from_hours(48);
 
 #[derive(Serialize, Template)]
 #[template(path = "page.html", config = "src/ops/report/askama.toml")]
-pub struct Report {
+pub struct AuditReport {
     pub generated: Timestamp,
     #[serde(flatten)]
     author: Author,
@@ -55,7 +55,7 @@ pub struct PolicyReport {
     history: History,
 }
 
-impl Report {
+impl AuditReport {
     /// Takes each policy with its table's name in the archive.
     pub async fn gather(
         config: &Config,
@@ -131,8 +131,7 @@ impl PolicyReport {
         verdict: &Verdict,
         now: Timestamp,
     ) -> Result<()> {
-        let log =
-            Log::open(&Store::open(&config.archive)?, &self.database, &self.table, None).await?;
+        let log = Archive::for_reading(config)?.log(&self.database, &self.table).await?;
         let history = &mut self.history;
         let inventory =
             Inventory::read_with(&log, |entry| history.note(&policy.name, entry)).await?;
@@ -249,7 +248,7 @@ impl PolicyReport {
         let mut is_freed = has_ended(&self.history);
         for child in children {
             let (log, mut history) =
-                (Log::open(log.store(), &self.database, child, None).await?, History::new());
+                (log.store().log(&self.database, child).await?, History::new());
             Inventory::read_with(&log, |entry| history.note(&self.policy, entry)).await?;
             is_freed |= has_ended(&history);
         }

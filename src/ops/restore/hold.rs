@@ -13,13 +13,13 @@ use super::keys::{Keys, MOST_VALUES};
 use crate::archive::Log;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::selector::Selector;
-use crate::ops::hold::{self, Order};
+use crate::ops::hold::{self, HoldOrder};
 use crate::policy::{Config, Policy};
 
 const REASON: &str = "restored in place";
 
 /// The policy into whose own table the rows return.
-pub struct Home {
+pub struct RestoreHome {
     pub config: Arc<Config>,
     pub policy: Arc<Policy>,
     pub hold_for: Duration,
@@ -34,7 +34,7 @@ pub(super) struct RestoreHold {
     is_inherited: bool,
 }
 
-impl Home {
+impl RestoreHome {
     pub(super) async fn begin(&self, log: &Log, selector: Selector) -> Result<RestoreHold> {
         match self.reusable(log, &selector).await?.pop() {
             Some(hold) => Ok(hold),
@@ -98,7 +98,7 @@ impl Home {
     /// Also returns how many live rows it keeps.
     async fn place(&self, selector: Selector) -> Result<(RestoreHold, u64)> {
         let until = self.after(self.hold_for)?;
-        let order = Order { selector, reason: REASON.to_owned(), until: Some(until) };
+        let order = HoldOrder { selector, reason: REASON.to_owned(), until: Some(until) };
         let added = hold::place(&self.config, &self.policy, &order).await?;
         let hold =
             RestoreHold { id: added.id, selector: order.selector, until, is_inherited: false };

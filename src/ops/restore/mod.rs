@@ -8,15 +8,15 @@ mod history;
 mod hold;
 mod keys;
 mod loader;
+mod order;
 pub mod report;
-pub mod request;
+mod request;
 mod segments;
 mod settled_log;
 mod shape;
 
-pub use hold::Home;
 use jiff::Timestamp;
-pub use settled_log::settled_log;
+pub use order::RestoreOrder;
 pub use shape::Shape;
 
 use self::loader::Loader;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Home, Shape};
+use super::Shape;
+use super::hold::RestoreHome;
 use crate::archive::Log;
 use crate::model::selector::Selector;
 use crate::monitor::{Gate, Progress};
@@ -21,7 +22,7 @@ pub struct Restore {
     pub to: Endpoint,
     pub shape: Shape,
     /// Set where the rows return to a table from which a run would take them again.
-    pub home: Option<Home>,
+    pub home: Option<RestoreHome>,
     /// Where to find rows that were archived `into` a table.
     pub databases: BTreeMap<String, Arc<Database>>,
     pub gate: Option<Arc<dyn Gate>>,

@@ -2,16 +2,17 @@
 
 use crate::model::error::{Kind, Result};
 use crate::model::schema::Family;
-use crate::policy::{Action, Config};
+use crate::policy::Config;
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
 
 pub async fn check(checks: &mut Checks<'_>, config: &Config, family: &Family) -> Result<()> {
     let own = checks.policy;
     for other in config.policies.iter().filter(|other| other.database.name == own.database.name) {
-        let (purge, archive) = match (own.action, other.action) {
-            (Action::Purge, Action::Archive) => (&own.name, &other.name),
-            (Action::Archive, Action::Purge) => (&other.name, &own.name),
+        let is_shared = own.action.changes_source() && other.action.changes_source();
+        let (purge, archive) = match (own.action.archives(), other.action.archives()) {
+            (false, true) if is_shared => (&own.name, &other.name),
+            (true, false) if is_shared => (&other.name, &own.name),
             _ => continue,
         };
         let children = other.children.iter().map(|child| &child.table);

@@ -52,7 +52,7 @@ impl Pass {
         self.left = left.clone();
         match left {
             Some(left) => {
-                let saved = checkpoint::Pass {
+                let saved = checkpoint::SavedPass {
                     setting: self.setting.clone(),
                     cutoff: self.cutoff,
                     left,
@@ -79,7 +79,7 @@ pub fn setting(attempt: &Attempt) -> String {
         selection.fingerprint,
         selection.age_index,
         attempt.server.identity,
-        attempt.run.logs.archive
+        attempt.run.logs.archive.location
     ]);
     hex::encode(Sha256::digest(parts.to_string()))
 }

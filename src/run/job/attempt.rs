@@ -66,7 +66,7 @@ async fn lock_and_settle(run: &RunState, plan: &Plan, leader: &mut dyn Source) -
         logs.push(run.logs.open(&table.label, Some(&server.identity)).await?);
     }
     let log = &logs[0];
-    run.logs.store.check_create_if_absent(log.database(), log.table()).await?;
+    run.logs.archive.store.check_create_if_absent(log.database(), log.table()).await?;
     let destination = run.environment.destination(family, leader).await?;
     log.claim();
     run.environment.owns_table(true);
@@ -99,7 +99,7 @@ async fn apply(
     let (selection, server, policy) =
         (connector.selection.clone(), connector.server.clone(), &run.policy);
     let subject = watch::Subject {
-        store: run.logs.store.clone(),
+        store: run.logs.archive.store.clone(),
         names: run.names.clone(),
         policy: policy.clone(),
         family: selection.family.clone(),

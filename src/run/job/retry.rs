@@ -40,7 +40,7 @@ pub async fn drive(run: Arc<RunState>) -> Summary {
     });
     // A run that found the table taken, or was stopped before it began, says nothing of the table.
     if !is_logged && summary.outcome > Outcome::Stopped {
-        unlogged::save(&run.logs.store, &run.policy, &stored).await;
+        unlogged::save(&run.logs.archive.store, &run.policy, &stored).await;
     }
     summary
 }

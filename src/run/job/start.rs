@@ -13,7 +13,7 @@ use super::live::{GateWrapper, LiveEnvironment};
 use super::retry::{drive, storable};
 use super::summarize::summarize;
 use super::unlogged;
-use crate::archive::Store;
+use crate::archive::Archive;
 use crate::checkpoint::known_logs::Logs;
 use crate::holds::index::DatabaseNames;
 use crate::monitor::Progress;
@@ -56,8 +56,8 @@ pub async fn run_live(job: Job) -> Summary {
                 Timestamp::now(),
                 ending.as_ref(),
             );
-            if let Ok(store) = Store::open(&config.archive) {
-                unlogged::save(&store, &policy, &storable(&summary, ending.as_ref())).await;
+            if let Ok(archive) = Archive::for_reading(&config) {
+                unlogged::save(&archive.store, &policy, &storable(&summary, ending.as_ref())).await;
             }
             return summary;
         }
@@ -66,7 +66,7 @@ pub async fn run_live(job: Job) -> Summary {
     let environment = Arc::new(LiveEnvironment {
         config,
         policy: policy.clone(),
-        store: logs.store.clone(),
+        store: logs.archive.store.clone(),
         progress: progress.clone(),
         wrap_gate: wrap_gate.into(),
         monitor: Default::default(),

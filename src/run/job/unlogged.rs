@@ -14,7 +14,7 @@ const VERSION: u32 = 1;
 const KEPT: usize = 5;
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct UnloggedFile {
     version: u32,
     /// Newest first.
     runs: Vec<Value>,
@@ -25,7 +25,7 @@ fn name(policy: &str) -> String {
 }
 
 pub async fn read(control: &Control, policy: &str) -> Result<Vec<Value>> {
-    match control.get_json::<File>(&name(policy)).await {
+    match control.get_json::<UnloggedFile>(&name(policy)).await {
         Ok(file) => Ok(file.filter(|it| it.version == VERSION).map_or_else(Vec::new, |it| it.runs)),
         Err(error) if error.kind == Kind::Damage => Ok(Vec::new()),
         Err(error) => Err(error),
@@ -42,7 +42,7 @@ pub async fn save(store: &Store, policy: &Policy, summary: &Summary) {
         let mut runs = read(&control, &policy.name).await?;
         runs.insert(0, json!(summary));
         runs.truncate(KEPT);
-        control.put_json(&name(&policy.name), &File { version: VERSION, runs }).await
+        control.put_json(&name(&policy.name), &UnloggedFile { version: VERSION, runs }).await
     };
     if let Err(error) = saving.await {
         tracing::warn!("`status` will not show this run: {error}");
@@ -56,7 +56,7 @@ mod tests {
     #[test]
     fn the_first_format_opens_whole() {
         let fixture = include_str!("../../../tests/fixtures/control/unlogged.json");
-        let mut file: File = serde_json::from_str(fixture).unwrap();
+        let mut file: UnloggedFile = serde_json::from_str(fixture).unwrap();
         let run: Summary = serde_json::from_value(file.runs.remove(0)).unwrap();
         assert_eq!((file.version, run.outcome.exit_code()), (VERSION, 2));
         assert!(run.message.unwrap().contains("password"));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::store::FaultyStore;
 use super::world::Shared;
-use crate::archive::{HoldRecord, Log, Store};
+use crate::archive::{HoldRecord, Store};
 use crate::model::error::Result;
 use crate::model::selector::{Hold, Selector};
 
@@ -45,7 +45,7 @@ async fn record_and_confirm(world: &Shared, keys: &[i64]) -> Result<()> {
     let matches = vec![("id".to_owned(), keys.iter().map(i64::to_string).collect())];
     let selector = Selector { matches, ..Selector::default() };
     let store = Store::over(Arc::new(FaultyStore(world.clone())));
-    let log = Log::open(&store, "main", "parents", None).await?;
+    let log = store.log("main", "parents").await?;
     let hold = Hold { id, selector, age: None, ancestors: Vec::new() };
     let placed = log.place_hold(record, hold).await?;
     while log.acknowledged_holds().await? < placed.revision && !world.lock().servers[0].is_free() {

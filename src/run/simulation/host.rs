@@ -121,13 +121,14 @@ impl Host {
             stats: Arc::new(Stats::new(policy.action, Arc::default())),
             policy,
             logs: Logs {
-                store: Store::over(Arc::new(FaultyStore(world.clone()))),
-                signer: None,
+                archive: crate::archive::Archive::over(Store::over(Arc::new(FaultyStore(
+                    world.clone(),
+                )))),
                 checkpoints: Checkpoints::on(Box::new(FaultyRecords(
                     world.clone(),
                     self.disk.clone(),
                 ))),
-                archive: "simulated".to_owned(),
+
                 database: "main".to_owned(),
                 databases: vec!["main".to_owned()],
             },

@@ -16,17 +16,17 @@ pub(super) const COPY_IS_GONE: &str = "was deleted after its copy had gone";
 pub(super) const HELD: &str = "was deleted under an acknowledged hold";
 
 #[derive(Deserialize)]
-struct Entry {
+struct SeenEntry {
     event: String,
     segment: Option<String>,
     #[serde(default)]
-    files: Vec<File>,
+    files: Vec<SeenFile>,
     #[serde(default)]
     retired: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct File {
+struct SeenFile {
     path: String,
 }
 
@@ -43,7 +43,7 @@ impl World {
         if path.ends_with(".parquet") {
             self.archived.stored.insert(path, versions_in(content));
         } else if path.contains("/log/") {
-            let entry: Entry = serde_json::from_slice(&content).unwrap();
+            let entry: SeenEntry = serde_json::from_slice(&content).unwrap();
             self.archived.named.retain(|path| !entry.retired.contains(path));
             self.archived.named.extend(entry.files.into_iter().map(|file| file.path));
             match (entry.event.as_str(), entry.segment) {

@@ -68,7 +68,7 @@ impl TableLock {
         let mut table_lock = Self::take(config, policy).await?;
         let Self { family, session, logs, server, .. } = &mut table_lock;
         let now = HoldIndex::clock(&session.driver().server().await?);
-        let index = HoldIndex::read(&logs.store, now).await?;
+        let index = HoldIndex::read(&logs.archive.store, now).await?;
         let relatives = session.driver().relatives(family).await?;
         let reach = TablesInUse {
             naming: &DatabaseNames::of(config, &policy.database.name),

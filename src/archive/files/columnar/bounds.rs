@@ -3,12 +3,12 @@
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::statistics::Statistics;
 
-use super::Layout;
+use super::FileLayout;
 use crate::archive::Filter;
 use crate::model::row::Value;
 use crate::model::schema::Type;
 
-pub fn may_hold(layout: &Layout, group: &RowGroupMetaData, filter: &Filter) -> bool {
+pub fn may_hold(layout: &FileLayout, group: &RowGroupMetaData, filter: &Filter) -> bool {
     let statistics = |column: usize| group.columns().get(column)?.statistics();
     // The statistics know nothing of the values in the exact column.
     let without_exact = statistics(layout.columns.len()).and_then(Statistics::null_count_opt);

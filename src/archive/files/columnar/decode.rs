@@ -21,7 +21,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::exact::ExactValues;
-use super::{FORMAT, FORMAT_KEY, Layout, bounds};
+use super::{FORMAT, FORMAT_KEY, FileLayout, bounds};
 use crate::archive::Filter;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::{Rows, Value};
@@ -37,13 +37,13 @@ const MALFORMED: &str = "a value is malformed";
 /// Errors here complete the sentence "The file …".
 #[derive(Clone)]
 pub struct Footer {
-    layout: Arc<Layout>,
+    layout: Arc<FileLayout>,
     metadata: ArrowReaderMetadata,
 }
 
 impl Footer {
     /// Takes the file's last bytes: its metadata, their length and the magic number.
-    pub fn parse(layout: Arc<Layout>, bytes: &[u8]) -> Result<Self> {
+    pub fn parse(layout: Arc<FileLayout>, bytes: &[u8]) -> Result<Self> {
         let metadata =
             ParquetMetaDataReader::decode_metadata(&bytes[..bytes.len().saturating_sub(8)])
                 .or_kind(Kind::Damage, UNREADABLE)?;
@@ -92,7 +92,7 @@ impl Footer {
     ) -> Result<GroupReader> {
         let group = self.metadata.metadata().row_group(index);
         let row_bytes = group.total_byte_size().checked_div(group.num_rows()).unwrap_or(0).max(1);
-        let window = Window { start, bytes };
+        let window = GroupBytes { start, bytes };
         let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(window, self.metadata.clone())
                 .with_row_groups(vec![index])
@@ -118,7 +118,7 @@ impl Footer {
 }
 
 pub struct GroupReader {
-    layout: Arc<Layout>,
+    layout: Arc<FileLayout>,
     batches: ParquetRecordBatchReader,
 }
 
@@ -131,7 +131,7 @@ impl GroupReader {
 }
 
 /// A column that the batch leaves out reads as NULL.
-fn rows_of(layout: &Layout, batch: &RecordBatch) -> Option<Rows> {
+fn rows_of(layout: &FileLayout, batch: &RecordBatch) -> Option<Rows> {
     let (exact, arrays) = batch.columns().split_last()?;
     let exact = exact.as_string_opt::<i32>()?;
     let mut arrays = batch.schema_ref().fields().iter().zip(arrays).peekable();
@@ -223,12 +223,12 @@ impl<'a> View<'a> {
 }
 
 /// The part of a file that holds one row group.
-struct Window {
+struct GroupBytes {
     start: u64,
     bytes: Bytes,
 }
 
-impl Window {
+impl GroupBytes {
     fn slice(&self, start: u64, length: Option<usize>) -> Result<Bytes, ParquetError> {
         let range = start.checked_sub(self.start).and_then(|from| {
             let rest = self.bytes.get(from as usize..)?;
@@ -239,13 +239,13 @@ impl Window {
     }
 }
 
-impl Length for Window {
+impl Length for GroupBytes {
     fn len(&self) -> u64 {
         self.start + self.bytes.len() as u64
     }
 }
 
-impl ChunkReader for Window {
+impl ChunkReader for GroupBytes {
     type T = bytes::buf::Reader<Bytes>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {

@@ -15,7 +15,7 @@ use parquet::schema::types::ColumnPath;
 
 use super::builder::Builder;
 use super::exact::{Exact, ExactValues};
-use super::{FORMAT, FORMAT_KEY, Layout, TABLE_KEY};
+use super::{FORMAT, FORMAT_KEY, FileLayout, TABLE_KEY};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::model::schema::Type;
@@ -28,7 +28,7 @@ const SHORT_VALUE: usize = 80;
 const ACTIVITY: &str = "cannot encode rows as Parquet";
 
 pub struct ParquetEncoder {
-    layout: Arc<Layout>,
+    layout: Arc<FileLayout>,
     writer: ArrowWriter<Vec<u8>>,
     /// Counted before encoding, since that is what a reader of the row group has to hold.
     group_bytes: usize,
@@ -37,7 +37,7 @@ pub struct ParquetEncoder {
 
 impl ParquetEncoder {
     /// The sample chooses encodings, and never the schema.
-    pub fn new(layout: Arc<Layout>, sample: &Rows, group_limit: usize) -> Result<Self> {
+    pub fn new(layout: Arc<FileLayout>, sample: &Rows, group_limit: usize) -> Result<Self> {
         let options = ArrowWriterOptions::new()
             .with_properties(properties(&layout, sample)?)
             .with_skip_arrow_metadata(true);
@@ -81,7 +81,7 @@ impl ParquetEncoder {
     }
 
     fn batch(&self, rows: &Rows, range: Range<usize>) -> Result<RecordBatch> {
-        let Layout { table, columns, schema } = &*self.layout;
+        let FileLayout { table, columns, schema } = &*self.layout;
         let fields = &schema.fields()[..columns.len()];
         let mut builders: Vec<_> =
             fields.iter().map(|field| Builder::new(field.data_type(), range.len())).collect();
@@ -112,7 +112,7 @@ impl ParquetEncoder {
     }
 }
 
-fn properties(layout: &Layout, sample: &Rows) -> Result<WriterProperties> {
+fn properties(layout: &FileLayout, sample: &Rows) -> Result<WriterProperties> {
     let table = serde_json::to_string(&layout.table).or_kind(Kind::Failed, ACTIVITY)?;
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))

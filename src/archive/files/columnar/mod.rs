@@ -20,14 +20,14 @@ const TABLE_KEY: &str = "ebbtide.table";
 
 /// The columns of a file: the table's own, then the family's id in a child, then the exact values.
 #[derive(Clone)]
-pub struct Layout {
+pub struct FileLayout {
     pub table: Table,
     /// One for each value of a row.
     pub columns: Vec<(String, Type)>,
     schema: SchemaRef,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn new(table: &Table, is_child: bool) -> Arc<Self> {
         let free = |name: &str| {
             let mut name = name.to_owned();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest as _, Sha256};
 
-use crate::archive::files::columnar::{Layout, ParquetEncoder};
+use crate::archive::files::columnar::{FileLayout, ParquetEncoder};
 use crate::archive::files::text;
 use crate::archive::log::event::FooterRecord;
 use crate::archive::{FileRecord, SegmentInfo, sha256};
@@ -40,7 +40,7 @@ impl Content {
 }
 
 pub struct Encoder {
-    pub layout: Arc<Layout>,
+    pub layout: Arc<FileLayout>,
     member: usize,
     style: Style,
     group_bytes: usize,
@@ -65,7 +65,7 @@ impl Encoder {
         let table = &info.family.members[member].table;
         let age = info.age.as_ref().filter(|_| member == 0);
         Ok(Self {
-            layout: Layout::new(table, member > 0),
+            layout: FileLayout::new(table, member > 0),
             member,
             style,
             group_bytes: GROUP_BYTES / info.family.members.len().min(8),

@@ -8,9 +8,9 @@ use bytes::Bytes;
 pub use encoder::Style;
 
 use self::encoder::{Content, Encoded, Encoder};
-use super::columnar::Layout;
-use super::reader::{FileReader, Source};
-use crate::archive::compute::{Job, compute};
+use super::columnar::FileLayout;
+use super::reader::{FileBytes, FileReader};
+use crate::archive::compute::{Computation, compute};
 use crate::archive::store::{Upload, escape};
 use crate::archive::{Event, FileRecord, Log, SegmentInfo, random_hex};
 use crate::model::error::{Error, Kind, Result};
@@ -24,7 +24,7 @@ pub struct Draft {
     paths: Vec<String>,
     uploads: Vec<Upload>,
     /// Absent while a write is under way, and so for good after one failed or was dropped.
-    encoding: Option<Job<Encoding>>,
+    encoding: Option<Computation<Encoding>>,
 }
 
 struct Encoding {
@@ -78,7 +78,7 @@ impl Draft {
             log: log.clone(),
             uploads: paths.iter().map(|path| Upload::new(&log.files, path)).collect(),
             paths,
-            encoding: Some(Job::Done(Ok(encoding))),
+            encoding: Some(Computation::Done(Ok(encoding))),
         })
     }
 
@@ -86,7 +86,7 @@ impl Draft {
     pub async fn write(&mut self, chunk: Chunk) -> Result<()> {
         let mut encoding = self.take_encoding().await?;
         let output = std::mem::take(&mut encoding.output);
-        let job = Job::start(move || {
+        let job = Computation::start(move || {
             if chunk.tables.len() > encoding.encoders.len() {
                 return Err(Error::failed("a chunk has more tables than its family"));
             }
@@ -169,11 +169,11 @@ impl Draft {
     async fn read_back(
         &mut self,
         file: &FileRecord,
-        layout: Arc<Layout>,
+        layout: Arc<FileLayout>,
         written: Content,
     ) -> Result<()> {
         if file.footer.is_none() {
-            return Source::find(&self.log.files, file).await?.check_hash().await;
+            return FileBytes::find(&self.log.files, file).await?.check_hash().await;
         }
         let mut reader = FileReader::open(&self.log.files, file, layout, None).await?;
         let mut read = Content::default();

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::erase::old_copies_warning;
-use super::find::gaps;
 use super::sweep::{Sweep, Swept};
 use crate::archive::{Cause, Event, Inventory, Log, Segment, random_hex};
 use crate::db::Server;
@@ -15,6 +14,7 @@ use crate::model::error::Result;
 use crate::model::failpoint;
 use crate::model::selector::Selector;
 use crate::model::selector::age_column::Age;
+use crate::ops::find::gaps;
 use crate::policy::{Config, Policy, Retention};
 use crate::run::TableLock;
 
@@ -37,7 +37,7 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
     let (name, database) = (policy.name.clone(), policy.database.name.clone());
     let mut expired = Expired { policy: name, database, ..Expired::default() };
     let Some(period) = policy.keep_archive else { return Ok(expired) };
-    super::check_store(config, policy).await?;
+    crate::ops::check_store(config, policy).await?;
     let mut table_lock = TableLock::take_to_destroy(config, policy).await?;
     let outcome = match table_lock.driver().server().await {
         // One clock that runs ahead must not destroy anything early.
@@ -62,19 +62,19 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
 }
 
 /// Whether a person has accepted this period, or a shorter one.
-pub(super) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
+pub(in crate::ops) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
     let approved = log.approved_period(policy).and_then(|text| Retention::parse(&text).ok());
     approved.is_some_and(|approved| approved == period || period.exceeds(approved))
 }
 
 /// Rows that were archived by another column are not as old as that column says.
-pub(super) fn is_aged_alike(segment: &Segment, policy: &Policy) -> bool {
+pub(in crate::ops) fn is_aged_alike(segment: &Segment, policy: &Policy) -> bool {
     let column = |age: &Option<Age>| age.as_ref().map(|age| age.column.to_lowercase());
     column(&segment.info.age) == column(&policy.age)
 }
 
 /// Whether the policy that archived these rows is still in the file.
-pub(super) fn is_governed(segment: &Segment, config: &Config) -> bool {
+pub(in crate::ops) fn is_governed(segment: &Segment, config: &Config) -> bool {
     config.policies.iter().any(|policy| policy.name == segment.info.policy)
 }
 

@@ -3,11 +3,11 @@
 use std::fmt::Display;
 
 #[derive(Default)]
-pub struct Draft {
+pub struct PolicyText {
     pub text: String,
 }
 
-impl Draft {
+impl PolicyText {
     pub fn comment(&mut self, text: impl Display) {
         self.text += &format!("# {}\n", text.to_string().replace(char::is_control, " "));
     }

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::checked_reason;
-use super::find::{foreign_rows, gaps};
-use super::hold::{self, without_values};
 use super::sweep::{Sweep, Swept};
-use crate::archive::{Cause, Event, Inventory, Log, Store, random_hex};
+use crate::archive::{Archive, Cause, Event, Inventory, Log, random_hex};
 use crate::checkpoint::open_log;
 use crate::db::{self, Driver, Role, Server};
 use crate::model::error::{Error, Result};
 use crate::model::failpoint;
 use crate::model::selector::Selector;
+use crate::ops::checked_reason;
+use crate::ops::find::{foreign_rows, gaps};
+use crate::ops::hold::{self, without_values};
 use crate::policy::{Config, Policy};
 use crate::preflight;
 use crate::run::{self, TableLock};
@@ -68,7 +68,7 @@ pub async fn erase(
         let columns = selector.matches.iter().map(|(column, _)| column.clone()).collect();
         let cause =
             Cause::Erase { id: random_hex::<6>()?, policy: policy.name.clone(), reason, columns };
-        super::check_store(config, policy).await?;
+        crate::ops::check_store(config, policy).await?;
         let mut table_lock = TableLock::take_to_destroy(config, policy).await?;
         let outcome = destroy(config, policy, &mut table_lock, selector, cause, &mut erased).await;
         table_lock.release().await;
@@ -161,12 +161,12 @@ async fn live_rows(driver: &mut dyn Driver, policy: &Policy, selector: &Selector
 
 /// The logs in which this policy ran before its database or its table was renamed.
 async fn under_former_names(config: &Config, policy: &Policy, own: &Log) -> Result<Vec<String>> {
-    let (store, mut places) = (Store::open(&config.archive)?, Vec::new());
+    let (store, mut places) = (Archive::for_reading(config)?.store, Vec::new());
     for (database, table) in store.tables().await? {
         if table == own.table() && policy.shards.contains(&database) {
             continue;
         }
-        let runs = Log::open(&store, &database, &table, None).await?.recent_runs();
+        let runs = store.log(&database, &table).await?.recent_runs();
         if runs.iter().any(|run| run.policy == policy.name) {
             places.push(format!("what policy {} archived under {database}/{table}", policy.name));
         }

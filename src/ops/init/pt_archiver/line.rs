@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::options::{self, Known};
-use super::script::Command;
+use super::script::ShellCommand;
 use crate::model::error::{Error, Result};
 
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -19,7 +19,7 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn parse(Command { cron, zone, arguments }: Command) -> Result<Self> {
+    pub fn parse(ShellCommand { cron, zone, arguments }: ShellCommand) -> Result<Self> {
         let mut options = Vec::new();
         let mut words = arguments.iter();
         while let Some(word) = words.next() {

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::model::error::{Error, Result};
 use crate::model::outcome::Reason;
 use crate::monitor::{Admission, BatchEnd, BatchReport, Gate, Progress};
+use crate::policy::Policy;
 
+const SIZES: [usize; 12] = [10, 20, 50, 100, 200, 500, 1_000, 2_000, 5_000, 10_000, 20_000, 50_000];
 /// How many batches the throttle gets in which to grow to a size.
 const ATTEMPTS: usize = 25;
 /// A size is as good as the best if its rows cost no more than this many times as much.
@@ -25,8 +28,31 @@ pub struct Rung {
     pub peak_lag_ms: Option<u64>,
 }
 
+pub fn choose_sizes(given: &[u32], policy: &Policy) -> Result<Vec<usize>> {
+    let allowed = policy.throttle.limits.min_batch..=policy.throttle.limits.max_batch;
+    let mut sizes: Vec<usize> = given.iter().map(|size| *size as usize).collect();
+    if let Some(size) = sizes.iter().find(|size| !allowed.contains(size)) {
+        return Err(Error::refused(format!(
+            "the size {size} is not between min_batch and max_batch"
+        )));
+    }
+    if sizes.is_empty() {
+        sizes.extend(
+            SIZES.into_iter().filter(|size| allowed.contains(size)).chain([*allowed.end()]),
+        );
+    }
+    sizes.sort_unstable();
+    sizes.dedup();
+    Ok(sizes)
+}
+
+/// One size alone shows no curve.
+pub fn recommend(rungs: &[Rung]) -> Option<&Rung> {
+    knee(rungs).filter(|_| rungs.len() > 1)
+}
+
 /// The smallest size past which the cost of a row stops falling.
-pub fn knee(rungs: &[Rung]) -> Option<&Rung> {
+fn knee(rungs: &[Rung]) -> Option<&Rung> {
     let least = rungs.iter().map(|rung| rung.microseconds_per_row).reduce(f64::min)?;
     rungs.iter().find(|rung| rung.microseconds_per_row <= least * AS_GOOD)
 }

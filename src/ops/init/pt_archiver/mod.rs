@@ -7,8 +7,8 @@ mod script;
 use std::collections::HashSet;
 
 use self::line::{Dsn, Line};
-use self::options::Fate;
-use super::draft::{Draft, plain_name, quoted, variable};
+use self::options::Treatment;
+use super::policy_text::{PolicyText, plain_name, quoted, variable};
 use crate::model::error::{Error, Result};
 use crate::policy::MAX_BATCH;
 
@@ -23,7 +23,7 @@ const DROPPED_PARTS: [(char, &str); 8] = [
     ('s', "add ssl-mode=verify_identity to the URL"),
 ];
 
-struct Job {
+struct ArchiverJob {
     line: Line,
     source: Dsn,
     destination: Option<Dsn>,
@@ -33,15 +33,15 @@ struct Job {
 /// The policy file so far.
 #[derive(Default)]
 struct Translation {
-    draft: Draft,
+    draft: PolicyText,
     archive: String,
     /// The name of each database, by all that its section says.
-    databases: Vec<(Connection, String)>,
+    databases: Vec<(Login, String)>,
     policies: HashSet<String>,
 }
 
 /// A URL, whether it needs a password, and the same of each replica.
-type Connection = Vec<(String, bool)>;
+type Login = Vec<(String, bool)>;
 
 pub fn translate(text: &str) -> Result<String> {
     let commands = script::commands(text)?;
@@ -52,9 +52,12 @@ pub fn translate(text: &str) -> Result<String> {
     };
     let mut jobs = Vec::new();
     for (at, command) in commands.into_iter().enumerate() {
-        jobs.push(Line::parse(command).and_then(Job::read).map_err(|error| blame(at, error))?);
+        jobs.push(
+            Line::parse(command).and_then(ArchiverJob::read).map_err(|error| blame(at, error))?,
+        );
     }
-    let archive = jobs.iter().find_map(Job::archive).unwrap_or_else(|| "archive".to_owned());
+    let archive =
+        jobs.iter().find_map(ArchiverJob::archive).unwrap_or_else(|| "archive".to_owned());
     let mut file = Translation { archive, ..Translation::default() };
     file.draft
         .comment("Translated from pt-archiver. Try it with `ebbtide plan`, which changes nothing.");
@@ -73,7 +76,7 @@ fn unique(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
 }
 
 impl Translation {
-    fn add(&mut self, job: &Job) -> Result<()> {
+    fn add(&mut self, job: &ArchiverJob) -> Result<()> {
         let (schema, table) = job.source.get('D').zip(job.source.get('t')).ok_or_else(|| {
             Error::refused("--source must name the database and the table, as D=shop,t=orders")
         })?;
@@ -117,7 +120,7 @@ impl Translation {
     }
 
     /// Returns the database's name, and writes its section unless an earlier job has.
-    fn database(&mut self, name: &str, connection: Connection) -> String {
+    fn database(&mut self, name: &str, connection: Login) -> String {
         if let Some((_, name)) = self.databases.iter().find(|(known, _)| *known == connection) {
             return name.clone();
         }
@@ -145,7 +148,7 @@ impl Translation {
     }
 }
 
-impl Job {
+impl ArchiverJob {
     fn read(line: Line) -> Result<Self> {
         let names = ["host", "port", "user", "password", "socket", "database"];
         let defaults = line.defaults(&"hPupSD".chars().zip(names).collect::<Vec<_>>());
@@ -176,7 +179,7 @@ impl Job {
         (!folder.is_empty() && folder != "/dev").then(|| format!("{folder}/ebbtide"))
     }
 
-    fn connection(&self) -> Result<Connection> {
+    fn connection(&self) -> Result<Login> {
         let account = self.line.defaults(&[('u', "slave-user"), ('p', "slave-password")]);
         let defaults = self.source.only("upDF", account);
         let mut servers = vec![self.source.clone()];
@@ -206,7 +209,7 @@ impl Job {
         }
     }
 
-    fn write_rule(&self, draft: &mut Draft) -> Result<()> {
+    fn write_rule(&self, draft: &mut PolicyText) -> Result<()> {
         let clause = need(&self.line, "where")?;
         match self.doubt(clause) {
             Some(doubt) => {
@@ -237,7 +240,7 @@ impl Job {
         Ok(())
     }
 
-    fn write_throttle(&self, draft: &mut Draft) -> Result<()> {
+    fn write_throttle(&self, draft: &mut PolicyText) -> Result<()> {
         let limit = self.number("limit", &[])?.filter(|rows| *rows > 0);
         if let Some(rows) = limit {
             draft.comment("From --limit. Without it, batches are sized by how long they take.");
@@ -268,7 +271,7 @@ impl Job {
         let mut dropped = Vec::new();
         for (known, _) in &self.line.options {
             let why = match (known.fate, known.name) {
-                (Fate::Dropped(why), _) => why,
+                (Treatment::Dropped(why), _) => why,
                 (_, "dest") if self.action == "copy" => "a copy goes to files, not to a table",
                 (_, "purge") if self.action != "purge" => "the job also kept the rows that it read",
                 (_, "file") if self.action == "archive" && self.destination.is_some() => {

@@ -1,7 +1,7 @@
 //! pt-archiver's options, and what becomes of each.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum Treatment {
     Translated,
     /// With the reason.
     Dropped(&'static str),
@@ -10,27 +10,29 @@ pub enum Fate {
 pub struct Known {
     pub name: &'static str,
     pub takes_value: bool,
-    pub fate: Fate,
+    pub fate: Treatment,
 }
 
-use Fate::{Dropped, Translated};
+use Treatment::{Dropped, Translated};
 
-const BATCHES: Fate = Dropped("every batch is one transaction of range statements");
-const ASCENDS: Fate = Dropped("the key is always walked in order, in bounded ranges");
-const LOCKS: Fate = Dropped("rows are always locked and checked again before they are deleted");
-const PRIORITY: Fate = Dropped("it affects only tables without transactions, which are refused");
-const CHARSETS: Fate = Dropped("values are kept exactly, in any character set");
-const CONFLICTS: Fate =
+const BATCHES: Treatment = Dropped("every batch is one transaction of range statements");
+const ASCENDS: Treatment = Dropped("the key is always walked in order, in bounded ranges");
+const LOCKS: Treatment =
+    Dropped("rows are always locked and checked again before they are deleted");
+const PRIORITY: Treatment =
+    Dropped("it affects only tables without transactions, which are refused");
+const CHARSETS: Treatment = Dropped("values are kept exactly, in any character set");
+const CONFLICTS: Treatment =
     Dropped("a destination's row is never overwritten; on a conflict the source row stays");
-const REPORTS: Fate = Dropped("every run shows its progress and ends with a summary");
-const COLUMNS: Fate = Dropped("whole rows are archived, so that they can be restored");
-const UPKEEP: Fate = Dropped("Ebbtide never analyzes or rebuilds a table");
-const STOPS: Fate = Dropped("use `ebbtide pause`, or SIGTERM");
-const NO_JOB: Fate = Dropped("it does not concern the job");
+const REPORTS: Treatment = Dropped("every run shows its progress and ends with a summary");
+const COLUMNS: Treatment = Dropped("whole rows are archived, so that they can be restored");
+const UPKEEP: Treatment = Dropped("Ebbtide never analyzes or rebuilds a table");
+const STOPS: Treatment = Dropped("use `ebbtide pause`, or SIGTERM");
+const NO_JOB: Treatment = Dropped("it does not concern the job");
 
 /// A final `=` marks an option that takes a value. Those that `--no` negates are listed both ways.
 #[rustfmt::skip]
-const OPTIONS: [(&str, Fate); 28] = [
+const OPTIONS: [(&str, Treatment); 28] = [
     ("source= dest= where= file= purge no-delete limit= max-lag= sleep= output-format=", Translated),
     ("check-slave-lag= check-replica-lag= slave-user= slave-password=", Translated),
     ("replica-user= replica-password= safe-auto-increment no-safe-auto-increment", Translated),

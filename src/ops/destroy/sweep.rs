@@ -119,7 +119,7 @@ impl<'a> Sweep<'a> {
         let log = match self.cause {
             _ if table == self.log.table() => self.log.clone(),
             Some(_) => open_log(config, database, table).await?,
-            None => Log::open(self.log.store(), database, table, None).await?,
+            None => self.log.store().log(database, table).await?,
         };
         self.logs.insert(table.to_owned(), log.clone());
         Ok(log)
@@ -152,7 +152,7 @@ impl<'a> Sweep<'a> {
             let mut holds = kin.holds(store, &log, self.now).await?;
             // Parents come first, and a hold that keeps a parent keeps its family.
             holds.retain(|hold| {
-                let first_id = super::hold::shared_id(&hold.id).to_owned();
+                let first_id = crate::ops::hold::shared_id(&hold.id).to_owned();
                 seen.insert(first_id) || hold.ancestors.is_empty() || filters.is_empty()
             });
             filters.push(Hold::merged(&holds).iter().map(|hold| filter_of(hold, table)).collect());

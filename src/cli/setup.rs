@@ -1,13 +1,10 @@
 //! The commands that set Ebbtide up and keep it running.
 
-mod draft;
-mod init;
-mod pt_archiver;
-
 use super::globals::Globals;
 use super::{output, signals};
 use crate::agent;
 use crate::model::error::{Error, Result};
+use crate::ops::init::{self, pt_archiver};
 use crate::run::Summary;
 
 #[derive(clap::Subcommand)]

@@ -1,14 +1,17 @@
 //! `init URL`: a draft policy for each large table that has an age.
 
+mod policy_text;
+pub mod pt_archiver;
+
 use std::collections::HashSet;
 use std::path::Path;
 
-use indicatif::HumanBytes;
+use indicatif::{HumanBytes, HumanCount};
 use secrecy::ExposeSecret;
 use url::Url;
 
-use super::draft::{Draft, list, plain_name, quoted};
-use crate::cli::output::count;
+use self::policy_text::{PolicyText, list, plain_name, quoted};
+
 use crate::db::survey::{AgeColumn, Candidate, Dependants, survey};
 use crate::model::error::{Context, Kind, Result};
 use crate::policy::Endpoint;
@@ -22,7 +25,7 @@ pub async fn draft(url: &str) -> Result<String> {
     let path = Path::new(url.split('?').next().unwrap_or_default());
     let database = plain_name(&path.file_stem().unwrap_or_default().to_string_lossy(), "main");
 
-    let mut draft = Draft::default();
+    let mut draft = PolicyText::default();
     let (examined, all, engine) = (survey.candidates.len(), survey.table_count, survey.engine);
     draft.comment(format!("Drafted from the largest {examined} of {all} tables on {engine}."));
     draft
@@ -63,7 +66,12 @@ pub async fn draft(url: &str) -> Result<String> {
     Ok(draft.text)
 }
 
-fn write_rule(draft: &mut Draft, candidate: &Candidate, age: &AgeColumn, others: &[AgeColumn]) {
+fn write_rule(
+    draft: &mut PolicyText,
+    candidate: &Candidate,
+    age: &AgeColumn,
+    others: &[AgeColumn],
+) {
     draft.set_text("table", &candidate.table.label);
     draft.set_text("action", "archive");
     if !others.is_empty() {
@@ -104,7 +112,7 @@ fn write_rule(draft: &mut Draft, candidate: &Candidate, age: &AgeColumn, others:
 
 fn size(candidate: &Candidate) -> String {
     let bytes = candidate.bytes.map(|bytes| format!(", {}", HumanBytes(bytes)));
-    format!("about {} rows{}", count(candidate.rows), bytes.unwrap_or_default())
+    format!("about {} rows{}", HumanCount(candidate.rows), bytes.unwrap_or_default())
 }
 
 /// Also says whether there was one.

@@ -14,7 +14,7 @@ const MACROS: [(&str, &str); 7] = [
 ];
 
 /// Not `Debug`: it may hold a password.
-pub struct Command {
+pub struct ShellCommand {
     /// The five fields of its crontab line.
     pub cron: Option<String>,
     /// The `CRON_TZ` above it.
@@ -24,10 +24,10 @@ pub struct Command {
 }
 
 /// Text that never names the program is taken for one job's options.
-pub fn commands(text: &str) -> Result<Vec<Command>> {
+pub fn commands(text: &str) -> Result<Vec<ShellCommand>> {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace("\\\n", "");
     if !text.contains(PROGRAM) || text.trim_start().starts_with('-') {
-        return Ok(vec![Command { cron: None, zone: None, arguments: words(&text)? }]);
+        return Ok(vec![ShellCommand { cron: None, zone: None, arguments: words(&text)? }]);
     }
     let (mut commands, mut zone) = (Vec::new(), None);
     for line in split(&text, &['\n']) {
@@ -38,7 +38,7 @@ pub fn commands(text: &str) -> Result<Vec<Command>> {
         // cron takes the backslash off before the shell sees the line.
         let line = if cron.is_some() { line.replace("\\%", "%") } else { line.to_owned() };
         for arguments in jobs_in(&line)? {
-            commands.push(Command { cron: cron.clone(), zone: zone.clone(), arguments });
+            commands.push(ShellCommand { cron: cron.clone(), zone: zone.clone(), arguments });
         }
     }
     if commands.is_empty() {

@@ -1,0 +1,74 @@
+//! The open archive: its store, and the key that signs what is appended to it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Log, Signer, Store, escape};
+use crate::model::error::{Error, Result};
+use crate::policy::{Config, Location};
+
+#[derive(Clone)]
+pub struct Archive {
+    pub store: Store,
+    /// As the policy file or the command line spells it.
+    pub location: String,
+    signer: Option<Arc<Signer>>,
+}
+
+impl Archive {
+    /// Needs no signing key, which an auditor may not be allowed to read.
+    pub fn for_reading(config: &Config) -> Result<Self> {
+        Self::unsigned(&config.archive)
+    }
+
+    pub fn for_writing(config: &Config) -> Result<Self> {
+        let archive = Self::for_reading(config)?;
+        let signer = config.signing_key.as_deref().map(Signer::load).transpose()?;
+        Ok(Self { signer: signer.map(Arc::new), ..archive })
+    }
+
+    /// For `--archive`, where there is no policy file.
+    pub fn at(location: &str) -> Result<Self> {
+        Self::unsigned(&Location::parse(location, Path::new("."))?)
+    }
+
+    fn unsigned(location: &Location) -> Result<Self> {
+        Ok(Self { store: Store::open(location)?, location: location.to_string(), signer: None })
+    }
+
+    #[cfg(test)]
+    pub fn over(store: Store) -> Self {
+        Self { store, location: "simulated".to_owned(), signer: None }
+    }
+
+    pub async fn log(&self, database: &str, table: &str) -> Result<Arc<Log>> {
+        Log::open(&self.store, database, table, self.signer.clone()).await
+    }
+
+    /// Finds `DATABASE/TABLE` among an archive's logs: as named, as its folders are, or in any case.
+    pub async fn table_named(&self, name: &str) -> Result<(String, String)> {
+        let store = &self.store;
+        let (tables, name) = (store.tables().await?, name.trim_end_matches('/'));
+        let joined = |(database, table): &(String, String)| format!("{database}/{table}");
+        let exact = tables.iter().find(|one| {
+            joined(one) == name || format!("{}/{}", escape(&one.0), escape(&one.1)) == name
+        });
+        let loose = || tables.iter().find(|one| joined(one).to_lowercase() == name.to_lowercase());
+        exact.or_else(loose).cloned().ok_or_else(|| {
+            let known: Vec<_> = tables.iter().map(joined).collect();
+            Error::refused(format!("{} has no log of {name}", store.describe(""))).advise(
+                match &known[..] {
+                    [] => "It holds no archive at all.".to_owned(),
+                    _ => format!("It has: {}", known.join(", ")),
+                },
+            )
+        })
+    }
+}
+
+impl Store {
+    /// Opens a log to read it.
+    pub async fn log(&self, database: &str, table: &str) -> Result<Arc<Log>> {
+        Log::open(self, database, table, None).await
+    }
+}

@@ -1,0 +1,7 @@
+//! Watching and steering a policy's runs.
+
+pub mod status;
+mod target;
+pub mod tune;
+
+pub use target::Target;

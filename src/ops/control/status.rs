@@ -1,0 +1,116 @@
+//! What a policy is doing now, and how its last runs ended.
+
+use std::cmp::{Ordering, Reverse};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Target;
+use crate::checkpoint::LogReader;
+use crate::model::error::Result;
+use crate::monitor::orders::{Live, Overrides, Pause};
+use crate::policy::Action;
+use crate::run::job::unlogged;
+
+/// Its JSON is a promised interface.
+#[derive(Serialize)]
+pub struct Status {
+    pub policy: String,
+    pub database: String,
+    pub table: String,
+    pub action: Action,
+    /// `running`, `paused` or `idle`.
+    pub state: &'static str,
+    pub runner: Option<String>,
+    pub progress: Option<Live>,
+    #[serde(serialize_with = "pause_as_json")]
+    pub pause: Option<Pause>,
+    #[serde(serialize_with = "overrides_as_json")]
+    pub overrides: Overrides,
+    pub schedule: Option<String>,
+    pub next_run: Option<Timestamp>,
+    pub backlog: Option<u64>,
+    /// `clear`, `shrinking`, `steady` or `growing`.
+    pub backlog_trend: Option<&'static str>,
+    pub overdue_seconds: Option<u64>,
+    /// Summaries as `run --json` prints them, newest first.
+    pub last_runs: Vec<Value>,
+}
+
+fn pause_as_json<S: serde::Serializer>(pause: &Option<Pause>, out: S) -> Result<S::Ok, S::Error> {
+    pause.as_ref().map(|pause| json!({ "by": pause.by, "until": pause.until })).serialize(out)
+}
+
+fn overrides_as_json<S: serde::Serializer>(
+    overrides: &Overrides,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    out.collect_map(overrides.in_force(Timestamp::now()))
+}
+
+pub async fn status(
+    logs: &LogReader,
+    Target { policy, table, control_files }: Target,
+) -> Result<Status> {
+    let now = Timestamp::now();
+    let log = logs.open(&policy.database.name, &table).await?;
+    let logged = log.recent_runs().into_iter().rev().filter(|run| run.policy == policy.name);
+    let mut last_runs: Vec<Value> = logged.map(|run| run.summary).collect();
+    let control = log.store().control(&policy.database.name, &table);
+    last_runs.extend(unlogged::read(&control, &policy.name).await?);
+    last_runs.sort_by_key(|run| Reverse(started(run)));
+    let orders = control_files.orders().await?;
+    let pause = orders.pause_at(now).cloned();
+    let status = control_files.status().await?.filter(|status| status.is_fresh());
+    let (runner, progress) = status.map(|status| (status.runner, status.progress)).unzip();
+    let state = match &progress {
+        Some(live) if !live.paused => "running",
+        None if pause.is_none() => "idle",
+        _ => "paused",
+    };
+
+    let live = progress
+        .as_ref()
+        .and_then(|live| Some((live.expected?.saturating_sub(live.rows), live.expected?)));
+    let mut backlogs = last_runs.iter().filter_map(|run| run["backlog"].as_u64());
+    let (backlog, before) = match live {
+        Some((left, at_start)) => (Some(left), Some(at_start)),
+        None => (backlogs.next(), backlogs.next()),
+    };
+    Ok(Status {
+        policy: policy.name.clone(),
+        database: policy.database.name.clone(),
+        table,
+        action: policy.action,
+        state,
+        runner,
+        progress,
+        pause,
+        overrides: orders.overrides,
+        schedule: policy.schedule.as_ref().map(ToString::to_string),
+        next_run: policy.schedule.as_ref().and_then(|schedule| schedule.next_after(now)),
+        backlog,
+        backlog_trend: backlog.and_then(|backlog| trend(backlog, before)),
+        overdue_seconds: last_runs
+            .iter()
+            .find(|run| run["outcome"] != "refused")
+            .and_then(|run| run["overdue_seconds"].as_u64()),
+        last_runs,
+    })
+}
+
+pub fn started(run: &Value) -> Option<Timestamp> {
+    run["started"].as_str()?.parse().ok()
+}
+
+fn trend(backlog: u64, before: Option<u64>) -> Option<&'static str> {
+    if backlog == 0 {
+        return Some("clear");
+    }
+    Some(match backlog.cmp(&before?) {
+        Ordering::Less => "shrinking",
+        Ordering::Equal => "steady",
+        Ordering::Greater => "growing",
+    })
+}

@@ -1,0 +1,116 @@
+//! Setting a restore up, from a policy file or from an archive alone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Shape;
+use super::hold::RestoreHome;
+use super::report::Report;
+use super::request::Restore;
+use super::settled_log::settled_log;
+use crate::archive::{Archive, Log};
+use crate::model::error::{Error, Result};
+use crate::monitor::{self, Progress};
+use crate::ops::choice::RowChoice;
+use crate::policy::{Config, Endpoint, Policy};
+
+/// A restore as a person asked for it.
+pub struct RestoreOrder {
+    /// The policy, or `DATABASE/TABLE`.
+    pub name: String,
+    pub choice: RowChoice,
+    pub shape: Shape,
+    pub progress: Arc<Progress>,
+    pub stop: CancellationToken,
+}
+
+#[expect(clippy::wrong_self_convention, reason = "`from` says where the rows come from")]
+impl RestoreOrder {
+    pub async fn from_archive(self, archive: &Archive, url: &str) -> Result<Report> {
+        let (database, table) = self
+            .name
+            .split_once('/')
+            .ok_or_else(|| Error::refused("with --archive, name the table as DATABASE/TABLE"))?;
+        let log = archive.log(database, table).await?;
+        let restore = self.request(None, log, Endpoint::literal(url)?).await?;
+        if restore.shape.in_place {
+            tracing::warn!(
+                "no hold is placed without a policy file, so a policy may remove these rows again"
+            );
+        }
+        restore.prepare().await?.run().await
+    }
+
+    /// `shard` says whose archive to read, and `to` which database gets the rows.
+    pub async fn from_policy(
+        self,
+        config: &Arc<Config>,
+        shard: Option<&str>,
+        to: Option<&str>,
+        hold_for: Duration,
+    ) -> Result<Report> {
+        let policy = self.shard(config, shard)?;
+        let to = match to {
+            None => policy.database.clone(),
+            Some(name) => config.databases.get(name).cloned().ok_or_else(|| {
+                // What was typed may be a URL, with a password.
+                let names: Vec<&str> = config.databases.keys().map(String::as_str).collect();
+                let names = names.join(", ");
+                Error::refused(format!("--to takes a database of the policy file: {names}"))
+            })?,
+        };
+        let is_home = self.shape.in_place && to.name == policy.database.name;
+        let log = settled_log(config, &policy, is_home).await?;
+        let mut restore = self.request(Some(&policy), log.clone(), to.url.clone()).await?;
+        restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
+        restore.databases = config.databases.clone();
+        let names = config.policies.iter().map(|other| other.name.clone());
+        restore.other_policies = names.filter(|name| *name != policy.name).collect();
+
+        let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
+        let progress = restore.progress.clone();
+        let monitor = monitor::start(config, &paced, log.store(), log.table(), progress).await?;
+        restore.gate = Some(monitor.gate());
+        restore.home = is_home.then(|| RestoreHome { config: config.clone(), policy, hold_for });
+        let report = async { restore.prepare().await?.run().await }.await;
+        monitor.finish().await;
+        report
+    }
+
+    async fn request(
+        self,
+        policy: Option<&Policy>,
+        log: Arc<Log>,
+        to: Endpoint,
+    ) -> Result<Restore> {
+        Ok(Restore {
+            name: self.name,
+            selector: self.choice.for_log(policy, &log).await?,
+            log,
+            other_policies: Vec::new(),
+            to,
+            shape: self.shape,
+            home: None,
+            databases: BTreeMap::new(),
+            gate: None,
+            progress: self.progress,
+            stop: self.stop,
+        })
+    }
+
+    fn shard(&self, config: &Config, database: Option<&str>) -> Result<Arc<Policy>> {
+        let mut shards = config.select(std::slice::from_ref(&self.name))?;
+        let names: Vec<String> = shards.iter().map(|shard| shard.database.name.clone()).collect();
+        shards.retain(|shard| database.is_none_or(|name| name == shard.database.name));
+        let [only] = shards.as_slice() else {
+            let (policy, names) = (&self.name, names.join(", "));
+            let message =
+                format!("choose one of policy {policy}'s databases with --database: {names}");
+            return Err(Error::refused(message));
+        };
+        Ok(only.clone())
+    }
+}
