@@ -26,6 +26,8 @@ pub struct Selection {
     pub counts_cascades: bool,
     /// Whether the `where` may match other rows once some have gone.
     pub reads_itself: bool,
+    /// Two batches at once would meet each other's locks, or miss each other's changes.
+    pub needs_one_worker: bool,
 }
 
 /// A foreign key into the family that is not one of its joins.
@@ -62,6 +64,7 @@ impl Selection {
             counters,
             counts_cascades,
             reads_itself,
+            needs_one_worker: false,
         }
     }
 

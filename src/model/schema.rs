@@ -225,6 +225,20 @@ impl Table {
         self.key.iter().map(|part| part.column)
     }
 
+    /// The column that seems to say which table an id points at, as `owner_type` does for
+    /// `owner_id`, and `content_type_id` for `object_id`.
+    pub fn kind_column_of(&self, id: &str) -> Option<&Column> {
+        let plain = |name: &str| name.to_lowercase().replace('_', "");
+        let id = plain(id);
+        let stem = ["uuid", "id", "pk", "key"].iter().find_map(|end| id.strip_suffix(end))?;
+        let ends = ["type", "kind", "class", "model", "table", "typeid", "contenttypeid"];
+        self.columns.iter().find(|column| {
+            let name = plain(&column.name);
+            !stem.is_empty() && name.strip_prefix(stem).is_some_and(|end| ends.contains(&end))
+                || stem == "object" && name == "contenttypeid"
+        })
+    }
+
     /// Finds a column as a person would name it: exactly, or else in another letter case.
     pub fn find(&self, name: &str) -> Option<usize> {
         let lower = name.to_lowercase();
@@ -236,6 +250,19 @@ impl Table {
 /// Pairs of equal columns: the referencing table's first, the referenced table's second.
 pub type Join = Vec<(String, String)>;
 
+/// A child's `where`, cut before each of the child's columns, so that it can take any alias.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    pub pieces: Vec<String>,
+    pub has_subquery: bool,
+}
+
+impl Condition {
+    pub fn on(&self, alias: &str) -> String {
+        format!("({})", self.pieces.join(&format!("{alias}.")))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub table: Table,
@@ -245,12 +272,15 @@ pub struct Member {
     /// The other members that it has a foreign key to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub also_references: Vec<usize>,
+    /// Only the joined rows that meet it belong to the parent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Condition>,
 }
 
 impl Member {
     #[cfg(test)]
     pub fn new(table: Table, parent: Option<usize>, join: Join) -> Self {
-        Self { table, parent, join, also_references: Vec::new() }
+        Self { table, parent, join, also_references: Vec::new(), condition: None }
     }
 
     /// The positions of the members that its rows may reference.
@@ -277,6 +307,13 @@ impl Family {
 
     pub fn has_children(&self) -> bool {
         self.members.len() > 1
+    }
+
+    /// Whether a subquery helps to decide which of a member's rows belong to a family.
+    pub fn is_reached_by_subquery(&self, member: usize) -> bool {
+        let own = &self.members[member];
+        own.condition.as_ref().is_some_and(|condition| condition.has_subquery)
+            || own.parent.is_some_and(|parent| self.is_reached_by_subquery(parent))
     }
 
     pub fn is_referenced(&self, member: usize) -> bool {

@@ -10,6 +10,16 @@ const MAX_DEPTH: usize = 64;
 
 /// `backslash_escapes` and `ansi_quotes` are the session's modes. An engine without one ignores it.
 pub fn check(text: &str, engine: Engine, backslash_escapes: bool, ansi_quotes: bool) -> Result<()> {
+    tokens(text, engine, backslash_escapes, ansi_quotes).map(drop)
+}
+
+/// Makes the same check, and cuts the text into words, quoted runs and single characters.
+pub fn tokens(
+    text: &str,
+    engine: Engine,
+    backslash_escapes: bool,
+    ansi_quotes: bool,
+) -> Result<Vec<&str>> {
     let fault = if text.len() > MAX_KIB * 1024 {
         format!("is longer than the limit of {MAX_KIB} KiB")
     } else if text.contains('\0') {
@@ -19,7 +29,7 @@ pub fn check(text: &str, engine: Engine, backslash_escapes: bool, ansi_quotes: b
     } else {
         let backslash_escapes = backslash_escapes && engine != Engine::Sqlite;
         match (QuoteScanner { rest: text, engine, backslash_escapes, ansi_quotes }).scan() {
-            Ok(()) => return Ok(()),
+            Ok(tokens) => return Ok(tokens),
             Err(fault) => fault,
         }
     };
@@ -47,11 +57,11 @@ fn starts_word(c: char) -> bool {
     c.is_ascii_alphabetic() || c == '_' || !(c.is_ascii() || c == '\u{a0}')
 }
 
-impl QuoteScanner<'_> {
-    fn scan(mut self) -> Result<(), String> {
+impl<'a> QuoteScanner<'a> {
+    fn scan(mut self) -> Result<Vec<&'a str>, String> {
         let mysql = self.engine.speaks_mysql();
         let (postgres, sqlite) = (self.engine == Engine::Postgres, self.engine == Engine::Sqlite);
-        let mut depth = 0_usize;
+        let (mut depth, mut tokens, mut before) = (0_usize, Vec::new(), self.rest);
         while let Some(c) = self.next() {
             match c {
                 '\'' => self.quoted('\'', self.backslash_escapes)?,
@@ -83,8 +93,10 @@ impl QuoteScanner<'_> {
                 }
                 _ => {}
             }
+            tokens.push(&before[..before.len() - self.rest.len()]);
+            before = self.rest;
         }
-        if depth == 0 { Ok(()) } else { Err("leaves a bracket open".into()) }
+        if depth == 0 { Ok(tokens) } else { Err("leaves a bracket open".into()) }
     }
 
     fn next(&mut self) -> Option<char> {

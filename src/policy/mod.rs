@@ -96,6 +96,8 @@ pub struct Child {
     pub on: Join,
     /// With `on`: the table that it joins, if not the policy's own.
     pub parent: Option<String>,
+    /// The `where` key: which of the joined rows belong to the parent.
+    pub clause: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -149,11 +151,12 @@ impl Policy {
     /// in a later release does not change the record of a policy that does not use it.
     pub fn record(&self) -> Value {
         let child = |child: &Child| {
-            if child.on.is_empty() {
+            if child.on.is_empty() && child.clause.is_none() {
                 return json!(child.table);
             }
-            let on: Value = child.on.iter().cloned().collect();
-            without_defaults(json!({ "table": child.table, "on": on, "parent": child.parent }))
+            let on = (!child.on.is_empty()).then(|| child.on.iter().cloned().collect::<Value>());
+            let Child { table, parent, clause, .. } = child;
+            without_defaults(json!({ "table": table, "on": on, "parent": parent, "where": clause }))
         };
         let (retain, before) = match self.expiry {
             Some(Expiry::Retain(retention)) => (Some(retention.to_string()), None),

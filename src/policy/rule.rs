@@ -79,7 +79,7 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         expiry,
         clause: section.read("where", |field| field.parsed(|text| read_clause(text, &shards)))?,
         children: section
-            .read("children", |field| read_children(field, &table))?
+            .read("children", |field| read_children(field, &table, &shards))?
             .unwrap_or_default(),
         allow_triggers: names("allow_triggers")?,
         keep_referenced_by: names("keep_referenced_by")?,
@@ -141,14 +141,14 @@ fn read_clause(text: &str, shards: &[Arc<Database>]) -> Result<String> {
     Ok(text.to_owned())
 }
 
-fn read_children(field: Field<'_>, root: &str) -> Result<Vec<Child>> {
+fn read_children(field: Field<'_>, root: &str, shards: &[Arc<Database>]) -> Result<Vec<Child>> {
     let items = field.items();
     if items.len() > MAX_CHILDREN {
         return Err(field.must_be(format!("at most {MAX_CHILDREN} tables")));
     }
     let mut children: Vec<Child> = Vec::new();
     for item in &items {
-        let child = read_child(*item)?;
+        let child = read_child(*item, shards)?;
         if child.table == root {
             let cycle = format!("{} cannot be its own child, since that is a cycle", shown(root));
             return Err(item.refuse(cycle));
@@ -161,11 +161,11 @@ fn read_children(field: Field<'_>, root: &str) -> Result<Vec<Child>> {
     Ok(children)
 }
 
-fn read_child(item: Field<'_>) -> Result<Child> {
+fn read_child(item: Field<'_>, shards: &[Arc<Database>]) -> Result<Child> {
     if !item.is_table() {
-        return Ok(Child { table: item.text()?, on: Vec::new(), parent: None });
+        return Ok(Child { table: item.text()?, on: Vec::new(), parent: None, clause: None });
     }
-    let section = item.section(&["table", "on", "parent"])?;
+    let section = item.section(&["table", "on", "parent", "where"])?;
     let pairs = section.read("on", Field::entries)?.unwrap_or_default();
     if pairs.is_empty() {
         section.forbid(&["on", "parent"], "needs a join, as in: on = { order_id = \"id\" }")?;
@@ -175,6 +175,7 @@ fn read_child(item: Field<'_>) -> Result<Child> {
         table: section.need("table")?.text()?,
         on: pairs.into_iter().map(pair).collect::<Result<_>>()?,
         parent: section.read("parent", Field::text)?,
+        clause: section.read("where", |field| field.parsed(|text| read_clause(text, shards)))?,
     })
 }
 

@@ -1,5 +1,6 @@
 //! From the names in a policy to its tables, their joins, and an order to delete them in.
 
+use super::condition;
 use crate::db::Driver;
 use crate::db::driver::{ForeignKey, OnDelete};
 use crate::model::error::{Error, Kind, Result};
@@ -52,6 +53,14 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
         }));
     }
 
+    let mut conditions = vec![None];
+    for (child, table) in policy.children.iter().zip(&tables[1..]) {
+        conditions.push(match &child.clause {
+            Some(clause) => Some(condition::read(clause, table, &driver.quoting().await?)?),
+            None => None,
+        });
+    }
+
     let order = order(&tables, &inbound, &links)?;
     let member = |own: &usize| {
         let (parent, join) = links[*own].clone().unzip();
@@ -61,7 +70,8 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
         let earlier = (0..).take_while(|position| order[*position] != *own);
         let also_references =
             earlier.filter(|it| Some(*it) != parent && is_referenced(order[*it])).collect();
-        Member { table, parent, join: join.unwrap_or_default(), also_references }
+        let condition = conditions[*own].clone();
+        Member { table, parent, join: join.unwrap_or_default(), also_references, condition }
     };
     let family = Family { members: order.iter().map(member).collect() };
     let inbound: Vec<_> = order.iter().map(|own| inbound[*own].clone()).collect();

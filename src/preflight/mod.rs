@@ -1,10 +1,12 @@
 //! One named check for each hazard, shared by `plan` and `run`. The only maker of a [`Plan`].
 
 mod checks;
+mod condition;
 mod context;
 mod family;
 mod finding;
 mod mentions;
+mod shapes;
 
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ use self::checks::{
 };
 use self::context::Checks;
 use self::family::Resolved;
+use self::shapes::polymorphic;
 use crate::db::{self, Driver, Role, Selection};
 use crate::model::error::Result;
 use crate::model::failpoint;
@@ -88,9 +91,10 @@ async fn check_family(
     if readable {
         large_objects::check(checks, family).await?;
     }
-    keys::check(checks, family, &references).await?;
+    let scans_children = keys::check(checks, family, &references, readable).await?;
     let highest_id = keys::highest_id(checks, root, standing.auto_increment.as_deref());
-    let clause_holds = !readable || clause::check(checks, root).await?;
+    let clause_holds = !readable
+        || clause::check(checks, root).await? & polymorphic::check(checks, &resolved).await?;
     let aged = age::check(checks, root, inspection.server.now, readable).await?;
     overlap::check(checks, config, family).await?;
 
@@ -118,6 +122,7 @@ async fn check_family(
         counters,
         counts_cascades,
         reads_itself,
+        needs_one_worker: scans_children,
     });
     Ok(())
 }

@@ -5,5 +5,6 @@ mod evidence;
 mod layout;
 mod ops;
 mod runs;
+mod shapes;
 mod support;
 mod throttle;

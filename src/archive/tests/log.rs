@@ -23,7 +23,7 @@ async fn place(log: &Log, id: &str, all_shards: bool) {
         all_shards,
         sha256: String::new(),
     };
-    let hold = Hold { id: id.into(), selector: Selector::default(), age: None, ancestors: vec![] };
+    let hold = Hold { id: id.into(), selector: Selector::default(), ..Hold::default() };
     log.place_hold(record, hold).await.unwrap();
 }
 

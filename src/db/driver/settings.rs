@@ -42,6 +42,12 @@ pub trait Settings: Client {
     /// Whether such a session compares instants by a wall clock that is sometimes set back.
     async fn repeats_hours(&mut self, root: &Table, clause: &str) -> Result<bool>;
 
+    /// Whether a clause on this table could mean something else in the UTC that
+    /// [`Self::prepare_session`] may set.
+    async fn needs_own_zone(&mut self, _table: &Table, _clause: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether a second connection's reads would hold up our own commits.
     async fn reads_block_writes(&mut self) -> Result<bool>;
 

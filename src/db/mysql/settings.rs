@@ -40,6 +40,15 @@ impl Settings for Mysql {
         Ok(depends_on_zone(clause, root) && self.zone().await?.shifts)
     }
 
+    async fn needs_own_zone(&mut self, table: &Table, clause: &str) -> Result<bool> {
+        let clause = clause.to_lowercase();
+        let mut instants = table.columns.iter().filter(|it| it.kind == Type::TimestampUtc);
+        let of_time = ["now(", "curdate", "curtime", "current_", "localtime", "sysdate", "unix"];
+        let uses_time = instants.any(|column| clause.contains(&column.name.to_lowercase()))
+            || of_time.iter().any(|word| clause.contains(word));
+        Ok(uses_time && !self.zone().await?.is_utc)
+    }
+
     async fn reads_block_writes(&mut self) -> Result<bool> {
         Ok(false)
     }

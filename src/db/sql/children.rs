@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::builder::SqlBuilder;
 use super::keys::{KeyColumns, key_lists};
-use super::terms::{all_columns, joined, qualify};
+use super::terms::{all_columns, child_of, joined, qualify};
 use crate::db::dialect::{ChildDelete, Dialect, Query};
 use crate::db::selection::{Reference, Selection};
 use crate::model::row::{Row, Rows};
@@ -45,7 +45,7 @@ impl SqlBuilder {
             ChildDelete::Join => format!("DELETE {alias} FROM {}", rows(member)),
             ChildDelete::Exists => {
                 let link =
-                    joined(dialect, &child.join, &alias, (&above, &family.members[parent].table));
+                    child_of(dialect, child, &alias, (&above, &family.members[parent].table));
                 format!(
                     "DELETE FROM {table} AS {alias} WHERE EXISTS (SELECT FROM {} AND {link})",
                     rows(parent)
@@ -68,8 +68,11 @@ impl SqlBuilder {
                 };
                 let (own, theirs): (Vec<_>, Vec<_>) = child.join.iter().map(names).unzip();
                 let (own, theirs) = (own.join(", "), theirs.join(", "));
+                let name = dialect.name(&child.table.name.name);
+                let condition = child.condition.as_ref().map(|it| it.on(&name) + " AND ");
                 format!(
-                    "DELETE FROM {table} WHERE ({own}) IN (SELECT {theirs} FROM {})",
+                    "DELETE FROM {table} WHERE {}({own}) IN (SELECT {theirs} FROM {})",
+                    condition.unwrap_or_default(),
                     rows(parent)
                 )
             }
@@ -80,11 +83,13 @@ impl SqlBuilder {
     /// generation before the one that it references, and how many rows each must take.
     ///
     /// InnoDB and SQLite check and cascade row by row, so one statement would trip over itself.
+    /// Rows that a subquery chose go by their keys too, since no lock keeps its result the same.
     pub fn delete_leaves(&self, member: usize, mut rows: Vec<Row<'_>>) -> Vec<(String, u64)> {
         let (dialect, selection) = (&*self.dialect, &*self.selection);
         let table = &selection.family.members[member].table;
         let own = self_references(selection, member);
-        if own.is_empty() || table.key.is_empty() || !dialect.syntax().checks_keys_row_by_row {
+        let trips = !own.is_empty() && dialect.syntax().checks_keys_row_by_row;
+        if table.key.is_empty() || !trips && !selection.family.is_reached_by_subquery(member) {
             return Vec::new();
         }
 
@@ -147,7 +152,7 @@ impl SqlBuilder {
         let mut member = from;
         while let Some(parent) = members[member].parent {
             let above = (&*format!("_u{parent}"), &members[parent].table);
-            let link = joined(dialect, &members[member].join, &format!("_u{member}"), above);
+            let link = child_of(dialect, &members[member], &format!("_u{member}"), above);
             sql += &format!(" LEFT JOIN {} AS _u{parent} ON {link}", dialect.table(&above.1.name));
             member = parent;
         }
@@ -192,6 +197,6 @@ fn path(dialect: &dyn Dialect, family: &Family, member: usize) -> String {
     // Starting anywhere but at the roots would read, and on InnoDB lock, other families' rows.
     let join = dialect.syntax().ordered_join;
     let above = (&*format!("_m{parent}"), &family.members[parent].table);
-    let link = joined(dialect, &own.join, &format!("_m{member}"), above);
+    let link = child_of(dialect, own, &format!("_m{member}"), above);
     format!("{} {join} {table} ON {link}", path(dialect, family, parent))
 }

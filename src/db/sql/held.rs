@@ -20,7 +20,7 @@ pub fn any_hold(
     }
     let mut groups: Vec<Vec<Hold>> = Vec::new();
     for hold in Hold::merged(holds.iter().copied()) {
-        match groups.iter_mut().find(|group| group[0].ancestors == hold.ancestors) {
+        match groups.iter_mut().find(|group| group[0].has_same_path(&hold)) {
             Some(group) => group.push(hold),
             None => groups.push(vec![hold]),
         }
@@ -43,7 +43,10 @@ fn group_test(dialect: &dyn Dialect, table: &Table, alias: &str, holds: &[Hold])
     let mut test = any(tests.collect::<Result<_>>()?).unwrap_or_else(|| "1 = 0".to_owned());
     for (depth, (join, ancestor)) in ancestors.iter().enumerate().rev() {
         let above = alias_at(depth + 1);
-        let link = joined(dialect, join, &alias_at(depth), (&above, ancestor));
+        let mut link = joined(dialect, join, &alias_at(depth), (&above, ancestor));
+        for (_, condition) in holds[0].conditions.iter().filter(|(step, _)| *step == depth) {
+            link += &format!(" AND {}", condition.on(&alias_at(depth)));
+        }
         test = exists(dialect, ancestor, &above, &link, &test);
     }
     Ok(test)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::held::any_hold;
 use super::keys::KeyColumns;
-use super::terms::{all, any, column_of, exists, joined, qualify};
+use super::terms::{all, any, child_of, column_of, exists, joined, qualify};
 use crate::db::dialect::{AgeTests, Dialect};
 use crate::db::selection::{Reference, Selection};
 use crate::model::error::{Error, Result};
@@ -135,7 +135,7 @@ fn in_family(
     let Some(parent) = own.parent else { return test };
     let alias = alias_of(root, member);
     let above = (&*alias_of(root, parent), &family.members[parent].table);
-    let link = joined(dialect, &own.join, &alias, above);
+    let link = child_of(dialect, own, &alias, above);
     in_family(dialect, family, root, parent, exists(dialect, &own.table, &alias, &link, &test))
 }
 
@@ -154,10 +154,10 @@ fn belongs(
                 |alias: &str| KeyColumns::new(dialect, alias, &own.table, &own.table.key).names();
             format!("({}) = ({})", names(alias), names(root))
         }
-        Some(0) => joined(dialect, &own.join, alias, (root, family.root())),
+        Some(0) => child_of(dialect, own, alias, (root, family.root())),
         Some(parent) => {
             let above = format!("_b{parent}");
-            let link = joined(dialect, &own.join, alias, (&above, &family.members[parent].table));
+            let link = child_of(dialect, own, alias, (&above, &family.members[parent].table));
             let rest = belongs(dialect, family, root, parent, &above);
             exists(dialect, &family.members[parent].table, &above, &link, &rest)
         }

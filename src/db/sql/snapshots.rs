@@ -67,7 +67,7 @@ fn orders(dialect: &Arc<dyn Dialect>, is_family: bool) -> SqlBuilder {
             matches: vec![("customer".into(), vec!["7".into()])],
             ..Selector::default()
         };
-        holds.push(vec![Hold { id: "case".into(), selector, age: None, ancestors: Vec::new() }]);
+        holds.push(vec![Hold { id: "case".into(), selector, ..Hold::default() }]);
     }
     let age = Age { column: "placed".into(), format: Some(AgeFormat::UnixSeconds), zone: None };
     let selection = Selection {

@@ -2,7 +2,7 @@
 
 use crate::db::dialect::{Dialect, Schemas};
 use crate::model::error::{Error, Result};
-use crate::model::schema::{Column, Join, Table};
+use crate::model::schema::{Column, Join, Member, Table};
 
 /// Columns with their quoted names, as `Dialect::select_list` takes them.
 pub type Named<'a> = Vec<(String, &'a Column)>;
@@ -32,6 +32,20 @@ pub fn joined(
         format!("{to} {equals} {from}")
     };
     join.iter().map(equal).collect::<Vec<_>>().join(" AND ")
+}
+
+/// Whether a child's row belongs to a row of its parent.
+pub fn child_of(
+    dialect: &dyn Dialect,
+    child: &Member,
+    alias: &str,
+    parent: (&str, &Table),
+) -> String {
+    let link = joined(dialect, &child.join, alias, parent);
+    match &child.condition {
+        Some(condition) => format!("{link} AND {}", condition.on(alias)),
+        None => link,
+    }
 }
 
 pub fn column_of<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {

@@ -1,10 +1,12 @@
 //! A first look at a database, for `init`: its large tables, their ages and their children.
 
 mod age;
+mod polymorphic;
 
 use std::collections::HashSet;
 
 pub use age::AgeColumn;
+pub use polymorphic::PolymorphicChild;
 
 use super::connect::connect;
 use super::driver::{Driver, OnDelete, Role, TableSize};
@@ -43,6 +45,7 @@ pub struct Dependants {
     pub doubtful: Vec<String>,
     /// Those whose rows outlive it by design: their key is set to NULL or to its default.
     pub survivors: Vec<String>,
+    pub polymorphic: Vec<PolymorphicChild>,
 }
 
 pub async fn survey(endpoint: &Endpoint) -> Result<Survey> {
@@ -68,6 +71,15 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
         let ages = age::likely_columns(driver, &table).await?;
         let dependants = dependants(driver, &name).await?;
         candidates.push(Candidate { table, rows, bytes, ages, dependants });
+    }
+    let tables: Vec<_> = candidates.iter().map(|candidate| &candidate.table).collect();
+    for (parent, child) in polymorphic::children(driver, &tables).await? {
+        let Dependants { children, survivors, polymorphic, .. } =
+            &mut candidates[parent].dependants;
+        let known = polymorphic.iter().map(|it| &it.table).chain(&*children).chain(&*survivors);
+        if known.into_iter().all(|table| *table != child.table) {
+            polymorphic.push(child);
+        }
     }
     Ok(Survey { engine, table_count, candidates })
 }

@@ -183,7 +183,7 @@ pub(super) fn on_root(
             return Err(Error::refused(message));
         }
     };
-    Ok(Hold { id: id.to_owned(), selector, age, ancestors: Vec::new() })
+    Ok(Hold { id: id.to_owned(), selector, age, ..Hold::default() })
 }
 
 /// One shard's part in a hold.
@@ -266,6 +266,7 @@ impl Site {
             let mut hold = Hold { id: place.record_id(position), ..self.hold.clone() };
             let mut link = member;
             while let Some(parent) = link.parent.map(|parent| &members[parent]) {
+                hold.conditions.extend(link.condition.clone().map(|it| (hold.ancestors.len(), it)));
                 hold.ancestors.push((link.join.clone(), parent.table.clone()));
                 link = parent;
             }
@@ -345,8 +346,11 @@ fn with_all_children(config: &Config, policy: &Policy) -> Policy {
             && other.table.eq_ignore_ascii_case(&policy.table)
     };
     for child in config.policies.iter().filter(is_twin).flat_map(|other| &other.children) {
-        if widest.children.iter().all(|known| !known.table.eq_ignore_ascii_case(&child.table)) {
-            widest.children.push(child.clone());
+        let mut known = widest.children.iter_mut();
+        match known.find(|known| known.table.eq_ignore_ascii_case(&child.table)) {
+            Some(known) if known.clause != child.clause => known.clause = None,
+            Some(_) => {}
+            None => widest.children.push(child.clone()),
         }
     }
     widest

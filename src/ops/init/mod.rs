@@ -12,7 +12,7 @@ use url::Url;
 
 use self::policy_text::{PolicyText, list, plain_name, quoted};
 
-use crate::db::survey::{AgeColumn, Candidate, Dependants, survey};
+use crate::db::survey::{AgeColumn, Candidate, Dependants, PolymorphicChild, survey};
 use crate::model::error::{Context, Kind, Result};
 use crate::policy::Endpoint;
 
@@ -91,7 +91,7 @@ fn write_rule(
     }
     draft.comment("Fill in how long rows stay, such as 90 days or 7 years.");
     draft.set_text("retain", "");
-    let Dependants { children, doubtful, survivors } = &candidate.dependants;
+    let Dependants { children, doubtful, survivors, polymorphic } = &candidate.dependants;
     if !children.is_empty() {
         draft.comment(
             "Rows of these tables leave with the rows that they reference. Move a table to",
@@ -101,7 +101,16 @@ fn write_rule(
             let names = doubtful.join(", ");
             draft.comment(format!("Take care with {names}: such rows can exist with no parent."));
         }
-        draft.set("children", list(children));
+    }
+    let mut listed: Vec<String> = children.iter().map(|child| quoted(child)).collect();
+    for PolymorphicChild { table, on: (own, theirs), clause } in polymorphic {
+        draft.comment(format!("{table} has no foreign key. Its join is a guess from its values."));
+        let [table, own, theirs, clause] = [table, own, theirs, clause].map(|text| quoted(text));
+        listed
+            .push(format!("{{ table = {table}, on = {{ {own} = {theirs} }}, where = {clause} }}"));
+    }
+    if !listed.is_empty() {
+        draft.set("children", format!("[{}]", listed.join(", ")));
     }
     if !survivors.is_empty() {
         draft.comment("A delete would change rows of these tables, so what they reference stays.");

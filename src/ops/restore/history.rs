@@ -171,6 +171,12 @@ impl Reading<'_> {
             ancestors.push((below.join.clone(), self.targets[parent].table.clone()));
             below = &info.family.members[parent];
         }
-        Hold { id: String::new(), selector, age: info.age.clone(), ancestors }
+        Hold {
+            id: String::new(),
+            selector,
+            age: info.age.clone(),
+            ancestors,
+            conditions: Vec::new(),
+        }
     }
 }

@@ -69,7 +69,11 @@ pub async fn check(
             }
             on_postgres(checks, resolved, support, has_triggers.then_some(&code))
         }
-        Engine::Mysql | Engine::Mariadb => on_mysql(checks, support, effects, reads_tables),
+        Engine::Mysql | Engine::Mariadb => {
+            let has_subquery =
+                (0..family.members.len()).any(|it| family.is_reached_by_subquery(it));
+            on_mysql(checks, support, effects, reads_tables || has_subquery)
+        }
         Engine::Sqlite if effects == Effects::None => everything(Counter::TotalChanges),
         Engine::Sqlite => {
             let what = "what foreign keys and triggers change, since SQLite counts that together with the work of the allowed triggers";

@@ -1,18 +1,26 @@
 //! The key to walk the table by, and the indexes that keep each batch short.
 
 use super::references::label;
+use super::waivers::CHILD_INDEX;
 use crate::db::Reference;
 use crate::db::driver::Index;
 use crate::model::error::{Kind, Result};
-use crate::model::schema::{Family, Join, Table, TableName, Type};
-use crate::preflight::Finding;
+use crate::model::schema::{Family, Join, Member, Table, TableName, Type};
 use crate::preflight::context::Checks;
+use crate::preflight::mentions::mentions;
+use crate::preflight::{Finding, Level};
 
+/// A child with no index is read in full for each batch, which costs little up to this size.
+const SMALL_CHILD_ROWS: u64 = 10_000;
+
+/// Gives whether some child has no index for its join.
 pub async fn check(
     checks: &mut Checks<'_>,
     family: &Family,
     references: &[Reference],
-) -> Result<()> {
+    readable: bool,
+) -> Result<bool> {
+    let mut scans_children = false;
     let mut indexes = Vec::new();
     for table in family.tables() {
         indexes.push(checks.driver.indexes(&table.name).await?);
@@ -31,16 +39,15 @@ pub async fn check(
             let remedy = format!("Join on a key of {above}.");
             checks.add(Finding::refusal("join", message).remedy(remedy));
         }
-        if !is_indexed(own, &member.join) {
-            let message =
-                format!("{child} has no index on its join to {above}, so each batch would scan it");
-            let remedy = create_index(checks, &member.table.name, &member.join).await?;
-            checks.add(Finding::refusal("child_index", message).remedy(remedy));
+        let condition = member.condition.as_ref().map(|it| it.on("_m")).unwrap_or_default();
+        if !is_indexed(own, &member.join, &condition) {
+            scans_children = true;
+            unindexed_child(checks, member, above, readable).await?;
         }
     }
     for Reference { from, join, .. } in references {
         match checks.driver.indexes(from).await {
-            Ok(indexes) if !is_indexed(&indexes, join) => {
+            Ok(indexes) if !is_indexed(&indexes, join, "") => {
                 let table = label(family.root(), from);
                 let message = format!(
                     "{table} has no index on its foreign key, so it is scanned again and again"
@@ -52,6 +59,30 @@ pub async fn check(
             _ => {}
         }
     }
+    Ok(scans_children)
+}
+
+async fn unindexed_child(
+    checks: &mut Checks<'_>,
+    member: &Member,
+    above: &str,
+    readable: bool,
+) -> Result<()> {
+    let child = &member.table;
+    let message =
+        format!("{} has no index on its join to {above}, so each batch scans it", child.label);
+    let remedy = create_index(checks, &child.name, &member.join).await?;
+    let from = checks.driver.dialect().table(&child.name);
+    let beyond = format!("SELECT 1 FROM {from} LIMIT 1 OFFSET {SMALL_CHILD_ROWS}");
+    let finding = if readable && checks.driver.query(&beyond).await?.is_empty() {
+        Finding::warning(CHILD_INDEX, message).remedy(remedy)
+    } else if checks.policy.waive.iter().any(|name| name == CHILD_INDEX) {
+        Finding::new(CHILD_INDEX, Level::Waived, message)
+    } else {
+        Finding::refusal(CHILD_INDEX, message)
+            .remedy(format!("{remedy} Or accept the scans, and add: waive = [{CHILD_INDEX:?}]"))
+    };
+    checks.add(finding);
     Ok(())
 }
 
@@ -98,11 +129,13 @@ fn is_unique_within(index: &Index, columns: &[&str]) -> bool {
 }
 
 /// The last column of a composite join is the one that narrows it down, as in (tenant, order).
-fn is_indexed(indexes: &[Index], join: &Join) -> bool {
+/// The columns of a child's `where` may come before it, as in (owner_type, owner_id).
+fn is_indexed(indexes: &[Index], join: &Join, condition: &str) -> bool {
     let columns: Vec<_> = join.iter().map(|(column, _)| column.as_str()).collect();
     indexes.iter().any(|index| {
         let names = index.columns.iter().map(|(name, _)| name.as_str());
-        let mut leading = names.take_while(|name| columns.contains(name));
+        let mut leading =
+            names.take_while(|name| columns.contains(name) || mentions(condition, name));
         is_unique_within(index, &columns) || leading.any(|name| Some(&name) == columns.last())
     })
 }

@@ -33,7 +33,9 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
             if kin.is_some() || key.action.is_some() && keepers.contains(&key.from) {
                 join_types::check(checks, table, key).await?;
             }
-            if kin.is_some_and(|kin| kin.parent == Some(member) && same(&kin.join, &key.join)) {
+            // A row that a child's `where` leaves out still uses the key, and keeps its parent.
+            let whole = kin.filter(|kin| kin.condition.is_none());
+            if whole.is_some_and(|kin| kin.parent == Some(member) && same(&kin.join, &key.join)) {
                 continue;
             }
             let from = label(family.root(), &key.from);

@@ -8,7 +8,8 @@ pub const TRIGGERS: &str = "triggers";
 pub const REPLICATION: &str = "replication";
 pub const DURABILITY: &str = "durability";
 pub const CHANGES: &str = "changes";
-const ALL: [&str; 5] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY, CHANGES];
+pub const CHILD_INDEX: &str = "child_index";
+const ALL: [&str; 6] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY, CHANGES, CHILD_INDEX];
 
 pub fn check(checks: &mut Checks<'_>) {
     for name in checks.policy.waive.iter().filter(|name| !ALL.contains(&name.as_str())) {

@@ -89,6 +89,8 @@ impl WorkerPool {
     pub async fn new(setup: PoolSetup) -> Self {
         let sessions = Vec::from_iter(setup.leader.lock().await.session_id());
         setup.gate.register_workers(&sessions);
+        let is_alone = setup.connector.server.engine == Engine::Sqlite
+            || setup.connector.selection.needs_one_worker;
         Self {
             scope: Scope::default(),
             idle: vec![setup.leader.clone()],
@@ -96,7 +98,7 @@ impl WorkerPool {
             reserved: 0,
             sessions,
             size: 1,
-            max_size: if setup.connector.server.engine == Engine::Sqlite { 1 } else { MAX_WORKERS },
+            max_size: if is_alone { 1 } else { MAX_WORKERS },
             retries: VecDeque::new(),
             not_before: Instant::now(),
             locked_since: None,

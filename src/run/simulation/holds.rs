@@ -46,7 +46,7 @@ async fn record_and_confirm(world: &Shared, keys: &[i64]) -> Result<()> {
     let selector = Selector { matches, ..Selector::default() };
     let store = Store::over(Arc::new(FaultyStore(world.clone())));
     let log = store.log("main", "parents").await?;
-    let hold = Hold { id, selector, age: None, ancestors: Vec::new() };
+    let hold = Hold { id, selector, ..Hold::default() };
     let placed = log.place_hold(record, hold).await?;
     while log.acknowledged_holds().await? < placed.revision && !world.lock().servers[0].is_free() {
         tokio::time::sleep(Duration::from_millis(world.roll(1..100))).await;

@@ -6,7 +6,7 @@ use crate::support::*;
 each_engine!(
     a_cascade_is_refused_until_the_policy_names_its_table,
     a_delete_trigger_is_refused_until_it_is_allowed,
-    a_child_with_no_index_is_refused_with_the_statement_that_mends_it,
+    a_child_with_no_index_gets_the_statement_that_mends_it,
     a_join_to_columns_that_repeat_is_refused,
     a_cycle_is_refused_by_name,
     a_table_that_cascades_to_itself_keeps_its_referenced_rows,
@@ -96,12 +96,12 @@ fn a_row_that_a_trigger_keeps_is_never_counted(engine: Engine) {
     }
 }
 
-fn a_child_with_no_index_is_refused_with_the_statement_that_mends_it(engine: Engine) {
+fn a_child_with_no_index_gets_the_statement_that_mends_it(engine: Engine) {
     let s = small_table(engine);
     s.sql("CREATE TABLE kid (id INT, parent INT); INSERT INTO kid VALUES (10, 1), (30, 3)");
     refused(s.policy("children = ['kid']")).says("no foreign key");
-    refused(s.policy("children = [{ table = 'kid', on = { parent = 'id' } }]"))
-        .says("CREATE INDEX");
+    s.policy("children = [{ table = 'kid', on = { parent = 'id' } }]");
+    s.ebbtide("plan").exits(0).says("CREATE INDEX");
     apply_remedies(&s, "child_index");
     s.run();
     assert_eq!(s.ints("SELECT id FROM kid"), [30]);

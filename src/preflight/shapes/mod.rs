@@ -1,0 +1,3 @@
+//! The checks of schemas that are more than keyed tables with foreign keys to their parents.
+
+pub mod polymorphic;
