@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::io::Errno;
+
 /// An absolute path with no `..`, for a folder that may not exist yet.
 pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
@@ -42,8 +44,16 @@ pub fn stamp(path: &Path) -> io::Result<Option<String>> {
 
 /// Whether the disk itself failed.
 pub fn is_disk_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    is_caused_by(error, Errno::IO)
+}
+
+pub fn crosses_devices(error: &(dyn std::error::Error + 'static)) -> bool {
+    is_caused_by(error, Errno::XDEV)
+}
+
+fn is_caused_by(error: &(dyn std::error::Error + 'static), number: Errno) -> bool {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
-    let number = Some(rustix::io::Errno::IO.raw_os_error());
+    let number = Some(number.raw_os_error());
     causes.any(|cause| {
         cause.downcast_ref::<io::Error>().is_some_and(|io| io.raw_os_error() == number)
     })

@@ -217,6 +217,10 @@ impl Store {
 
     pub async fn remove(&self, path: &str) -> Result<()> {
         if self.is_folder() {
+            // The staged copy goes first, since a slow writer may yet move it into place.
+            if let Some(staging) = names::staging_path(path) {
+                self.on_disk("remove", &staging, folder::remove).await?;
+            }
             return self.on_disk("remove", path, folder::remove).await;
         }
         match self.objects.delete(&self.location(path)?).await {

@@ -49,6 +49,14 @@ impl Store {
     }
 }
 
+/// Where a folder holds a table's data file or export until it is whole. `None` for other files.
+pub fn staging_path(path: &str) -> Option<String> {
+    let (table, rest) = path.split_once('/')?;
+    let (folders, name) = rest.rsplit_once('/')?;
+    let is_rows = matches!(folders.split('/').next(), Some("data" | "copies"));
+    is_rows.then(|| format!("{table}/control/staging/{name}.part"))
+}
+
 /// The hash in the name keeps a runner that lost the table from overwriting its successor's.
 pub fn receipt_name(segment: &str, sha256: &str) -> String {
     format!("receipts/{segment}-{sha256:.8}")

@@ -39,10 +39,39 @@ async fn settling_removes_half_written_files() {
     drop(SegmentWriter::start(&log, orders()).await.unwrap());
     let paths = log.with_state(|state| state.announced.values().next().unwrap().clone());
     std::fs::write(log.files.describe(&paths[0]), "whole").unwrap();
+    // As release 87e547e leaves it.
     std::fs::write(log.files.describe(&paths[1]) + "#1", "half").unwrap();
+    let staged = |path| log.files.describe(&store::names::staging_path(path).unwrap());
+    let staged = [staged(&paths[0]), staged(&paths[1]) + "#1"];
+    staged.iter().for_each(|path| std::fs::write(path, "half").unwrap());
 
     claimed(&store).await.clear_leftovers().await.unwrap();
     assert_eq!(data_files(folder.path()).len(), 2);
+    assert!(!staged.iter().any(|path| std::fs::exists(path).unwrap()));
+}
+
+#[tokio::test]
+async fn a_file_is_out_of_sight_until_it_is_whole() {
+    let (folder, store) = folder();
+    let mut upload = store::Upload::new(&store, "orders/data/2026/large.parquet");
+    upload.write(vec![7; 16 << 20].into()).await.unwrap();
+    let staged = || std::fs::read_dir(store.describe("orders/control/staging")).unwrap().count();
+    assert_eq!((data_files(folder.path()).len(), staged()), (0, 1));
+    upload.finish().await.unwrap();
+    assert_eq!((data_files(folder.path()).len(), staged()), (1, 0));
+}
+
+#[tokio::test]
+async fn data_may_be_on_another_volume() {
+    let (_folder, store) = folder();
+    let volume = tempfile::tempdir_in("/dev/shm").unwrap();
+    std::fs::create_dir_all(store.describe("shop/orders")).unwrap();
+    std::os::unix::fs::symlink(volume.path(), store.describe("shop/orders/data")).unwrap();
+    let log = claimed(&store).await;
+    archive(&log, orders(), chunk([1, 2])).await;
+    assert_eq!(ids(&archived(&log, 0, None).await), [1, 2]);
+    let staging = store.describe("shop/orders/control/staging");
+    assert_eq!(std::fs::read_dir(staging).unwrap().count(), 0);
 }
 
 #[tokio::test]

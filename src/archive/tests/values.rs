@@ -120,3 +120,26 @@ async fn selectors_compare_as_the_source_would() {
     let refusal = Inventory::read(&log).await.unwrap().check(&matching("male", "x")).unwrap_err();
     assert_eq!(refusal.message, "the archive of orders has no column male");
 }
+
+#[test]
+fn floats_have_an_order_that_older_readers_know() {
+    use parquet::basic::ColumnOrder;
+    use parquet::file::metadata::ParquetMetaDataReader;
+
+    // Thrift writes a list of 15 or more with a longer header.
+    for width in [2, 20] {
+        let names: Vec<_> = (0..width).map(|position| format!("c{position}")).collect();
+        let kinds = [Type::Float32, Type::Float64].into_iter().cycle();
+        let columns: Vec<_> = names.iter().map(String::as_str).zip(kinds).collect();
+        let layout = FileLayout::new(&table("readings", &columns), false);
+        let mut written = Rows::default();
+        written.push_with(|out| (0..width).for_each(|_| Value::Float(f64::NAN).encode(out)));
+        let mut encoder = files::columnar::ParquetEncoder::new(layout, &written, 1 << 20).unwrap();
+        encoder.write(&written).unwrap();
+        let file = bytes::Bytes::from(encoder.finish().unwrap().0);
+        let metadata = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();
+        let orders = metadata.file_metadata().column_orders().unwrap();
+        assert!(orders.iter().all(|order| matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_))));
+        assert!(metadata.row_group(0).column(0).statistics().is_none());
+    }
+}

@@ -73,7 +73,8 @@ impl ParquetEncoder {
 
     /// The rest of the file, and where in that its footer starts.
     pub fn finish(self) -> Result<(Vec<u8>, usize)> {
-        let rest = self.writer.into_inner().or_kind(Kind::Failed, ACTIVITY)?;
+        let mut rest = self.writer.into_inner().or_kind(Kind::Failed, ACTIVITY)?;
+        use_type_defined_orders(&mut rest, self.layout.schema.fields().len())?;
         let length = rest.last_chunk().map(|[a, b, c, d, ..]: &[u8; 8]| [*a, *b, *c, *d]);
         let start = length
             .and_then(|length| rest.len().checked_sub(u32::from_le_bytes(length) as usize + 8));
@@ -112,6 +113,25 @@ impl ParquetEncoder {
     }
 }
 
+/// The library marks float columns `IEEE_754_TOTAL_ORDER`, and has no option not to. Readers that
+/// predate that order, such as Polars 1.30, refuse the whole file.
+///
+/// The orders are the footer's last field. Each is three bytes of Thrift, of which the first
+/// chooses the order. After them come the footer's stop byte, its length and the magic number.
+fn use_type_defined_orders(file_end: &mut [u8], columns: usize) -> Result<()> {
+    const TYPE_DEFINED: u8 = 0x1c;
+    const IEEE_754_TOTAL: u8 = 0x2c;
+    let unexpected = || Error::failed(format!("{ACTIVITY}: the footer has no column orders"));
+    let start = file_end.len().checked_sub(3 * columns + 9).ok_or_else(unexpected)?;
+    for order in file_end[start..].chunks_mut(3).take(columns) {
+        match order {
+            [choice @ (TYPE_DEFINED | IEEE_754_TOTAL), 0, 0] => *choice = TYPE_DEFINED,
+            _ => return Err(unexpected()),
+        }
+    }
+    Ok(())
+}
+
 fn properties(layout: &FileLayout, sample: &Rows) -> Result<WriterProperties> {
     let table = serde_json::to_string(&layout.table).or_kind(Kind::Failed, ACTIVITY)?;
     let mut properties = WriterProperties::builder()
@@ -128,10 +148,15 @@ fn properties(layout: &FileLayout, sample: &Rows) -> Result<WriterProperties> {
     let mut cells: Vec<_> = sample.iter().take(SAMPLE_ROWS).map(|row| row.cells()).collect();
     for (position, (name, kind)) in layout.columns.iter().enumerate() {
         let column: Vec<_> = cells.iter_mut().filter_map(Iterator::next).collect();
+        let path = ColumnPath::new(vec![name.clone()]);
+        if matches!(kind, Type::Float32 | Type::Float64) {
+            // The library's bounds follow the order that `use_type_defined_orders` takes away.
+            properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
+            continue;
+        }
         if !matches!(kind, Type::Text | Type::Bytes) {
             continue;
         }
-        let path = ColumnPath::new(vec![name.clone()]);
         let bytes: usize = column.iter().map(|cell| cell.len()).sum();
         if bytes <= column.len() * SHORT_VALUE {
             let repeats = column.iter().collect::<HashSet<_>>().len() * 2 <= column.len();
