@@ -67,7 +67,7 @@ impl Segment {
         let open = async move {
             let filter = filter?;
             let wanted =
-                |file: &FileRecord| filter.as_ref().is_none_or(|f| f.may_take_from_file(file));
+                |file: &FileRecord| filter.as_ref().is_none_or(|f| f.may_take_ages(file.ages));
             let Some(file) = file.filter(wanted) else { return Ok(stream::empty().boxed()) };
             let reader = segment.open(&file, filter.map(Arc::new)).await?;
             let next = |mut reader: FileReader| async move {

@@ -12,13 +12,13 @@ mod log;
 mod merge;
 mod replaced;
 mod rewrite;
-mod select;
 mod signing;
 mod store;
 #[cfg(test)]
 mod tests;
 mod writing;
 
+pub use crate::model::selector::Filter;
 pub use examine::findings::{Findings, Trust};
 pub use examine::{Examined, Examiner};
 pub use handle::Archive;
@@ -28,7 +28,6 @@ pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
-pub use select::Filter;
 use sha2::{Digest, Sha256};
 pub use signing::{PublicKey, Signer};
 pub use store::{Control, Store, escape};

@@ -10,7 +10,7 @@ use crate::archive::Archive;
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
-use crate::ops::restore::report::Report;
+use crate::ops::restore::report::{Preview, Report};
 use crate::ops::restore::{RestoreOrder, Shape};
 
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// Restore into the tables themselves, and not into <table>_restored
     #[arg(long)]
     in_place: bool,
+    /// Count rows and conflicts, and check grants. Change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Restore into this database of the policy file. With --archive: a URL
     #[arg(long, value_name = "DATABASE")]
     to: Option<String>,
@@ -59,6 +62,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         output::line(describe(&report));
     }
     match report.outcome {
+        _ if args.dry_run => {}
         Outcome::Stuck
             if report.children.iter().chain([&report.root]).any(|table| table.missing > 0) =>
         {
@@ -83,6 +87,7 @@ async fn restore(args: &Args, globals: &Globals) -> Result<Report> {
         choice: args.selector.choice(),
         shape: Shape {
             in_place: args.in_place,
+            dry_run: args.dry_run,
             allow_triggers: args.allow_trigger.clone(),
             renamed: args.rename_column.clone(),
             skipped: args.skip_column.clone(),
@@ -105,12 +110,20 @@ async fn restore(args: &Args, globals: &Globals) -> Result<Report> {
 }
 
 fn describe(report: &Report) -> String {
-    let mut lines = vec![format!("{}: {}", report.policy, summary::word(report.outcome))];
+    let (policy, outcome) = (&report.policy, summary::word(report.outcome));
+    let (heading, verb) = match report.preview {
+        Some(_) => {
+            (format!("{policy}: would be {outcome} (a dry run changes nothing)"), "to restore")
+        }
+        None => (format!("{policy}: {outcome}"), "restored"),
+    };
+    let mut lines = vec![heading];
     for table in [&report.root].into_iter().chain(&report.children) {
         let others = [
             (table.present, "there already"),
             (table.conflicts, "left out, since a newer row has the key or a parent is left out"),
             (table.failed, "turned down"),
+            (table.unconvertible, "left out, since a value would change"),
             (table.missing, "lost or changed in the history table"),
         ];
         let others: String = others
@@ -118,17 +131,23 @@ fn describe(report: &Report) -> String {
             .filter(|(rows, _)| *rows > 0)
             .map(|(rows, cause)| format!(", {} {cause}", count(*rows)))
             .collect();
-        lines.push(format!(
-            "  {}: {} restored{others}",
-            table.table,
-            counted(table.restored, "row")
-        ));
+        lines.push(format!("  {}: {} {verb}{others}", table.table, counted(table.restored, "row")));
+        for (misfit, rows) in &table.problems {
+            lines.push(format!("    {}: {}", counted(*rows, "row"), misfit.describe(&table.table)));
+        }
     }
     let root = &report.root;
     if root.restored + root.present + root.left_out() == 0 && report.outcome == Outcome::Complete {
         lines.push("  No archived row matches.".to_owned());
     }
     lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));
+    if let Some(Preview { creates, missing_grants, caveats, .. }) = &report.preview {
+        lines.extend(creates.iter().map(|table| format!("  It would create the table {table}.")));
+        lines.extend(caveats.iter().map(|caveat| format!("  The counts may differ: {caveat}.")));
+        lines
+            .extend(missing_grants.first().map(|_| "  This account lacks grants. Run:".to_owned()));
+        lines.extend(missing_grants.iter().map(|grant| format!("    {grant}")));
+    }
     lines.extend(report.head.iter().map(|head| format!("  head {head}")));
     lines.join("\n")
 }

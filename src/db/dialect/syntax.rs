@@ -3,6 +3,8 @@
 /// Each engine's dialect fills in every field. `tests/snapshots` shows the statements that result.
 pub struct Syntax {
     pub schemas: Schemas,
+    /// The most bytes in the name of a table that we create.
+    pub longest_name: usize,
     /// A column holds only values of its declared type.
     pub has_typed_columns: bool,
     /// The planner says how many rows it expects.

@@ -99,7 +99,18 @@ pub trait Access: Catalog {
     async fn grant_for_signal(&mut self, signal: Signal) -> Option<String>;
 
     /// For a history table that does not exist, or that is hidden from the account.
-    async fn missing_grant_to_create(&mut self, name: &TableName) -> Result<Option<String>>;
+    async fn missing_grant_to_create(
+        &mut self,
+        name: &TableName,
+        deletes: bool,
+    ) -> Result<Option<String>>;
+
+    /// For a table that was not found, and that may only be hidden from the account.
+    async fn missing_grant_to_see(&mut self, name: &TableName) -> Result<Option<String>> {
+        let account = self.account().await?.filter(|_| self.grant_rules().hides_ungranted);
+        let Some(account) = account else { return Ok(None) };
+        Ok(account.grant_missing(&denied_writes(self, name, "c", false).await?, name))
+    }
 
     /// `deletes` is whether rows may have to be taken out of the table again.
     async fn missing_grant_to_write(

@@ -4,9 +4,10 @@ use async_trait::async_trait;
 
 use super::client::Client;
 use super::server_id::ServerId;
-use crate::model::error::Result;
+use super::text_rows::{TextRows, cell};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
-use crate::model::schema::{Column, Table, TableName};
+use crate::model::schema::{Column, Join, Table, TableName};
 
 /// A setting under which nothing says when a commit has reached the disk.
 pub struct DurabilityRisk {
@@ -25,6 +26,38 @@ impl DurabilityRisk {
     }
 }
 
+/// What a table demands of a new row, beyond its columns' types and its unique indexes.
+#[derive(Default)]
+pub struct InsertRules {
+    /// The columns that are NOT NULL and have no default.
+    pub required: Vec<String>,
+    /// Its foreign keys, each with the table that it references.
+    pub references: Vec<(TableName, Join)>,
+    /// It has CHECK constraints, or others that only an insert can test.
+    pub has_checks: bool,
+}
+
+impl InsertRules {
+    /// Reads rows of a key's id, the referenced schema and table, and a pair of columns.
+    pub fn references_in(rows: &TextRows) -> Vec<(TableName, Join)> {
+        let reference = |parts: &[Vec<Option<String>>]| {
+            let pairs =
+                parts.iter().map(|part| (cell(part, 3).to_owned(), cell(part, 4).to_owned()));
+            (super::catalog::table_name(&parts[0][1..]), pairs.collect())
+        };
+        rows.chunk_by(|one, other| one[0] == other[0]).map(reference).collect()
+    }
+}
+
+/// A server's complaint about a value, as the turning down of a row. Its own words quote the value.
+pub fn without_value(error: Error) -> Error {
+    let code = error.sql_code.as_deref().unwrap_or_default();
+    Error::new(
+        Kind::Constraint,
+        format!("a column cannot hold one of the values (SQLSTATE {code})"),
+    )
+}
+
 /// Creates and fills history tables, and tells whether they keep what they are given.
 #[async_trait]
 pub trait HistoryStorage: Client {
@@ -32,10 +65,25 @@ pub trait HistoryStorage: Client {
     async fn prepare_to_write(&mut self) -> Result<()>;
 
     /// Creates a table of plain columns, with a non-unique index on the key and no constraint.
+    /// The model's types are this engine's.
     async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()>;
 
     /// Inserts rows inside the caller's transaction, split to fit the server's limits.
     async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()>;
+
+    /// The table, with the key that says whether a row has a place in it.
+    async fn by_declared_key(&mut self, table: Table) -> Result<Table> {
+        Ok(table)
+    }
+
+    async fn insert_rules(&mut self, name: &TableName) -> Result<InsertRules>;
+
+    /// What a column of this type would give back for each text, or `None` where it takes none.
+    /// It may instead fail with `Kind::Constraint` if it does not take them all.
+    async fn as_stored(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<Option<String>>>;
+
+    /// For each text, one that is the same exactly where the column's collation finds them equal.
+    async fn collation_keys(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<String>>;
 
     /// The table, and every partition or heir whose rows it shows as its own.
     async fn with_descendants(&mut self, name: &TableName) -> Result<Vec<TableName>>;

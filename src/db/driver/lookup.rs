@@ -2,7 +2,7 @@
 
 use super::catalog::Index;
 use crate::model::error::{Error, Result};
-use crate::model::schema::{Column, Engine, KeyPart, Table, TableName, Type};
+use crate::model::schema::{Column, KeyPart, Table, TableName, Type};
 
 /// Each way to split a spelling: as a bare name, and split at each dot into schema and name.
 pub fn splits(spelling: &str) -> Vec<(Option<&str>, &str)> {
@@ -67,13 +67,4 @@ pub fn choose_key(table: &mut Table, indexes: &[Index], is_exact: fn(&Column) ->
         table.key = key;
         table.key_index = Some(index.name.clone()).filter(|name| !name.is_empty());
     }
-}
-
-/// Column definitions are one engine's DDL, which another cannot take.
-pub fn require_same_family(engine: Engine, model: &Table) -> Result<()> {
-    if engine.is_kin_of(model.engine) {
-        return Ok(());
-    }
-    let Table { label, engine: origin, .. } = model;
-    Err(Error::refused(format!("{label} comes from {origin}, and cannot be made on {engine}")))
 }

@@ -25,8 +25,8 @@ pub use changes::{
     no_such_counter, parse_changes, total,
 };
 pub use client::{Client, Role, Server, Sink};
-pub use history::{DurabilityRisk, HistoryStorage};
-pub use lookup::{choose_key, choose_table, is_not_float, require_same_family, splits};
+pub use history::{DurabilityRisk, HistoryStorage, InsertRules, without_value};
+pub use lookup::{choose_key, choose_table, is_not_float, splits};
 pub use partitions::{Partition, Partitioning, no_longer_fits};
 pub use server_id::ServerId;
 pub use settings::{Quoting, Settings, Zone, read_zone};

@@ -1,11 +1,14 @@
 //! A connection that writes to history tables, and has the lock through which writers take turns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::table::{ExistingRows, HistoryTable};
+use super::convert::{Misfit, table_on};
+use super::foresight::Foresight;
+use super::lookup::ExistingRows;
+use super::table::HistoryTable;
 use crate::db::connect::connect;
 use crate::db::driver::{Driver, DurabilityRisk, Role, ServerId};
 use crate::model::error::{Error, Kind, Result};
@@ -47,6 +50,12 @@ impl HistoryConnection {
         &mut *self.driver
     }
 
+    /// Creates a table for rows of the model, which may be another engine's.
+    pub async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {
+        let model = table_on(self.driver.dialect().engine(), model);
+        self.driver.create_like(name, &model).await
+    }
+
     /// Once this returns, no earlier writer's transaction is still in flight.
     pub async fn lock(&mut self, table: &TableName) -> Result<()> {
         for _ in 0..100 {
@@ -70,6 +79,24 @@ pub trait HistoryWriter: Send {
         history: &HistoryTable,
         key_lists: &[Rows],
     ) -> Result<ExistingRows>;
+
+    /// By position, the rows that a table of another engine could not give back as they are.
+    async fn unconvertible(
+        &mut self,
+        _history: &HistoryTable,
+        _rows: &Rows,
+    ) -> Result<BTreeMap<usize, Misfit>> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Why the table turns down one of these rows, if reading can tell.
+    async fn why_turned_down(
+        &mut self,
+        _history: &HistoryTable,
+        _rows: &Rows,
+    ) -> Result<Option<Misfit>> {
+        Ok(None)
+    }
 
     /// How many rows lie under the keys.
     async fn count(&mut self, history: &HistoryTable, key_lists: &[Rows]) -> Result<u64>;
@@ -116,6 +143,26 @@ impl HistoryWriter for HistoryConnection {
         key_lists: &[Rows],
     ) -> Result<ExistingRows> {
         history.existing(self.driver(), key_lists).await
+    }
+
+    async fn unconvertible(
+        &mut self,
+        history: &HistoryTable,
+        rows: &Rows,
+    ) -> Result<BTreeMap<usize, Misfit>> {
+        let Some(conversion) = &history.conversion else { return Ok(BTreeMap::new()) };
+        Ok(conversion.apply(self.driver(), rows).await?.misfits)
+    }
+
+    async fn why_turned_down(
+        &mut self,
+        history: &HistoryTable,
+        rows: &Rows,
+    ) -> Result<Option<Misfit>> {
+        let mut foresight = Foresight::read(self.driver(), &history.table.name, &[]).await?;
+        foresight.ignore_references();
+        let misfits = foresight.judge(self.driver(), history, &*history.stored_form(rows)?).await?;
+        Ok(misfits.into_values().next())
     }
 
     async fn count(&mut self, history: &HistoryTable, key_lists: &[Rows]) -> Result<u64> {

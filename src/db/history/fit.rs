@@ -1,5 +1,6 @@
 //! Whether a destination column can hold every value of a source column.
 
+use super::convert::{capacity, integers};
 use crate::model::schema::{Column, DeclaredType, Engine, Type};
 
 /// Errs on the side of refusing. Each row is also read back after it is written.
@@ -16,6 +17,8 @@ pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool
     };
     let fits = match (source.kind, destination.kind) {
         _ if from.is_exactly(&[&destination.declared]) => same_charset,
+        // MariaDB spells it `year(4)`.
+        (Type::Int32, Type::Int32) if from.is(&["year"]) => to.is_exactly(&["year", "year(4)"]),
         (Type::Int32 | Type::Int64 | Type::Uint64, Type::Int32 | Type::Int64 | Type::Uint64) => {
             integers(from)
                 .zip(integers(to))
@@ -45,20 +48,6 @@ pub fn would_lose(engine: Engine, source: &Column, destination: &Column) -> bool
     !fits
 }
 
-/// The least and the greatest value of an integer type.
-fn integers(declared: DeclaredType<'_>) -> Option<(i128, i128)> {
-    let bits = match declared.first_word() {
-        "tinyint" => 8,
-        "smallint" => 16,
-        "mediumint" => 24,
-        "int" | "integer" => 32,
-        "bigint" => 64,
-        _ => return None,
-    };
-    let half = 1i128 << (bits - 1);
-    Some(if declared.mentions(&["unsigned"]) { (0, 2 * half - 1) } else { (-half, half - 1) })
-}
-
 /// The longest value that always fits, and the longest that can, for types that do not pad.
 fn lengths(declared: DeclaredType<'_>, is_text_unbounded: bool) -> Option<(u64, u64)> {
     let bytes: u64 = match declared.name {
@@ -66,11 +55,11 @@ fn lengths(declared: DeclaredType<'_>, is_text_unbounded: bool) -> Option<(u64, 
             return Some(declared.size().map_or((u64::MAX, u64::MAX), |size| (size, size)));
         }
         "text" if is_text_unbounded => return Some((u64::MAX, u64::MAX)),
-        "tinytext" | "tinyblob" => 255,
-        "text" | "blob" => 65_535,
-        "mediumtext" | "mediumblob" => 16_777_215,
-        "longtext" | "longblob" => 4_294_967_295,
-        _ => return None,
+        // Only one of MySQL and MariaDB has each of these, and the other keeps it as text.
+        "uuid" if !is_text_unbounded => return Some((0, 36)),
+        "inet4" | "inet6" if !is_text_unbounded => return Some((0, 45)),
+        "json" if !is_text_unbounded => return Some((0, (1 << 30) - 1)),
+        _ => capacity(declared)?,
     };
     // MySQL's TEXT types count bytes, and a character may take four.
     Some(if declared.name.ends_with("text") { (bytes / 4, bytes) } else { (bytes, bytes) })

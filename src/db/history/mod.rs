@@ -1,15 +1,22 @@
 //! History tables, which archived rows are written to: the destination of `into`, or of `restore`.
 
 mod connection;
+mod convert;
 mod digest;
 mod fit;
+mod foresight;
+mod insert;
+mod lookup;
 mod names;
 mod scan;
 mod table;
 mod withdraw;
 
 pub use connection::{HistoryConnection, HistoryWriter};
+pub use convert::{Conversion, Converted, Misfit, Obstacle, table_on};
 pub use fit::would_lose;
-pub use names::{current_schema, is_same_table, name_for};
+pub use foresight::Foresight;
+pub use lookup::ExistingRows;
+pub use names::{is_same_table, name_for, name_for_restore};
 pub use scan::HistoryScan;
-pub use table::{ExistingRows, HistoryTable, locator, model_of};
+pub use table::{HistoryTable, locator, model_of};

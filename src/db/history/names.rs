@@ -3,7 +3,7 @@
 use crate::db::dialect::Schemas;
 use crate::db::driver::Driver;
 use crate::model::error::{Error, Result};
-use crate::model::schema::TableName;
+use crate::model::schema::{Table, TableName};
 
 /// Taken for a moment, to see whether two connections share one set of locks.
 const PROBE_SLOT: u8 = 255;
@@ -19,7 +19,37 @@ pub async fn name_for(driver: &mut dyn Driver, spelling: &str) -> Result<TableNa
     }
 }
 
-pub async fn current_schema(driver: &mut dyn Driver) -> Result<String> {
+/// Where an archived table's rows return to: the table itself, or with a suffix one beside it.
+pub async fn name_for_restore(
+    driver: &mut dyn Driver,
+    model: &Table,
+    suffix: &str,
+) -> Result<TableName> {
+    let (dialect, mut name) = (driver.dialect(), model.name.clone());
+    let (syntax, is_in_default_schema) = (dialect.syntax(), model.label == model.name.name);
+    if !dialect.engine().is_kin_of(model.engine) {
+        // Engines differ in the letter case of names, and in what a schema is.
+        let qualified = Some(&model.label).filter(|_| syntax.schemas == Schemas::InDatabase);
+        for spelling in qualified.into_iter().chain([&name.name]).filter(|_| suffix.is_empty()) {
+            if let Some(table) = driver.find_table(spelling).await? {
+                return Ok(table.name);
+            }
+        }
+        if !is_in_default_schema && !suffix.is_empty() {
+            name.name = format!("{}_{}", name.schema, name.name);
+        }
+        name.schema = current_schema(driver).await?;
+    } else if syntax.schemas == Schemas::AreDatabases && is_in_default_schema {
+        name.schema = current_schema(driver).await?;
+    }
+    if !suffix.is_empty() {
+        name.name.truncate(name.name.floor_char_boundary(syntax.longest_name - suffix.len()));
+    }
+    name.name += suffix;
+    Ok(name)
+}
+
+async fn current_schema(driver: &mut dyn Driver) -> Result<String> {
     let schema = driver.current_schema().await?;
     schema.ok_or_else(|| Error::refused("the URL names no database or schema to create a table in"))
 }

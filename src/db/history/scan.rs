@@ -3,9 +3,9 @@
 use super::table::HistoryTable;
 use crate::db::driver::Driver;
 use crate::db::sql::{Order, Range, hold_test};
-use crate::model::error::Result;
-use crate::model::row::Rows;
-use crate::model::selector::Hold;
+use crate::model::error::{Error, Result};
+use crate::model::row::{Row, Rows};
+use crate::model::selector::{Filter, Hold};
 
 pub struct HistoryScan {
     left: Option<Range>,
@@ -19,7 +19,10 @@ impl Default for HistoryScan {
 }
 
 impl HistoryScan {
-    /// The next rows that `filter` takes. `None` at the end.
+    /// The next rows that `filter` takes, in their archived form. `None` at the end.
+    ///
+    /// Another engine's table cannot compare values as the source did, so its rows are filtered
+    /// here. A filter on an ancestor then takes them all, and receipts must tell whose they are.
     pub async fn next(
         &mut self,
         history: &HistoryTable,
@@ -42,21 +45,29 @@ impl HistoryScan {
             self.left = Some(rest);
         }
         let mut test = keys.within(&range);
-        if let Some(filter) = filter {
-            test = format!(
-                "{test} AND {}",
-                hold_test(
-                    &*dialect,
-                    &history.table,
-                    &dialect.name(&history.table.name.name),
-                    filter
-                )?
-            );
+        let mut own_filter = Filter::default();
+        match (filter, &history.conversion) {
+            (Some(hold), None) => {
+                let alias = dialect.name(&history.table.name.name);
+                test =
+                    format!("{test} AND {}", hold_test(&*dialect, &history.table, &alias, hold)?);
+            }
+            (Some(hold), Some(conversion)) if hold.ancestors.is_empty() => {
+                own_filter = Filter::new(&conversion.source, hold.age.as_ref(), &hold.selector)?;
+            }
+            _ => {}
         }
-        let mut rows = Rows::default();
-        history.fetch(driver, history.width, &test, &mut |row| rows.push(row)).await?;
-        self.window = (self.window * BLOCK_BYTES / rows.bytes().max(1))
-            .clamp(1, (self.window * 4).min(20_000));
+        if let Some(missing) = own_filter.missing() {
+            return Err(Error::refused(format!("{} has no {missing}", history.table.label)));
+        }
+        let (mut rows, mut bytes) = (Rows::default(), 0);
+        let mut take = |row: Row<'_>| {
+            bytes += row.0.len();
+            rows.extend(own_filter.takes(row).then_some(row));
+        };
+        history.fetch(driver, &test, &mut take).await?;
+        self.window =
+            (self.window * BLOCK_BYTES / bytes.max(1)).clamp(1, (self.window * 4).min(20_000));
         Ok(Some(rows))
     }
 }

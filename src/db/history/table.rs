@@ -1,14 +1,17 @@
-//! How a family member's rows map onto a history table, and writing them there.
+//! How a family member's rows map onto a history table.
+//!
+//! Rows and keys go in and come out in their archived form, whatever the table's engine.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Bound;
+use std::collections::HashSet;
 
+use super::convert::Conversion;
 use super::digest;
+use super::fit::would_lose;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{Driver, Sink};
-use crate::db::sql::{KeyColumns, Order, Range, all_columns, key_lists};
-use crate::model::error::{Error, Kind, Result};
-use crate::model::row::{Digest, Row, Rows, Value};
+use crate::db::sql::{KeyColumns, all_columns, key_lists};
+use crate::model::error::{Error, Result};
+use crate::model::row::{Digest, Row, Rows};
 use crate::model::schema::{Column, Engine, KeyPart, Member, Table, Type};
 
 #[derive(Clone, Debug)]
@@ -19,12 +22,15 @@ pub struct HistoryTable {
     pub(super) width: usize,
     /// Whether it can hold one row at most for each key of the archived rows.
     pub is_unique: bool,
+    /// Set where the rows come from an engine with other types.
+    pub(super) conversion: Option<Conversion>,
 }
 
 impl HistoryTable {
     /// Maps a member's columns onto a table by name.
     pub fn new(member: &Member, real: &Table) -> Result<Self> {
         let model = &member.table;
+        let is_kin = real.engine.is_kin_of(model.engine);
         let mut rest: Vec<Option<Column>> = real.columns.iter().cloned().map(Some).collect();
         let mut columns = Vec::new();
         for column in &model.columns {
@@ -36,7 +42,7 @@ impl HistoryTable {
                     ))
                 })?;
             // An unbounded decimal keeps the scale that it was given.
-            if let (Type::Decimal { .. }, Type::Text) = (column.kind, mapped.kind) {
+            if is_kin && let (Type::Decimal { .. }, Type::Text) = (column.kind, mapped.kind) {
                 mapped.kind = column.kind;
             }
             columns.push(mapped);
@@ -50,11 +56,26 @@ impl HistoryTable {
         let is_unique = !model.key.is_empty()
             && real_key.collect::<HashSet<_>>()
                 == key.iter().map(|part| &columns[part.column].name).collect();
-        Ok(Self {
-            table: Table { columns, key, key_index: None, ..real.clone() },
-            width,
-            is_unique,
-        })
+        let table = Table { columns, key, key_index: None, ..real.clone() };
+        let conversion = (!is_kin).then(|| Conversion::new(model, &table, |_| true).exact());
+        Ok(Self { table, width, is_unique, conversion })
+    }
+
+    /// For rows that need not be read back as archived ones. The table takes and gives them in its
+    /// own form, and the conversion makes that of any equal value.
+    pub fn for_restore(member: &Member, real: &Table) -> Result<(Self, Conversion)> {
+        let (model, target) = (&member.table, Self::new(member, real)?);
+        let converts = |position: usize| {
+            let (own, theirs) = (&model.columns[position], &target.table.columns[position]);
+            let is_read_as_declared = real.columns.contains(theirs);
+            target.is_foreign() || is_read_as_declared && would_lose(real.engine, own, theirs)
+        };
+        let conversion = Conversion::new(model, &target.table, converts);
+        Ok((Self { conversion: None, ..target }, conversion))
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        self.conversion.is_some()
     }
 
     /// For rows that were written earlier. A column that is gone is taken for renamed, if another
@@ -91,7 +112,7 @@ impl HistoryTable {
     /// A digest that a wider column does not change.
     pub fn digest(&self, row: Row<'_>) -> Digest {
         let row = self.trim(row);
-        match self.table.engine {
+        match self.conversion.as_ref().map_or(&self.table, |it| &it.source).engine {
             Engine::Sqlite => row.digest(),
             Engine::Postgres | Engine::Mysql | Engine::Mariadb => digest::by_value(row),
         }
@@ -104,114 +125,26 @@ impl HistoryTable {
         key_lists(keys.iter())
     }
 
-    pub(super) async fn existing(
-        &self,
-        driver: &mut dyn Driver,
-        key_lists: &[Rows],
-    ) -> Result<ExistingRows> {
-        let mut existing = ExistingRows::default();
-        let mut note = |row: Row<'_>| {
-            *existing.copies.entry(self.digest(row)).or_default() += 1;
-            if self.is_unique {
-                existing.keys.insert(self.key_digest(row));
-            }
-        };
-        self.fetch_under(driver, key_lists, &mut note).await?;
-        Ok(existing)
-    }
-
-    async fn fetch_under(
-        &self,
-        driver: &mut dyn Driver,
-        key_lists: &[Rows],
-        sink: Sink<'_>,
-    ) -> Result<()> {
-        let dialect = driver.dialect();
-        for keys in key_lists {
-            self.fetch(driver, self.width, &self.under(&*dialect, keys), sink).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn count(&self, driver: &mut dyn Driver, key_lists: &[Rows]) -> Result<u64> {
-        let (dialect, mut rows) = (driver.dialect(), 0);
-        for keys in key_lists {
-            let (table, test) = (dialect.table(&self.table.name), self.under(&*dialect, keys));
-            rows += driver.count(&format!("SELECT count(*) FROM {table} WHERE {test}")).await?;
-        }
-        Ok(rows)
-    }
-
-    /// A range of consecutive ids costs the server far less than their list.
-    fn under(&self, dialect: &dyn Dialect, keys: &Rows) -> String {
-        let has_ids = self.table.key_columns().all(|key| self.table.columns[key].kind.is_integer());
-        match consecutive(keys).filter(|_| has_ids) {
-            Some(run) => self.keys(dialect).within(&run),
-            None => self.keys(dialect).among(keys),
-        }
-    }
-
-    /// Inserts rows in the caller's transaction, and reads them back.
-    ///
-    /// `before` is what the table held under their keys. Fails with `Kind::Constraint` unless it now
-    /// holds each of these rows as well, value for value.
-    pub(super) async fn insert(
-        &self,
-        driver: &mut dyn Driver,
-        rows: &Rows,
-        before: &ExistingRows,
-    ) -> Result<()> {
-        // Worked out while the server is busy with the first statement.
-        let expect = async {
-            let mut missing: HashMap<Digest, u32> = HashMap::with_capacity(rows.len());
-            for digest in rows.iter().map(|row| self.digest(row)) {
-                let there = || before.copies.get(&digest).copied().unwrap_or_default();
-                *missing.entry(digest).or_insert_with(there) += 1;
-            }
-            (missing, self.key_lists(rows.iter()))
-        };
-        let (written, (mut missing, keys)) =
-            tokio::join!(biased; self.write(driver, self.width, rows), expect);
-        written?;
-        let mut tick_off = |row: Row<'_>| {
-            if let Some(copies @ 1..) = missing.get_mut(&self.digest(row)) {
-                *copies -= 1;
-            }
-        };
-        self.fetch_under(driver, &keys, &mut tick_off).await?;
-        if missing.values().any(|copies| *copies > 0) {
-            let message = format!("{} did not keep a row as it was written", self.table.label);
-            return Err(Error::new(Kind::Constraint, message));
-        }
-        Ok(())
-    }
-
-    pub(super) async fn write(
-        &self,
-        driver: &mut dyn Driver,
-        width: usize,
-        rows: &Rows,
-    ) -> Result<()> {
-        let stored: Vec<usize> =
-            (0..width).filter(|index| !self.table.columns[*index].generated).collect();
-        let columns: Vec<&Column> =
-            stored.iter().map(|index| &self.table.columns[*index]).collect();
-        let mut values = Rows::default();
-        for row in rows.iter() {
-            let cells = row
-                .cells()
-                .zip(&self.table.columns[..width])
-                .filter(|(_, column)| !column.generated);
-            values.push_with(|out| cells.for_each(|(cell, _)| out.extend_from_slice(cell)));
-        }
-        if values.is_empty() {
-            Ok(())
-        } else {
-            driver.insert(&self.table.name, &columns, &values).await
-        }
+    /// A row of the table, as it was archived. Every row that is read back passes through here.
+    pub(super) fn archived_form<'a>(&self, stored: Row<'a>, scratch: &'a mut Vec<u8>) -> Row<'a> {
+        let Some(conversion) = &self.conversion else { return stored };
+        scratch.clear();
+        conversion.back(stored, scratch);
+        Row(scratch)
     }
 
     pub(super) async fn fetch(
+        &self,
+        driver: &mut dyn Driver,
+        test: &str,
+        sink: Sink<'_>,
+    ) -> Result<()> {
+        let mut scratch = Vec::new();
+        let mut each = |row: Row<'_>| sink(self.archived_form(row, &mut scratch));
+        self.fetch_stored(driver, self.width, test, &mut each).await
+    }
+
+    pub(super) async fn fetch_stored(
         &self,
         driver: &mut dyn Driver,
         width: usize,
@@ -228,28 +161,6 @@ impl HistoryTable {
     pub(super) fn keys<'a>(&'a self, dialect: &'a dyn Dialect) -> KeyColumns<'a> {
         KeyColumns::new(dialect, &dialect.name(&self.table.name.name), &self.table, &self.table.key)
     }
-}
-
-/// What a history table holds under some keys.
-#[derive(Default)]
-pub struct ExistingRows {
-    pub copies: HashMap<Digest, u32>,
-    pub keys: HashSet<Digest>,
-}
-
-/// The range that holds exactly these keys, if they are integers that count up by one.
-fn consecutive(keys: &Rows) -> Option<Range> {
-    let (first, last) = (keys.iter().next()?, keys.last()?);
-    let Value::Int(start) = first.get(0)? else { return None };
-    let counts_up =
-        keys.iter().zip(start..=i64::MAX).all(|(key, id)| key.values().eq([Value::Int(id)]));
-    let is_whole =
-        counts_up && last.get(0) == Some(Value::Int(start.checked_add(keys.len() as i64 - 1)?));
-    is_whole.then(|| Range {
-        order: Order::Key,
-        start: Bound::Included(first.to_key()),
-        end: Some(last.to_key()),
-    })
 }
 
 /// The columns that find a member's rows again: its key, or else its join.

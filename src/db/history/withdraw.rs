@@ -18,10 +18,10 @@ impl HistoryTable {
         let (dialect, width) = (driver.dialect(), self.table.columns.len());
         let mut lists = vec![keys.clone()];
         while let Some(keys) = lists.pop() {
-            let test = self.keys(&*dialect).among(&keys);
+            let (test, mut scratch) = (self.under(&*dialect, &keys), Vec::new());
             let (mut ours, mut others) = (Vec::new(), Rows::default());
             let mut sort = |row: Row<'_>| {
-                let digest = self.digest(row);
+                let digest = self.digest(self.archived_form(row, &mut scratch));
                 match surplus.get_mut(&digest) {
                     Some(copies @ 1..) => {
                         *copies -= 1;
@@ -30,7 +30,7 @@ impl HistoryTable {
                     _ => others.push(row),
                 }
             };
-            self.fetch(driver, width, &test, &mut sort).await?;
+            self.fetch_stored(driver, width, &test, &mut sort).await?;
             if ours.is_empty() {
                 continue;
             }

@@ -79,11 +79,15 @@ impl Access for Mysql {
         Some(statements.join(" "))
     }
 
-    async fn missing_grant_to_create(&mut self, name: &TableName) -> Result<Option<String>> {
+    async fn missing_grant_to_create(
+        &mut self,
+        name: &TableName,
+        deletes: bool,
+    ) -> Result<Option<String>> {
         let Some(account) = self.account().await? else { return Ok(None) };
         let dialect = self.dialect();
         // The server looks at the grants before it looks for the table.
-        let mut missing = denied_writes(self, name, "c", true).await?;
+        let mut missing = denied_writes(self, name, "c", deletes).await?;
         let create = dialect.text(&format!("CREATE TABLE {} (c INT)", dialect.table(name)));
         if is_denied(self, &format!("PREPARE ebbtide FROM {create}; DEALLOCATE PREPARE ebbtide"))
             .await?

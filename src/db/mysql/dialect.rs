@@ -11,6 +11,7 @@ use crate::model::schema::{Column, Engine, TableName, Type};
 
 const MYSQL: Syntax = Syntax {
     schemas: Schemas::AreDatabases,
+    longest_name: 63,
     has_typed_columns: true,
     has_estimates: true,
     has_index_hints: true,

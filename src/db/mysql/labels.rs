@@ -39,6 +39,14 @@ pub fn stored_number(column: &Column, value: &str) -> Option<u64> {
     }
 }
 
+/// Whether the column would give the text back as it is. A SET sorts its members.
+pub fn keeps(column: &Column, value: &str) -> bool {
+    let is_label = |text| stored_number(column, text);
+    let is_sorted = || value.split(',').map(is_label).is_sorted_by(|one, next| one < next);
+    are_garbled(column)
+        || is_label(value).is_some() && (column.declared_type().is(&["enum"]) || is_sorted())
+}
+
 /// The catalog shows an emoji in a label as `?`, so such a label cannot be told from the catalog.
 pub fn are_garbled(column: &Column) -> bool {
     labels(column).is_some_and(|labels| labels.iter().any(|label| label.contains('?')))

@@ -66,7 +66,11 @@ impl Access for Postgres {
         (signal != Signal::Probe).then(|| format!("GRANT pg_read_all_stats TO {account};"))
     }
 
-    async fn missing_grant_to_create(&mut self, name: &TableName) -> Result<Option<String>> {
+    async fn missing_grant_to_create(
+        &mut self,
+        name: &TableName,
+        _deletes: bool,
+    ) -> Result<Option<String>> {
         let Some(account) = self.account().await? else { return Ok(None) };
         let dialect = self.dialect();
         let sql = format!(

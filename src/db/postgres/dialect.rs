@@ -48,6 +48,7 @@ impl Dialect for PostgresDialect {
     fn syntax(&self) -> &'static Syntax {
         &Syntax {
             schemas: Schemas::InDatabase,
+            longest_name: 63,
             has_typed_columns: true,
             has_estimates: true,
             has_index_hints: false,

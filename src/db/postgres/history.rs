@@ -4,15 +4,15 @@ use async_trait::async_trait;
 use sqlx::PgConnection;
 
 use super::client::Postgres;
-use super::dialect::{PostgresDialect, with_tree};
+use super::dialect::{PostgresDialect, oid, with_tree};
 use super::{tables, values};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, DurabilityRisk, HistoryStorage, Role, ServerId, cell, first_cells, first_row,
-    table_name,
+    Catalog, Client, DurabilityRisk, HistoryStorage, InsertRules, Role, ServerId, cell,
+    first_cells, first_row, table_name, without_value,
 };
 use crate::model::error::{Error, Kind, Result};
-use crate::model::row::Rows;
+use crate::model::row::{Row, Rows};
 use crate::model::schema::{Column, Table, TableName};
 
 /// How much COPY data is sent at a time.
@@ -39,12 +39,64 @@ impl HistoryStorage for Postgres {
             // lock has nothing to lose but its transaction, so its rollback dials again.
             let answered = self.link.discard().is_some();
             self.lost_to_copy = answered && self.link.role == Role::Write && self.locks.is_empty();
-        })?;
+        });
+        let copied = copied
+            .map_err(|error| if is_about_a_value(&error) { without_value(error) } else { error })?;
         if copied != rows.len() as u64 {
             let message = format!("a trigger on {} turned some inserted rows away", name.name);
             return Err(Error::new(Kind::Constraint, message));
         }
         Ok(())
+    }
+
+    async fn insert_rules(&mut self, name: &TableName) -> Result<InsertRules> {
+        let table = oid(name);
+        let required = format!(
+            "SELECT attname FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+             WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped AND attnotnull
+               AND NOT atthasdef AND attidentity = '' AND typdefaultbin IS NULL"
+        );
+        let references = format!(
+            "SELECT k.oid, nspname, relname, own.attname, other.attname
+             FROM pg_constraint k JOIN pg_class c ON c.oid = confrelid
+               JOIN pg_namespace n ON n.oid = relnamespace CROSS JOIN generate_subscripts(conkey, 1) part
+               JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[part]
+               JOIN pg_attribute other ON other.attrelid = confrelid AND other.attnum = confkey[part]
+             WHERE conrelid = {table} AND contype = 'f' AND conparentid = 0 ORDER BY k.oid, part"
+        );
+        let checks = format!("pg_constraint WHERE conrelid = {table} AND contype IN ('c', 'x')");
+        Ok(InsertRules {
+            required: first_cells(&self.query(&required).await?),
+            references: InsertRules::references_in(&self.query(&references).await?),
+            has_checks: self.has_rows(&checks).await?,
+        })
+    }
+
+    async fn as_stored(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<Option<String>>> {
+        let cast = [(format!("value::{}", column.declared), column)];
+        let text = |row: Row<'_>| Some(row.get(0)?.to_string());
+        match self.fetch_all(&PostgresDialect.select(&cast, &listed(texts))).await {
+            Ok(rows) => Ok(rows.iter().map(text).collect()),
+            Err(error) if is_about_a_value(&error) => Err(without_value(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn collation_keys(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<String>> {
+        let is_padded = column.declared_type().is(&["character", "bpchar"]);
+        let texts: Vec<_> = texts
+            .iter()
+            .map(|text| if is_padded { text.trim_end_matches(' ') } else { text })
+            .collect();
+        let key = match &column.collation {
+            // Under such a collation, the hash is that of the sort key.
+            Some(name) if column.nondeterministic => {
+                format!("hashtextextended(value COLLATE {name}, 0)")
+            }
+            _ if column.ignores_case => "lower(value)".to_owned(),
+            _ => return Ok(texts.into_iter().map(str::to_owned).collect()),
+        };
+        Ok(first_cells(&self.query(&format!("SELECT {key} FROM {}", listed(&texts))).await?))
     }
 
     async fn with_descendants(&mut self, name: &TableName) -> Result<Vec<TableName>> {
@@ -116,6 +168,19 @@ impl HistoryStorage for Postgres {
     async fn wait_for_flush(&mut self) -> Result<Option<DurabilityRisk>> {
         self.durability_risk().await
     }
+}
+
+/// A data exception, or the syntax error that some types raise for their input.
+fn is_about_a_value(error: &Error) -> bool {
+    let code = error.sql_code.as_deref().unwrap_or_default();
+    error.kind == Kind::Failed && (code.starts_with("22") || code == "42601")
+}
+
+/// What follows FROM to give the texts in order, as `value`.
+fn listed(texts: &[&str]) -> String {
+    let texts: Vec<_> = texts.iter().map(|text| PostgresDialect.text(text)).collect();
+    let array = texts.join(",");
+    format!("unnest(ARRAY[{array}]::text[]) WITH ORDINALITY given (value, place) ORDER BY place")
 }
 
 async fn copy_in(

@@ -3,8 +3,7 @@
 use super::dialect::{PostgresDialect, oid, with_tree};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Driver, cell, choose_key, choose_table, digest, first_row, is_not_float, require_same_family,
-    splits, table_name,
+    Driver, cell, choose_key, choose_table, digest, first_row, is_not_float, splits, table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Column, Engine, Table, TableName, Type};
@@ -142,7 +141,6 @@ pub async fn fingerprint(driver: &mut dyn Driver, tables: &[&TableName]) -> Resu
 }
 
 pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Table) -> Result<()> {
-    require_same_family(Engine::Postgres, model)?;
     let quoted = |column: &Column| PostgresDialect.name(&column.name);
     let define = |column: &Column| match &column.collation {
         Some(collation) => format!("{} {} COLLATE {collation}", quoted(column), column.declared),

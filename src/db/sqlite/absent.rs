@@ -39,7 +39,11 @@ impl Access for Sqlite {
         None
     }
 
-    async fn missing_grant_to_create(&mut self, _name: &TableName) -> Result<Option<String>> {
+    async fn missing_grant_to_create(
+        &mut self,
+        _name: &TableName,
+        _deletes: bool,
+    ) -> Result<Option<String>> {
         Ok(None)
     }
 }

@@ -89,6 +89,7 @@ impl Dialect for SqliteDialect {
     fn syntax(&self) -> &'static Syntax {
         &Syntax {
             schemas: Schemas::None,
+            longest_name: usize::MAX,
             has_typed_columns: false,
             has_estimates: false,
             has_index_hints: false,

@@ -6,10 +6,12 @@ use sqlx::{AssertSqlSafe, Executor};
 use super::client::Sqlite;
 use super::{tables, values};
 use crate::db::dialect::Dialect;
-use crate::db::driver::{Catalog, Client, DurabilityRisk, HistoryStorage, ServerId};
+use crate::db::driver::{
+    Catalog, Client, DurabilityRisk, HistoryStorage, InsertRules, ServerId, first_cells,
+};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
-use crate::model::schema::{Column, Table, TableName};
+use crate::model::schema::{Column, KeyPart, Table, TableName};
 
 /// The most rows in one INSERT, and the most parameters.
 const INSERT_ROWS: usize = 200;
@@ -32,17 +34,74 @@ impl HistoryStorage for Sqlite {
         let (table, names) = (self.dialect.table(name), names.join(", "));
         let head = format!("INSERT OR ABORT INTO {table} ({names}) VALUES ");
         let rows: Vec<_> = rows.iter().collect();
-        for rows in rows.chunks(INSERT_ROWS.min(PARAMETERS / columns.len().max(1))) {
-            let (tuples, arguments) = values::bind(rows, columns.len())?;
+        let chunks = rows.chunks(INSERT_ROWS.min(PARAMETERS / columns.len().max(1)));
+        let mut bound = chunks.map(|rows| (rows, values::bind(rows, columns.len())));
+        let mut next = bound.next();
+        while let Some((rows, values)) = next {
+            let (tuples, arguments) = values?;
             let statement = sqlx::query_with(AssertSqlSafe(head.clone() + &tuples), arguments);
             let mut connection = self.start()?;
-            let outcome = self.link.within(connection.execute(statement)).await;
+            // The next rows are bound while SQLite's thread works.
+            let work = self.link.within(connection.execute(statement));
+            let outcome;
+            (outcome, next) = tokio::join!(biased; work, async { bound.next() });
             if self.link.settle(connection, outcome)?.rows_affected() != rows.len() as u64 {
                 let message = format!("a trigger on {} turned some inserted rows away", name.name);
                 return Err(Error::new(Kind::Constraint, message));
             }
         }
         Ok(())
+    }
+
+    /// SQLite lets a primary key be NULL, so a run walks such a table by its rowid. But rowids are
+    /// soon used again.
+    async fn by_declared_key(&mut self, mut table: Table) -> Result<Table> {
+        if table.columns.last().is_none_or(|last| !last.implicit) {
+            return Ok(table);
+        }
+        let indexes = self.indexes(&table.name).await?;
+        if let Some(primary) = indexes.iter().find(|index| index.primary && index.unique) {
+            let columns = primary.columns.iter().filter_map(|(name, _)| table.find(name));
+            table.key = columns.map(|column| KeyPart { column, descending: false }).collect();
+            table.columns.pop();
+        }
+        Ok(table)
+    }
+
+    async fn insert_rules(&mut self, name: &TableName) -> Result<InsertRules> {
+        let table = self.dialect.text(&name.name);
+        let required = format!(
+            "SELECT name FROM pragma_table_info({table})
+             WHERE `notnull` AND dflt_value IS NULL AND NOT (pk AND upper(type) = 'INTEGER')"
+        );
+        // A key that names no columns references the primary key.
+        let references = format!(
+            "SELECT k.id, 'main', s.name, k.`from`,
+               coalesce(k.`to`, (SELECT name FROM pragma_table_info(s.name) WHERE pk = k.seq + 1))
+             FROM pragma_foreign_key_list({table}) k JOIN sqlite_schema s
+               ON s.type = 'table' AND s.name = k.`table` COLLATE NOCASE ORDER BY k.id, k.seq"
+        );
+        let checks =
+            format!("sqlite_schema WHERE name = {table} AND replace(sql, ' ', '') LIKE '%CHECK(%'");
+        Ok(InsertRules {
+            required: first_cells(&self.query(&required).await?),
+            references: InsertRules::references_in(&self.query(&references).await?),
+            has_checks: self.has_rows(&checks).await?,
+        })
+    }
+
+    /// No type of SQLite's reads its text.
+    async fn as_stored(&mut self, _column: &Column, texts: &[&str]) -> Result<Vec<Option<String>>> {
+        Ok(texts.iter().map(|text| Some((*text).to_owned())).collect())
+    }
+
+    async fn collation_keys(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<String>> {
+        let key = |text: &&str| match column.collation.as_deref() {
+            Some("NOCASE") => text.to_ascii_lowercase(),
+            Some("RTRIM") => text.trim_end_matches(' ').to_owned(),
+            _ => (*text).to_owned(),
+        };
+        Ok(texts.iter().map(key).collect())
     }
 
     async fn with_descendants(&mut self, name: &TableName) -> Result<Vec<TableName>> {

@@ -19,6 +19,8 @@ pub use client::Sqlite;
 #[cfg(test)]
 pub use dialect::{SqliteDialect, TextEncoding};
 
+pub use values::{RawBytes, marked_blob, unmark};
+
 use super::driver::Driver;
 
 impl Driver for Sqlite {}

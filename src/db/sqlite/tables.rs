@@ -1,8 +1,6 @@
 //! Finding, describing and creating SQLite tables.
 
-use crate::db::driver::{
-    Driver, cell, choose_key, choose_table, digest, first_cells, first_row, require_same_family,
-};
+use crate::db::driver::{Driver, cell, choose_key, choose_table, digest, first_cells, first_row};
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Column, DeclaredType, Engine, KeyPart, Table, TableName, Type};
 
@@ -129,7 +127,6 @@ pub async fn fingerprint(driver: &mut dyn Driver, tables: &[&TableName]) -> Resu
 }
 
 pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Table) -> Result<()> {
-    require_same_family(Engine::Sqlite, model)?;
     let dialect = driver.dialect();
     // A type can be any text at all. Quoted, it keeps its affinity and cannot be more than a type.
     let typed = |column: &Column| match column.declared.as_str() {

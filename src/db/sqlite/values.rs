@@ -1,5 +1,7 @@
 //! SQLite's values, each of which keeps its own storage class.
 
+use std::borrow::Cow;
+
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{Arguments, Row as _, TypeInfo, ValueRef};
 
@@ -24,6 +26,11 @@ pub fn unmark(bytes: &[u8]) -> RawBytes<'_> {
     }
 }
 
+/// A blob as it travels.
+pub fn marked_blob(blob: &[u8]) -> Cow<'_, [u8]> {
+    if blob.starts_with(MARK) { [MARK, b"B", blob].concat().into() } else { blob.into() }
+}
+
 #[inline]
 pub fn encode(row: &SqliteRow, position: usize, kind: Type, out: &mut Vec<u8>) -> sqlx::Result<()> {
     let raw = row.try_get_raw(position)?;
@@ -42,14 +49,13 @@ pub fn encode(row: &SqliteRow, position: usize, kind: Type, out: &mut Vec<u8>) -
         "REAL" => Value::Float(row.try_get_unchecked(position)?).encode(out),
         class => {
             let bytes: &[u8] = row.try_get_unchecked(position)?;
-            let marked = |letter: &[u8]| [MARK, letter, bytes].concat();
+
             match class {
                 "TEXT" => match str::from_utf8(bytes) {
                     Ok(text) => Value::Text(text).encode(out),
-                    Err(_) => Value::Bytes(&marked(b"T")).encode(out),
+                    Err(_) => Value::Bytes(&[MARK, b"T", bytes].concat()).encode(out),
                 },
-                _ if bytes.starts_with(MARK) => Value::Bytes(&marked(b"B")).encode(out),
-                _ => Value::Bytes(bytes).encode(out),
+                _ => Value::Bytes(&marked_blob(bytes)).encode(out),
             }
         }
     }

@@ -19,12 +19,6 @@ pub async fn check(
     };
     let (server, engine, database) =
         (driver.server().await?, family.root().engine, &into.database.name);
-    if !server.engine.is_kin_of(engine) {
-        return refuse(
-            format!("the destination {database} is {}, and the source is {engine}", server.engine),
-            "Choose a destination of the same engine family, or archive to files.",
-        );
-    }
     if server.is_replica {
         return refuse(
             format!(
@@ -54,7 +48,8 @@ pub async fn check(
         }
         names.push(name.clone());
         // Replication goes by name, whether the table exists yet or not.
-        if family.tables().any(|own| own.name == name)
+        if server.engine.is_kin_of(engine)
+            && family.tables().any(|own| own.name == name)
             && !history::is_same_table(source, driver, &name).await?
             && let Some(cause) = driver.why_it_may_mirror().await?
         {
@@ -65,7 +60,7 @@ pub async fn check(
             return refuse(cause, "Give the destination table another name than the source's.");
         }
         let Some(table) = driver.describe(&name).await? else {
-            if let Some(grant) = driver.missing_grant_to_create(&name).await? {
+            if let Some(grant) = driver.missing_grant_to_create(&name, true).await? {
                 let cause =
                     format!("this account may not create and fill {} in {database}", name.name);
                 return refuse(cause, &format!("Run: {grant}"));
@@ -87,7 +82,9 @@ pub async fn check(
         let target = HistoryTable::new(member, &table).map_err(|error| {
             error.advise("Nothing was changed. Add the column to the destination.")
         })?;
-        for (own, theirs) in member.table.columns.iter().zip(&target.table.columns) {
+        // Types of two engines never cover each other, so there each value is judged by itself.
+        let columns = member.table.columns.iter().zip(&target.table.columns);
+        for (own, theirs) in columns.filter(|_| !target.is_foreign()) {
             let theirs = table.find(&theirs.name).map_or(theirs, |index| &table.columns[index]);
             if history::would_lose(engine, own, theirs) {
                 let cause = format!(

@@ -40,7 +40,7 @@ impl TableDestination {
         let (table, missing) = check(into, family, source, writer.driver()).await?;
         writer.lock(&table).await?;
         for (member, name) in missing {
-            writer.driver().create_like(&name, &history::model_of(&family.members[member])).await?;
+            writer.create_like(&name, &history::model_of(&family.members[member])).await?;
         }
         let record = IntoRecord { database: into.database.name.clone(), table };
         let watcher = match writer.another().await {

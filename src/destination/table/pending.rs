@@ -1,5 +1,6 @@
 //! Writing a segment to its destination tables, and reading it back before anything is deleted.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,6 +16,7 @@ use crate::destination::traits::{DurableSegment, PendingSegment};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::failpoint;
 use crate::model::row::{Chunk, Roster, Rows};
+use crate::model::words::counted;
 
 /// After this many failed inserts, a segment's other failing parts are not narrowed down.
 const MAX_FAILED_INSERTS: usize = 400;
@@ -81,10 +83,13 @@ impl PendingSegment for PendingRows {
     }
 
     async fn finish(mut self: Box<Self>) -> Result<Box<dyn DurableSegment>> {
-        let mut rejected = vec![false; self.roster.len()];
+        let unconvertible = self.unconvertible().await?;
+        let (mut rejected, mut has_taken_keys) = (unconvertible.clone(), false);
         let (mut sheets, mut before) = (std::mem::take(&mut self.sheets), Vec::new());
         for (target, sheet) in self.destination.targets.iter().zip(&mut sheets) {
-            let keys = key_lists(sheet.keys.iter());
+            let keys =
+                sheet.keys.iter().zip(&sheet.lines).filter(|(_, line)| !unconvertible[line.family]);
+            let keys = key_lists(keys.map(|(key, _)| key));
             let existing = self.destination.tables().await.existing(target, &keys).await?;
             for (line, key) in sheet.lines.iter_mut().zip(sheet.keys.iter()) {
                 let copies = existing.copies.get(&line.digest).copied().unwrap_or_default();
@@ -92,11 +97,12 @@ impl PendingSegment for PendingRows {
                 let is_taken =
                     !existing.keys.is_empty() && existing.keys.contains(&target.digest(key));
                 rejected[line.family] |= is_taken && copies == 0;
-                line.copies_before = (!is_taken).then_some(copies);
+                has_taken_keys |= is_taken && copies == 0;
+                line.copies_before = (!is_taken && !unconvertible[line.family]).then_some(copies);
             }
             before.push(existing);
         }
-        if rejected.contains(&true) {
+        if has_taken_keys {
             tracing::warn!(
                 "{} holds other rows under some of the keys, so those rows stay in the source",
                 self.destination.targets[0].table.label
@@ -126,6 +132,57 @@ impl PendingSegment for PendingRows {
 }
 
 impl PendingRows {
+    /// For each family, whether it has a value that the destination would change.
+    async fn unconvertible(&self) -> Result<Vec<bool>> {
+        let mut families = vec![false; self.roster.len()];
+        for (member, target) in
+            self.destination.targets.iter().enumerate().filter(|(_, it)| it.is_foreign())
+        {
+            let misfits =
+                self.destination.tables().await.unconvertible(target, &self.tables[member]).await?;
+            let mut counts = BTreeMap::<_, u64>::new();
+            for (position, misfit) in misfits {
+                families[self.sheets[member].lines[position].family] = true;
+                *counts.entry(misfit).or_default() += 1;
+            }
+            for (misfit, rows) in counts {
+                let (cause, rows) = (misfit.describe(&target.table.label), counted(rows, "row"));
+                tracing::warn!("the destination {cause}, which keeps {rows} in the source");
+            }
+        }
+        Ok(families)
+    }
+
+    /// Names the column where it can, which a server's own message may not.
+    async fn explain(
+        &self,
+        sheets: &[LedgerTable],
+        takes: &(dyn Fn(&LedgerRow) -> bool + Sync),
+        error: Error,
+    ) -> Result<String> {
+        for (member, target) in
+            self.destination.targets.iter().enumerate().filter(|(_, it)| it.is_foreign())
+        {
+            let rows = self.rows_where(member, sheets, takes);
+            if let Some(misfit) =
+                self.destination.tables().await.why_turned_down(target, &rows).await?
+            {
+                return Ok(misfit.describe(&target.table.label));
+            }
+        }
+        Ok(error.to_string())
+    }
+
+    fn rows_where(
+        &self,
+        member: usize,
+        sheets: &[LedgerTable],
+        takes: &(dyn Fn(&LedgerRow) -> bool + Sync),
+    ) -> Rows {
+        let rows = self.tables[member].iter().zip(&sheets[member].lines);
+        rows.filter(|(_, line)| takes(line)).map(|(row, _)| row).collect()
+    }
+
     /// Halves a group of families that the destination turns down, until it finds which.
     async fn insert_all(
         &self,
@@ -156,8 +213,9 @@ impl PendingRows {
             // Some other unique key may object only because these very rows are there already.
             let lines = sheets.iter().flat_map(|sheet| &sheet.lines).filter(|line| takes(line));
             if group.len() > 1 || lines.into_iter().any(|line| line.copies_before == Some(0)) {
+                let cause = self.explain(sheets, &takes, error).await?;
                 tracing::warn!(
-                    "a row stays in the source, since the destination turned it down: {error}"
+                    "a row stays in the source, since the destination turned it down: {cause}"
                 );
                 rejected[group].fill(true);
             }
@@ -199,8 +257,7 @@ impl PendingRows {
     ) -> Result<()> {
         tables.begin().await?;
         for (member, target) in self.destination.targets.iter().enumerate() {
-            let rows = self.tables[member].iter().zip(&sheets[member].lines);
-            let rows: Rows = rows.filter(|(_, line)| takes(line)).map(|(row, _)| row).collect();
+            let rows = self.rows_where(member, sheets, takes);
             tables.insert(target, &rows, &before[member]).await?;
         }
         tables.commit().await

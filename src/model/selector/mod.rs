@@ -3,6 +3,7 @@
 mod age;
 pub mod age_column;
 mod dates;
+mod filter;
 mod hold;
 mod iso;
 mod limit;
@@ -11,6 +12,7 @@ mod spelling;
 
 pub use age::{AgeReader, Moment, parse_moment, typed_moment, whole_days};
 pub use dates::{Dates, Written};
+pub use filter::{Filter, parse_decimal};
 pub use hold::Hold;
 use jiff::Timestamp;
 pub use limit::{Limit, Part, Period};

@@ -1,6 +1,7 @@
 //! Inserts the rows that a table lacks, one throttled transaction at a time.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use tokio::time::Instant;
@@ -9,15 +10,16 @@ use super::keys::Keys;
 use super::report::TableReport;
 use super::request::Restore;
 use super::shape::Mapping;
+use super::transaction::{GroupResult, Inserter};
 use crate::db::MAX_KEY_LIST;
-use crate::db::history::{HistoryConnection, HistoryWriter};
+use crate::db::history::{Converted, HistoryConnection, HistoryWriter, Misfit, Obstacle};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::failpoint;
 use crate::model::row::{Digest, Rows};
 use crate::monitor::{Admission, BatchEnd, BatchReport};
 use crate::run::context::backoff;
 
-/// After this many rows have been turned down, the rest would be too.
+/// After this many rows have been turned down for no known cause, the rest would be too.
 const MAX_FAILED: u64 = 200;
 
 const MAX_TRIES: usize = 8;
@@ -27,8 +29,10 @@ pub(super) type Reports = BTreeMap<String, TableReport>;
 
 pub(super) struct Loader<'a> {
     restore: &'a Restore,
-    writer: HistoryConnection,
+    inserter: Inserter,
     reports: Reports,
+    /// By table.
+    unexplained: HashMap<String, u64>,
     /// By table, rows that we restored and will meet again. They were not there already.
     met_twice: HashMap<String, u64>,
     /// In a table with no key, how often each row has come so far: equal rows are all restored.
@@ -39,19 +43,22 @@ pub(super) struct Loader<'a> {
     has_work_left: bool,
 }
 
-/// What one committed transaction did.
-#[derive(Default)]
-struct Done {
-    restored: usize,
-    conflicts: Vec<usize>,
+/// Rows in the form of the table that they go to.
+struct Block<'a> {
+    rows: &'a Rows,
+    /// The position of each among the archived rows.
+    origins: Vec<usize>,
+    /// For each, how many equal rows the table should have with it.
+    copies: Vec<u32>,
 }
 
 impl<'a> Loader<'a> {
     pub(super) fn new(restore: &'a Restore, writer: HistoryConnection) -> Self {
         Self {
             restore,
-            writer,
+            inserter: Inserter::new(writer, restore.shape.dry_run),
             reports: BTreeMap::new(),
+            unexplained: HashMap::new(),
             met_twice: HashMap::new(),
             repeats: HashMap::new(),
             keys: Keys::default(),
@@ -106,8 +113,23 @@ impl<'a> Loader<'a> {
         }
     }
 
+    /// Why a dry run's counts may not be those of the restore.
+    pub(super) fn caveats(&self) -> Vec<String> {
+        let caveat =
+            |table| format!("{table} has constraints or triggers that only an insert can test");
+        let is_unsettled = self
+            .restore
+            .log
+            .unsealed()
+            .iter()
+            .any(|segment| self.restore.home.is_some() || segment.info().into.is_some());
+        let unsettled = is_unsettled
+            .then(|| "a run is unfinished, and must end or be settled first".to_owned());
+        self.inserter.partly_foreseen().map(caveat).chain(unsettled).collect()
+    }
+
     pub(super) async fn finish(mut self) -> (Reports, Keys, bool) {
-        self.writer.close().await;
+        self.inserter.writer.close().await;
         for (table, report) in &mut self.reports {
             let met_twice = self.met_twice.get(table).copied().unwrap_or_default();
             report.present = report.present.saturating_sub(met_twice);
@@ -117,20 +139,44 @@ impl<'a> Loader<'a> {
 
     /// Returns the positions of the rows that are not in the table afterwards.
     pub(super) async fn load(&mut self, mapping: &Mapping, archived: &Rows) -> Result<Vec<usize>> {
-        let mut rows = Rows::default();
-        archived.iter().for_each(|row| mapping.push(row, &mut rows));
-        let mut number = |digest: Digest| match mapping.has_key {
-            true => (digest, 1),
-            false => {
-                (digest, *self.repeats.entry(digest).and_modify(|count| *count += 1).or_insert(1))
-            }
+        let (mut rows, mut misfits) = (mapping.restored_columns(archived), BTreeMap::new());
+        if !mapping.conversion.changes_nothing() {
+            let converted: Converted =
+                mapping.conversion.apply(self.inserter.writer.driver(), &rows).await?;
+            misfits = converted.misfits;
+            let fitting =
+                converted.rows.iter().enumerate().filter(|(at, _)| !misfits.contains_key(at));
+            rows = Cow::Owned(fitting.map(|(_, row)| row).collect());
+        }
+        let mut number = |row| match mapping.has_key {
+            true => 1,
+            false => *self
+                .repeats
+                .entry(mapping.target.digest(row))
+                .and_modify(|it| *it += 1)
+                .or_insert(1),
         };
-        let numbered: Vec<(Digest, u32)> =
-            rows.iter().map(|row| number(mapping.target.digest(row))).collect();
+        let copies = rows.iter().map(&mut number).collect();
+        let origins =
+            (0..archived.len()).filter(|position| !misfits.contains_key(position)).collect();
+        let mut rejected =
+            self.insert_all(mapping, &Block { rows: &rows, origins, copies }).await?;
+        let report = self.report(mapping);
+        for (position, misfit) in misfits {
+            *if mapping.is_foreign { &mut report.unconvertible } else { &mut report.failed } += 1;
+            *report.problems.entry(misfit).or_default() += 1;
+            rejected.push(position);
+        }
+        rejected.sort_unstable();
+        Ok(rejected)
+    }
 
-        let (mut rejected, mut tries) = (Vec::new(), 0);
+    /// A group that the table turns down is tried again with care, and then in halves.
+    async fn insert_all(&mut self, mapping: &Mapping, block: &Block<'_>) -> Result<Vec<usize>> {
+        let (mut rejected, mut tries, mut is_careful) = (Vec::new(), 0, false);
+        let whole = 0..block.rows.len();
         let mut left: Vec<Range<usize>> =
-            Vec::from_iter((!rows.is_empty()).then_some(0..rows.len()));
+            Vec::from_iter((!whole.is_empty()).then(|| whole.clone()));
         while let Some(mut group) = left.pop() {
             let Some(allowed) = self.admitted().await else { break };
             if group.len() > allowed {
@@ -138,7 +184,11 @@ impl<'a> Loader<'a> {
                 group.end = group.start + allowed;
             }
             let started = Instant::now();
-            let result = self.insert(mapping, &rows, &numbered, group.clone()).await;
+            let part: Option<Rows> =
+                (group != whole).then(|| group.clone().map(|at| block.rows.row(at)).collect());
+            let (rows, copies) =
+                (part.as_ref().unwrap_or(block.rows), &block.copies[group.clone()]);
+            let result = self.inserter.insert(mapping, rows, copies, is_careful).await;
             if let Some(gate) = &self.restore.gate {
                 let (rows, end) = result
                     .as_ref()
@@ -152,25 +202,16 @@ impl<'a> Loader<'a> {
                 });
             }
             match result {
-                Ok(Done { restored, conflicts }) => {
-                    let report = self.report(mapping);
-                    report.restored += restored as u64;
-                    report.conflicts += conflicts.len() as u64;
-                    report.present += (group.len() - restored - conflicts.len()) as u64;
-                    if self.is_root && self.restore.home.is_some() {
-                        let is_there =
-                            |position: &usize| conflicts.binary_search(position).is_err();
-                        for position in group.clone().filter(is_there) {
-                            self.keys.add(&mapping.target.table, rows.row(position));
-                        }
-                    }
-                    rejected.extend(conflicts);
+                Ok(done) => {
+                    rejected.extend(done.left_out.keys().map(|at| block.origins[group.start + at]));
+                    self.count(mapping, rows, done);
                     tries = 0;
-                    self.restore.progress.update(|now| {
-                        now.rows += if self.is_root { group.len() as u64 } else { 0 }
-                    });
                     failpoint::reach("restored").await;
                     continue;
+                }
+                Err(error) if error.kind == Kind::Constraint && !is_careful => {
+                    is_careful = true;
+                    left.push(group);
                 }
                 Err(error) if error.kind == Kind::Constraint && group.len() > 1 => {
                     let middle = group.start + group.len() / 2;
@@ -178,7 +219,7 @@ impl<'a> Loader<'a> {
                 }
                 Err(error) if error.kind == Kind::Constraint => {
                     self.count_failure(mapping, error)?;
-                    rejected.push(group.start);
+                    rejected.push(block.origins[group.start]);
                 }
                 Err(error)
                     if matches!(
@@ -193,41 +234,40 @@ impl<'a> Loader<'a> {
                 }
                 Err(error) => return Err(error),
             }
-            self.writer.recover().await?;
+            self.inserter.writer.recover().await?;
         }
         Ok(rejected)
     }
 
-    async fn insert(
+    fn count(
         &mut self,
         mapping: &Mapping,
         rows: &Rows,
-        numbered: &[(Digest, u32)],
-        group: Range<usize>,
-    ) -> Result<Done> {
-        let (target, writer) = (&mapping.target, &mut self.writer);
-        let held = writer
-            .existing(target, &target.key_lists(group.clone().map(|position| rows.row(position))))
-            .await?;
-        let (mut done, mut lacking, mut seen) = (Done::default(), Rows::default(), HashSet::new());
-        for position in group {
-            let (row, (digest, number)) = (rows.row(position), numbered[position]);
-            if held.copies.get(&digest).is_some_and(|copies| *copies >= number)
-                || !seen.insert((digest, number))
-            {
-                continue;
-            }
-            match !held.keys.is_empty() && held.keys.contains(&target.key_digest(row)) {
-                true => done.conflicts.push(position),
-                false => lacking.push(row),
+        GroupResult { restored, left_out }: GroupResult,
+    ) {
+        if self.is_root && self.restore.home.is_some() {
+            for (_, row) in rows.iter().enumerate().filter(|(at, _)| !left_out.contains_key(at)) {
+                self.keys.add(&mapping.target.table, row);
             }
         }
-        if !lacking.is_empty() {
-            writer.begin().await?;
-            writer.insert(target, &lacking, &held).await?;
-            writer.commit().await?;
+        self.restore
+            .progress
+            .update(|now| now.rows += if self.is_root { rows.len() as u64 } else { 0 });
+        let report = self.report(mapping);
+        report.restored += restored as u64;
+        report.present += (rows.len() - restored - left_out.len()) as u64;
+        let is_about_key =
+            |it: &Misfit| it.reason == Obstacle::Collides && mapping.is_key(&it.column);
+        for misfit in left_out.into_values() {
+            *if misfit.as_ref().is_none_or(is_about_key) {
+                &mut report.conflicts
+            } else {
+                &mut report.failed
+            } += 1;
+            if let Some(misfit) = misfit {
+                *report.problems.entry(misfit).or_default() += 1;
+            }
         }
-        Ok(Done { restored: lacking.len(), ..done })
     }
 
     /// `None` once the restore is to stop.
@@ -248,14 +288,12 @@ impl<'a> Loader<'a> {
     }
 
     fn count_failure(&mut self, mapping: &Mapping, error: Error) -> Result<()> {
-        let report = self.report(mapping);
-        report.failed += 1;
-        match report.failed {
+        self.report(mapping).failed += 1;
+        let table = &mapping.target.table.label;
+        match *self.unexplained.entry(table.clone()).and_modify(|rows| *rows += 1).or_insert(1) {
             ..=10 => tracing::warn!("a row cannot be restored: {error}"),
             MAX_FAILED.. => {
-                return Err(
-                    error.during(format!("{} has turned down {MAX_FAILED} rows", report.table))
-                );
+                return Err(error.during(format!("{table} has turned down {MAX_FAILED} rows")));
             }
             _ => {}
         }

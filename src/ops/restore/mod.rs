@@ -14,6 +14,7 @@ mod request;
 mod segments;
 mod settled_log;
 mod shape;
+mod transaction;
 
 use jiff::Timestamp;
 pub use order::RestoreOrder;
@@ -70,7 +71,7 @@ impl Prepared {
 
     pub async fn run(self) -> Result<Report> {
         let mut first_hold = None;
-        if let Some(home) = &self.restore.home {
+        if let Some(home) = self.restore.home.as_ref().filter(|_| !self.restore.shape.dry_run) {
             let wanted = self.restored_rows(home.policy.cutoff(Timestamp::now())?);
             first_hold = Some((home.begin(&self.restore.log, wanted.clone()).await?, wanted));
         }
@@ -81,6 +82,7 @@ impl Prepared {
         }
         let mut loader = Loader::new(&restore, writer);
         let copied = segments::restore(&restore, segments, horizon, &layout, &mut loader).await;
+        let preview = restore.shape.dry_run.then(|| layout.preview(loader.caveats()));
         let (mut tables, keys, is_stopped) = loader.finish().await;
         let mut hold = None;
         if let Some((home, (first, wanted))) = restore.home.as_ref().zip(first_hold) {
@@ -99,12 +101,18 @@ impl Prepared {
         let (root, children): (_, Vec<_>) = (reports.next().unwrap_or_default(), reports.collect());
         let outcome = match children.iter().chain([&root]).any(|table| table.left_out() > 0) {
             _ if copied.is_err() => Outcome::Failed,
+            _ if preview.as_ref().is_some_and(|it| !it.missing_grants.is_empty()) => {
+                Outcome::Refused
+            }
             true => Outcome::Stuck,
             false if is_stopped => Outcome::Stopped,
             false => Outcome::Complete,
         };
         let policy = restore.name.clone();
-        let mut report = Report { policy, outcome, root, children, hold, head: None };
+        let mut report = Report { policy, outcome, root, children, hold, head: None, preview };
+        if restore.shape.dry_run {
+            return copied.map(|()| report);
+        }
         // The selector's values are not for the log, which outlives an erasure.
         let columns: Vec<&String> =
             restore.selector.matches.iter().map(|(column, _)| column).collect();

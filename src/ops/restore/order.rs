@@ -10,7 +10,7 @@ use super::Shape;
 use super::hold::RestoreHome;
 use super::report::Report;
 use super::request::Restore;
-use super::settled_log::settled_log;
+use super::settled_log::{log_as_it_is, settled_log};
 use crate::archive::{Archive, Log};
 use crate::model::error::{Error, Result};
 use crate::monitor::{self, Progress};
@@ -63,7 +63,10 @@ impl RestoreOrder {
             })?,
         };
         let is_home = self.shape.in_place && to.name == policy.database.name;
-        let log = settled_log(config, &policy, is_home).await?;
+        let log = match self.shape.dry_run {
+            true => log_as_it_is(config, &policy).await?,
+            false => settled_log(config, &policy, is_home).await?,
+        };
         let mut restore = self.request(Some(&policy), log.clone(), to.url.clone()).await?;
         restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
         restore.databases = config.databases.clone();
@@ -71,10 +74,13 @@ impl RestoreOrder {
         restore.other_policies = names.filter(|name| *name != policy.name).collect();
 
         let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
+        restore.home = is_home.then(|| RestoreHome { config: config.clone(), policy, hold_for });
+        if restore.shape.dry_run {
+            return restore.prepare().await?.run().await;
+        }
         let progress = restore.progress.clone();
         let monitor = monitor::start(config, &paced, log.store(), log.table(), progress).await?;
         restore.gate = Some(monitor.gate());
-        restore.home = is_home.then(|| RestoreHome { config: config.clone(), policy, hold_for });
         let report = async { restore.prepare().await?.run().await }.await;
         monitor.finish().await;
         report

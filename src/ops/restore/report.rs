@@ -1,7 +1,10 @@
 //! What a restore did.
 
-use serde::Serialize;
+use std::collections::BTreeMap;
 
+use serde::{Serialize, Serializer};
+
+use crate::db::history::Misfit;
 use crate::model::outcome::Outcome;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -16,6 +19,16 @@ pub struct TableReport {
     pub failed: u64,
     /// The history table has lost it, or somebody changed it there.
     pub missing: u64,
+    /// It has a value that the other engine would change.
+    pub unconvertible: u64,
+    /// For the rows that were left out, the columns to blame, as far as they are known.
+    #[serde(serialize_with = "listed")]
+    pub problems: BTreeMap<Misfit, u64>,
+}
+
+fn listed<S: Serializer>(problems: &BTreeMap<Misfit, u64>, out: S) -> Result<S::Ok, S::Error> {
+    let entry = |(misfit, rows): (&Misfit, &u64)| serde_json::json!({ "column": misfit.column, "reason": misfit.reason, "rows": rows });
+    out.collect_seq(problems.iter().map(entry))
 }
 
 impl TableReport {
@@ -25,10 +38,27 @@ impl TableReport {
         self.conflicts -= counted.conflicts;
         self.failed -= counted.failed;
         self.missing -= counted.missing;
+        self.unconvertible -= counted.unconvertible;
+        self.problems.retain(|misfit, rows| {
+            *rows -= counted.problems.get(misfit).unwrap_or(&0);
+            *rows > 0
+        });
     }
     pub fn left_out(&self) -> u64 {
-        self.conflicts + self.failed + self.missing
+        self.conflicts + self.failed + self.missing + self.unconvertible
     }
+}
+
+/// What only a dry run reports.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Preview {
+    pub dry_run: bool,
+    /// The tables that the restore would create.
+    pub creates: Vec<String>,
+    /// The statements without which it would be refused.
+    pub missing_grants: Vec<String>,
+    /// Why the restore's counts may still differ.
+    pub caveats: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -44,4 +74,6 @@ pub struct Report {
     /// The hash of the restore's log entry. `None` if it could not be written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub head: Option<String>,
+    #[serde(flatten)]
+    pub preview: Option<Preview>,
 }

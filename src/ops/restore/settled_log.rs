@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::archive::Log;
+use crate::archive::{Archive, Log};
 use crate::checkpoint::open_log;
 use crate::model::error::Result;
 use crate::policy::{Config, Policy};
 use crate::run::{self, TableLock};
+
+/// For a dry run, which takes no lock and leaves the checkpoint store alone.
+pub async fn log_as_it_is(config: &Config, policy: &Policy) -> Result<Arc<Log>> {
+    let table = run::locate(config, policy).await?;
+    Archive::for_writing(config)?.log(&policy.database.name, &table).await
+}
 
 /// `is_home` says that the rows return to the table that they came from.
 pub async fn settled_log(config: &Config, policy: &Policy, is_home: bool) -> Result<Arc<Log>> {

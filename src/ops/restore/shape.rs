@@ -1,23 +1,25 @@
 //! Which table each archived table goes to, and which column to which, across schema changes.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 
+use super::report::Preview;
 use crate::archive::Segment;
 use crate::db::TriggerEvent;
-use crate::db::history::{self, HistoryConnection, HistoryTable};
+use crate::db::driver::Privilege;
+use crate::db::history::{self, Conversion, HistoryConnection, HistoryTable};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Row, Rows};
-use crate::model::schema::{Column, Engine, KeyPart, Member, Table, TableName};
+use crate::model::schema::{Column, KeyPart, Member, Table, TableName};
 use crate::model::words::shell_word;
 
 const SUFFIX: &str = "_restored";
 
-/// PostgreSQL's limit on a name, in bytes, which is the shortest.
-const MAX_NAME: usize = 63;
-
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
     pub in_place: bool,
+    /// Only counts, and changes nothing.
+    pub dry_run: bool,
     pub allow_triggers: Vec<String>,
     /// Archived columns that have another name now.
     pub renamed: Vec<(String, String)>,
@@ -29,12 +31,24 @@ pub struct Shape {
 pub(super) struct Layout {
     shape: Shape,
     tables: Vec<(String, Table)>,
+    /// The tables that do not exist, or that the account may not read. Only a dry run leaves any.
+    missing: Vec<TableName>,
+    unreadable: Vec<TableName>,
+    missing_grants: Vec<String>,
 }
 
 /// One version of an archived table, mapped onto the table that it goes to.
 pub(super) struct Mapping {
     pub(super) target: HistoryTable,
+    pub(super) conversion: Conversion,
+    /// The rows come from an engine with other types.
+    pub(super) is_foreign: bool,
     pub(super) has_key: bool,
+    pub(super) is_readable: bool,
+    /// Those of the whole restore.
+    pub(super) all_tables: Vec<TableName>,
+    /// How many columns the archived table has.
+    width: usize,
     /// The archived columns that are restored.
     columns: Vec<usize>,
 }
@@ -58,48 +72,41 @@ impl Shape {
             }
         }
 
-        let mut layout = Layout { shape: self.clone(), tables: Vec::new() };
-        let mut missing = Vec::new();
+        if let Some((cause, remedy)) = writer.driver().why_read_only().await? {
+            let error = Error::refused(format!("the database {cause}"));
+            return Err(error.advise(format!("Nothing was changed. {remedy}")));
+        }
+        let mut layout = Layout {
+            shape: self.clone(),
+            tables: Vec::new(),
+            missing: Vec::new(),
+            unreadable: Vec::new(),
+            missing_grants: Vec::new(),
+        };
+        let mut denied = Vec::new();
         for (label, model) in self.models(&versions)? {
-            let name = self.name_for(writer, &model).await?;
-            if layout.tables.is_empty() {
-                writer.lock(&name).await?;
-            }
-            let table = match writer.driver().describe(&name).await? {
-                Some(table) if self.in_place => by_declared_key(writer, table).await?,
-                Some(table) => table,
-                None if self.in_place => {
-                    let advice = format!(
-                        "Nothing was changed. Without --in-place, the rows go to a new table, {label}{SUFFIX}."
-                    );
-                    return Err(Error::refused(format!(
-                        "there is no table {label} to restore into"
-                    ))
-                    .advise(advice));
-                }
-                None => {
-                    missing.push(layout.tables.len());
-                    Table { name, ..model }
-                }
-            };
-            self.check_triggers(writer, &table).await?;
-            if missing.last() != Some(&layout.tables.len()) {
-                check_access(writer, &table).await?;
-            }
+            let grants = layout.missing_grants.len();
+            let table = self.table_for(writer, &model, &mut layout).await?;
+            denied.extend((layout.missing_grants.len() > grants).then(|| table.label.clone()));
             layout.tables.push((label, table));
         }
         versions.iter().try_for_each(|member| layout.mapping(member).map(drop))?;
-        for index in missing {
-            let table = &mut layout.tables[index].1;
+        if self.dry_run {
+            return Ok(layout);
+        }
+        if !denied.is_empty() {
+            let message = format!("this account may not insert into {}", denied.join(", "));
+            let advice = format!("Nothing was changed. Run: {}", layout.grants().join(" "));
+            return Err(Error::refused(message).advise(advice));
+        }
+        let missing = std::mem::take(&mut layout.missing);
+        for (_, table) in layout.tables.iter_mut().filter(|(_, it)| missing.contains(&it.name)) {
             let advice = "No row was restored. Create the schema and the types that it names there, or the table itself.";
-            writer.driver().create_like(&table.name, table).await.map_err(|error| {
-                match error.kind {
-                    Kind::Disconnected => error,
-                    _ => Error::refused(format!(
-                        "cannot create {}: {}",
-                        table.name.name, error.message
-                    ))
-                    .advise(advice),
+            writer.create_like(&table.name, table).await.map_err(|error| match error.kind {
+                Kind::Disconnected => error,
+                _ => {
+                    Error::refused(format!("cannot create {}: {}", table.name.name, error.message))
+                        .advise(advice)
                 }
             })?;
             let created = writer.driver().describe(&table.name).await?;
@@ -177,29 +184,73 @@ impl Shape {
         Ok((adapted, kept))
     }
 
-    async fn name_for(&self, writer: &mut HistoryConnection, model: &Table) -> Result<TableName> {
-        let engine = writer.driver().dialect().engine();
-        if !engine.is_kin_of(model.engine) {
-            let message = format!(
-                "{} was archived from {}, and cannot be restored into {engine}",
-                model.label, model.engine
-            );
-            return Err(Error::refused(message).advise(
-                "Nothing was changed. To move rows between engines, read the Parquet files.",
-            ));
+    /// The table that the model's rows go to, or would once it is there. `layout` notes what it lacks.
+    async fn table_for(
+        &self,
+        writer: &mut HistoryConnection,
+        model: &Table,
+        layout: &mut Layout,
+    ) -> Result<Table> {
+        let suffix = if self.in_place { "" } else { SUFFIX };
+        let name = history::name_for_restore(writer.driver(), model, suffix).await?;
+        if layout.tables.iter().any(|(_, other)| other.name == name) {
+            return Err(Error::refused(format!(
+                "two tables of the family would share {}",
+                name.name
+            )));
         }
-        let mut name = model.name.clone();
-        // On MySQL the schema is the database, which the URL chooses.
-        if engine.speaks_mysql() && model.label == name.name {
-            name.schema = history::current_schema(writer.driver()).await?;
+        if layout.tables.is_empty() && !self.dry_run {
+            writer.lock(&name).await?;
         }
-        if !self.in_place {
-            if engine != Engine::Sqlite {
-                name.name.truncate(name.name.floor_char_boundary(MAX_NAME - SUFFIX.len()));
+        let Some(mut table) = writer.driver().describe(&name).await? else {
+            return self.absent_table(writer, model, name, layout).await;
+        };
+        self.check_triggers(writer, &table).await?;
+        let driver = writer.driver();
+        if self.in_place {
+            table = driver.by_declared_key(table).await?;
+        }
+        if let Some(grant) = driver.missing_grant_to_write(&table, false).await? {
+            if let Some(account) = driver.account().await?
+                && !driver.may_use_schema(&name.schema).await?
+            {
+                layout.missing_grants.push(account.grant_schema(&name.schema));
             }
-            name.name += SUFFIX;
+            layout.missing_grants.push(grant);
+            if !driver.has_privilege(&Privilege::Select, &name).await? {
+                layout.unreadable.push(name);
+            }
         }
-        Ok(name)
+        Ok(table)
+    }
+
+    async fn absent_table(
+        &self,
+        writer: &mut HistoryConnection,
+        model: &Table,
+        name: TableName,
+        layout: &mut Layout,
+    ) -> Result<Table> {
+        let driver = writer.driver();
+        let table = history::table_on(driver.dialect().engine(), model);
+        let is_qualified = model.label != model.name.name && name.schema == model.name.schema;
+        let label =
+            if is_qualified { format!("{}.{}", name.schema, name.name) } else { name.name.clone() };
+        if !self.in_place {
+            layout.missing_grants.extend(driver.missing_grant_to_create(&name, false).await?);
+            layout.missing.push(name.clone());
+        } else if let Some(grant) = driver.missing_grant_to_see(&name).await? {
+            layout.missing_grants.push(grant);
+            layout.unreadable.push(name.clone());
+        } else {
+            let advice = format!(
+                "Nothing was changed. Without --in-place, the rows go to a new table, {label}{SUFFIX}."
+            );
+            return Err(
+                Error::refused(format!("there is no table {label} to restore into")).advise(advice)
+            );
+        }
+        Ok(Table { name, label, ..table })
     }
 
     async fn check_triggers(&self, writer: &mut HistoryConnection, table: &Table) -> Result<()> {
@@ -218,33 +269,28 @@ impl Shape {
     }
 }
 
-async fn check_access(writer: &mut HistoryConnection, table: &Table) -> Result<()> {
-    let (cause, remedy) = if let Some((cause, remedy)) = writer.driver().why_read_only().await? {
-        (format!("the database {cause}"), remedy)
-    } else if let Some(grant) = writer.driver().missing_grant_to_write(table, false).await? {
-        (format!("this account may not insert into {}", table.label), format!("Run: {grant}"))
-    } else {
-        return Ok(());
-    };
-    Err(Error::refused(cause).advise(format!("Nothing was changed. {remedy}")))
-}
-
-/// SQLite lets a primary key be NULL, so a run walks such a table by its rowid. But rowids are
-/// soon used again, and the declared key is what says whether a row has a place.
-async fn by_declared_key(writer: &mut HistoryConnection, mut table: Table) -> Result<Table> {
-    if table.columns.last().is_none_or(|last| !last.implicit) {
-        return Ok(table);
-    }
-    let indexes = writer.driver().indexes(&table.name).await?;
-    if let Some(primary) = indexes.iter().find(|index| index.primary && index.unique) {
-        let columns = primary.columns.iter().filter_map(|(name, _)| table.find(name));
-        table.key = columns.map(|column| KeyPart { column, descending: false }).collect();
-        table.columns.pop();
-    }
-    Ok(table)
-}
-
 impl Layout {
+    fn grants(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        self.missing_grants.iter().filter(|grant| seen.insert(*grant)).cloned().collect()
+    }
+
+    /// What a dry run adds to its report.
+    pub(super) fn preview(&self, mut caveats: Vec<String>) -> Preview {
+        let labels = |names: &[TableName]| -> Vec<String> {
+            let tables = self.tables.iter().filter(|(_, table)| names.contains(&table.name));
+            tables.map(|(_, table)| table.label.clone()).collect()
+        };
+        let unread =
+            |table| format!("this account cannot read {table}, so its rows were not compared");
+        caveats.extend(labels(&self.unreadable).into_iter().map(unread));
+        Preview {
+            dry_run: true,
+            creates: labels(&self.missing),
+            missing_grants: self.grants(),
+            caveats,
+        }
+    }
     pub(super) fn labels(&self) -> impl Iterator<Item = &str> {
         self.tables.iter().map(|(_, table)| table.label.as_str())
     }
@@ -271,18 +317,44 @@ impl Layout {
             columns.pop();
         }
         let advice = "Nothing was changed. Add the column, or give --rename-column OLD=NEW or --skip-column NAME.";
-        let target = HistoryTable::new(&adapted, real).map_err(|error| error.advise(advice))?;
-        Ok(Mapping { target, has_key: !member.table.key.is_empty(), columns })
+        let (target, conversion) =
+            HistoryTable::for_restore(&adapted, real).map_err(|error| error.advise(advice))?;
+        Ok(Mapping {
+            target,
+            conversion,
+            is_foreign: !real.engine.is_kin_of(member.table.engine),
+            has_key: !member.table.key.is_empty(),
+            is_readable: !self.missing.contains(&real.name)
+                && !self.unreadable.contains(&real.name),
+            all_tables: self.tables.iter().map(|(_, table)| table.name.clone()).collect(),
+            width: member.table.columns.len(),
+            columns,
+        })
     }
 }
 
 impl Mapping {
-    /// Adds an archived row to `out`, with only the columns that are restored.
-    pub(super) fn push(&self, row: Row<'_>, out: &mut Rows) {
-        let cells = row
-            .cells()
-            .enumerate()
-            .filter(|(column, _)| self.columns.binary_search(column).is_ok());
-        out.push_with(|out| cells.for_each(|(_, cell)| out.extend_from_slice(cell)));
+    /// Archived rows, with only the columns that are restored.
+    pub(super) fn restored_columns<'a>(&self, archived: &'a Rows) -> Cow<'a, Rows> {
+        // A child's rows may end with their family's id.
+        let has_more = |row: Row<'_>| row.cells().count() > self.width;
+        if self.columns.len() == self.width && !archived.last().is_some_and(has_more) {
+            return Cow::Borrowed(archived);
+        }
+        let mut rows = Rows::default();
+        for row in archived.iter() {
+            let cells =
+                row.cells().enumerate().filter(|(at, _)| self.columns.binary_search(at).is_ok());
+            rows.push_with(|out| cells.for_each(|(_, cell)| out.extend_from_slice(cell)));
+        }
+        Cow::Owned(rows)
+    }
+
+    /// Whether a misfit's columns are those of the key.
+    pub(super) fn is_key(&self, columns: &str) -> bool {
+        let table = &self.target.table;
+        let key: HashSet<_> =
+            table.key_columns().flat_map(|at| table.columns[at].name.split(", ")).collect();
+        self.target.is_unique && key == columns.split(", ").collect()
     }
 }

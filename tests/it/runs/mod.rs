@@ -1,10 +1,12 @@
 //! The loop: faults, families, destinations and restore.
 
+mod across_engines;
 mod basics;
 mod concurrency;
 mod copies;
 mod crashes;
 mod cutoffs;
+mod dry_restores;
 mod durability;
 mod families;
 mod faults;
@@ -29,6 +31,27 @@ fn contents(sandbox: &Sandbox, from: &str) -> Vec<Vec<String>> {
 
 fn ids(range: std::ops::RangeInclusive<i64>) -> Vec<i64> {
     range.collect()
+}
+
+/// Runs a restore after its dry run, asserts that the two agree, and returns both reports.
+#[track_caller]
+fn restore_as_foreseen(sandbox: &Sandbox, arguments: &str, exit: i32) -> [serde_json::Value; 2] {
+    let files = || {
+        let paths = [sandbox.files("archive"), sandbox.files("state")].concat();
+        paths.into_iter().map(|path| (std::fs::read(&path).unwrap(), path)).collect::<Vec<_>>()
+    };
+    let before = files();
+    let dry =
+        sandbox.ebbtide(&format!("restore old {arguments} --dry-run --json")).exits(exit).json();
+    assert!(files() == before, "the dry run changed a file");
+    let real = sandbox.ebbtide(&format!("restore old {arguments} --json")).exits(exit).json();
+    for (key, value) in real.as_object().unwrap() {
+        assert!(
+            ["hold", "head"].contains(&key.as_str()) || dry[key] == *value,
+            "{key}: {dry}\n{real}"
+        );
+    }
+    [dry, real]
 }
 
 /// Starts a run that stands at a fail point.

@@ -10,8 +10,8 @@ use arrow_array::builder::{
 };
 use arrow_schema::DataType;
 
-use crate::archive::select::parse_decimal;
 use crate::model::row::Value;
+use crate::model::selector::parse_decimal;
 use crate::model::selector::{DAY_MICROS, Moment, parse_moment};
 
 pub enum Builder {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::archive::select::parse_decimal;
 use crate::model::row::Value;
+use crate::model::selector::parse_decimal;
 
 /// By column name.
 pub type ExactValues = BTreeMap<String, Exact>;

@@ -1,25 +1,38 @@
 //! Creating a history table with the source's columns.
 
 use crate::db::dialect::Dialect;
-use crate::db::driver::{Client, require_same_family};
+use crate::db::driver::Client;
 use crate::db::mysql::client::Mysql;
 use crate::db::mysql::labels;
 use crate::model::error::Result;
-use crate::model::schema::{Column, Table, TableName};
+use crate::model::schema::{Column, Engine, Table, TableName};
 
 /// InnoDB's longest index entry, in characters of four bytes, less room for small columns.
 const INDEX_CHARACTERS: usize = 700;
 
+/// The collation of `utf8mb4` under which neither letter case nor trailing spaces are ignored.
+pub fn exact_collation(engine: Engine) -> &'static str {
+    if engine == Engine::Mariadb { "utf8mb4_nopad_bin" } else { "utf8mb4_0900_bin" }
+}
+
 pub async fn create_like(driver: &mut Mysql, name: &TableName, model: &Table) -> Result<()> {
     let dialect = driver.dialect;
-    require_same_family(dialect.engine, model)?;
+
+    // MySQL and MariaDB each have collations that the other lacks, their defaults among them.
+    let listed = match dialect.engine {
+        Engine::Mariadb => "SELECT * FROM information_schema.collation_character_set_applicability",
+        _ => "SELECT collation_name FROM information_schema.collations",
+    };
+    let known: Vec<_> = driver.query(listed).await?.into_iter().flatten().flatten().collect();
     let define = |column: &Column| {
         let declared = if labels::are_garbled(column) { "text" } else { &column.declared };
         let mut definition = format!("{} {declared}", dialect.name(&column.name));
         if let Some(charset) = &column.charset {
             definition.push_str(&format!(" CHARACTER SET {}", dialect.name(charset)));
         }
-        if let Some(collation) = &column.collation {
+        let own = column.collation.as_deref().filter(|own| known.iter().any(|name| name == own));
+        let is_unicode = column.charset.as_deref() == Some("utf8mb4");
+        if let Some(collation) = own.or(is_unicode.then(|| exact_collation(dialect.engine))) {
             definition.push_str(&format!(" COLLATE {}", dialect.name(collation)));
         }
         definition + " NULL"

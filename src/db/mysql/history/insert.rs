@@ -3,7 +3,7 @@
 use sqlx::{AssertSqlSafe, Executor};
 
 use crate::db::dialect::Dialect;
-use crate::db::driver::{Client, Role};
+use crate::db::driver::{Client, Role, without_value};
 use crate::db::link::Transaction;
 use crate::db::mysql::client::Mysql;
 use crate::db::mysql::connect::WRITE_MODE;
@@ -44,6 +44,23 @@ pub async fn insert(
         inserted?;
     }
     Ok(())
+}
+
+/// Makes a complaint about one row's values a `Kind::Constraint` that does not quote them.
+pub fn turned_down(error: Error) -> Error {
+    let (message, code) = (error.message.as_str(), error.sql_code.as_deref().unwrap_or_default());
+    let starts = |words: &[&str]| words.iter().any(|start| message.starts_with(start));
+    match message.rsplit_once(" for key ") {
+        Some((_, key)) if starts(&["Duplicate entry"]) => {
+            Error::new(Kind::Constraint, format!("another row has its value for the key {key}"))
+        }
+        _ if error.kind != Kind::Failed => error,
+        _ if code.starts_with("22") || starts(&["Incorrect ", "Data truncated"]) => {
+            without_value(error)
+        }
+        _ if message.ends_with("doesn't have a default value") => error.with_kind(Kind::Constraint),
+        _ => error,
+    }
 }
 
 enum Statement<'a> {

@@ -3,13 +3,17 @@
 mod create;
 mod flush;
 mod insert;
+mod rules;
 
 use async_trait::async_trait;
+pub use create::exact_collation;
 
 use self::flush::Flushing;
 use super::client::Mysql;
 use crate::db::dialect::Dialect;
-use crate::db::driver::{Catalog, Client, DurabilityRisk, HistoryStorage, ServerId, Settings};
+use crate::db::driver::{
+    Catalog, Client, DurabilityRisk, HistoryStorage, InsertRules, ServerId, Settings,
+};
 use crate::model::error::{Kind, Result};
 use crate::model::row::Rows;
 use crate::model::schema::{Column, Table, TableName};
@@ -25,7 +29,19 @@ impl HistoryStorage for Mysql {
     }
 
     async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()> {
-        insert::insert(self, name, columns, rows).await
+        insert::insert(self, name, columns, rows).await.map_err(insert::turned_down)
+    }
+
+    async fn insert_rules(&mut self, name: &TableName) -> Result<InsertRules> {
+        rules::insert_rules(self, name).await
+    }
+
+    async fn as_stored(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<Option<String>>> {
+        rules::as_stored(self, column, texts).await
+    }
+
+    async fn collation_keys(&mut self, column: &Column, texts: &[&str]) -> Result<Vec<String>> {
+        rules::collation_keys(self, column, texts).await
     }
 
     async fn with_descendants(&mut self, name: &TableName) -> Result<Vec<TableName>> {

@@ -4,11 +4,11 @@ mod alike;
 mod case;
 mod wanted;
 
+use jiff::Timestamp;
 pub use wanted::parse_decimal;
 
 use self::alike::Alike;
 use self::wanted::Wanted;
-use super::FileRecord;
 use crate::model::error::Result;
 use crate::model::row::{Row, Value};
 use crate::model::schema::Table;
@@ -87,10 +87,10 @@ impl Filter {
         Some(period.contains(reader.read(row.get(reader.column)?)?))
     }
 
-    /// Judges by the log's record alone, whose ages are of the segment's own age column.
-    pub fn may_take_from_file(&self, file: &FileRecord) -> bool {
+    /// Judges by the ages that the log records for a file, which are of the segment's own age column.
+    pub fn may_take_ages(&self, ages: Option<(Timestamp, Timestamp)>) -> bool {
         self.missing.is_none()
-            && self.ages.as_ref().zip(file.ages).is_none_or(|((reader, period), (from, until))| {
+            && self.ages.as_ref().zip(ages).is_none_or(|((reader, period), (from, until))| {
                 // The record has a date as its first instant, in the zone of that time.
                 let slack = if reader.reads_instants() { 0 } else { 3 * DAY_MICROS };
                 let (from, until) = (from.as_microsecond() - slack, until.as_microsecond() + slack);
