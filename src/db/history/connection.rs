@@ -10,6 +10,7 @@ use super::foresight::Foresight;
 use super::lookup::ExistingRows;
 use super::table::HistoryTable;
 use crate::db::connect::connect;
+use crate::db::dialect::RowLock;
 use crate::db::driver::{Driver, DurabilityRisk, Role, ServerId};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Digest, Rows};
@@ -18,6 +19,9 @@ use crate::policy::Endpoint;
 
 /// A slot that no runner takes.
 const WRITER_SLOT: u8 = 254;
+
+/// Those of the further connections through which a restore writes.
+const HELPER_SLOTS: [u8; 3] = [253, 252, 251];
 
 pub struct HistoryConnection {
     endpoint: Endpoint,
@@ -58,9 +62,34 @@ impl HistoryConnection {
 
     /// Once this returns, no earlier writer's transaction is still in flight.
     pub async fn lock(&mut self, table: &TableName) -> Result<()> {
+        self.take_slot(table, WRITER_SLOT).await?;
+        for slot in self.helper_slots() {
+            self.take_slot(table, *slot).await?;
+            self.driver.unlock(table, *slot).await?;
+        }
+        self.locked.push(table.clone());
+        Ok(())
+    }
+
+    /// A further connection that writes under this one's lock, if there may be that many.
+    pub async fn helper(&mut self, number: usize) -> Result<Option<Self>> {
+        let Some(slot) = self.helper_slots().get(number) else { return Ok(None) };
+        let mut helper = self.another().await?;
+        for table in &self.locked {
+            helper.take_slot(table, *slot).await?;
+        }
+        // If this connection is still there, no other writer had the lock while the slot was free.
+        self.driver.query("SELECT 1").await?;
+        Ok(Some(helper))
+    }
+
+    fn helper_slots(&self) -> &'static [u8] {
+        if self.driver.dialect().syntax().row_lock == RowLock::None { &[] } else { &HELPER_SLOTS }
+    }
+
+    async fn take_slot(&mut self, table: &TableName, slot: u8) -> Result<()> {
         for _ in 0..100 {
-            if self.driver.try_lock(table, WRITER_SLOT).await? {
-                self.locked.push(table.clone());
+            if self.driver.try_lock(table, slot).await? {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -109,6 +109,15 @@ impl HistoryTable {
         self.digest(Row(&key))
     }
 
+    pub fn has_distinct_keys(&self, rows: &Rows) -> bool {
+        let (mut seen, mut key) = (HashSet::with_capacity(rows.len()), Vec::new());
+        rows.iter().all(|row| {
+            key.clear();
+            self.key_of(row, &mut key);
+            seen.insert(Row(&key).digest() as u64)
+        })
+    }
+
     /// A digest that a wider column does not change.
     pub fn digest(&self, row: Row<'_>) -> Digest {
         let row = self.trim(row);

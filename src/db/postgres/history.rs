@@ -170,10 +170,11 @@ impl HistoryStorage for Postgres {
     }
 }
 
-/// A data exception, or the syntax error that some types raise for their input.
+/// A data exception, the syntax error that some types raise for their input, or a key that is too
+/// long for an index.
 fn is_about_a_value(error: &Error) -> bool {
     let code = error.sql_code.as_deref().unwrap_or_default();
-    error.kind == Kind::Failed && (code.starts_with("22") || code == "42601")
+    error.kind == Kind::Failed && (code.starts_with("22") || matches!(code, "42601" | "54000"))
 }
 
 /// What follows FROM to give the texts in order, as `value`.

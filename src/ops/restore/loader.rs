@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::keys::Keys;
@@ -24,12 +26,18 @@ const MAX_FAILED: u64 = 200;
 
 const MAX_TRIES: usize = 8;
 
+/// Fewer rows are not worth a transaction on another connection.
+const LEAST_SHARE: usize = 250;
+
 /// By table.
 pub(super) type Reports = BTreeMap<String, TableReport>;
 
 pub(super) struct Loader<'a> {
     restore: &'a Restore,
     inserter: Inserter,
+    /// Further connections, for as many `workers` as the throttle allows.
+    helpers: Vec<Inserter>,
+    may_add_helpers: bool,
     reports: Reports,
     /// By table.
     unexplained: HashMap<String, u64>,
@@ -52,11 +60,23 @@ struct Block<'a> {
     copies: Vec<u32>,
 }
 
+impl Block<'_> {
+    fn part(&self, group: &Range<usize>) -> (Cow<'_, Rows>, &[u32]) {
+        let rows = match group.len() == self.rows.len() {
+            true => Cow::Borrowed(self.rows),
+            false => Cow::Owned(group.clone().map(|at| self.rows.row(at)).collect()),
+        };
+        (rows, &self.copies[group.clone()])
+    }
+}
+
 impl<'a> Loader<'a> {
     pub(super) fn new(restore: &'a Restore, writer: HistoryConnection) -> Self {
         Self {
             restore,
             inserter: Inserter::new(writer, restore.shape.dry_run),
+            helpers: Vec::new(),
+            may_add_helpers: true,
             reports: BTreeMap::new(),
             unexplained: HashMap::new(),
             met_twice: HashMap::new(),
@@ -129,6 +149,7 @@ impl<'a> Loader<'a> {
     }
 
     pub(super) async fn finish(mut self) -> (Reports, Keys, bool) {
+        self.close_helpers().await;
         self.inserter.writer.close().await;
         for (table, report) in &mut self.reports {
             let met_twice = self.met_twice.get(table).copied().unwrap_or_default();
@@ -174,9 +195,8 @@ impl<'a> Loader<'a> {
     /// A group that the table turns down is tried again with care, and then in halves.
     async fn insert_all(&mut self, mapping: &Mapping, block: &Block<'_>) -> Result<Vec<usize>> {
         let (mut rejected, mut tries, mut is_careful) = (Vec::new(), 0, false);
-        let whole = 0..block.rows.len();
-        let mut left: Vec<Range<usize>> =
-            Vec::from_iter((!whole.is_empty()).then(|| whole.clone()));
+        let mut left = self.insert_side_by_side(mapping, block, &mut rejected).await?;
+        left.retain(|group| !group.is_empty());
         while let Some(mut group) = left.pop() {
             let Some(allowed) = self.admitted().await else { break };
             if group.len() > allowed {
@@ -184,27 +204,13 @@ impl<'a> Loader<'a> {
                 group.end = group.start + allowed;
             }
             let started = Instant::now();
-            let part: Option<Rows> =
-                (group != whole).then(|| group.clone().map(|at| block.rows.row(at)).collect());
-            let (rows, copies) =
-                (part.as_ref().unwrap_or(block.rows), &block.copies[group.clone()]);
-            let result = self.inserter.insert(mapping, rows, copies, is_careful).await;
-            if let Some(gate) = &self.restore.gate {
-                let (rows, end) = result
-                    .as_ref()
-                    .map_or((0, BatchEnd::Conflict), |done| (done.restored, BatchEnd::Committed));
-                gate.report(BatchReport {
-                    allowed,
-                    covered: group.len(),
-                    rows,
-                    elapsed: started.elapsed(),
-                    end,
-                });
-            }
+            let (rows, copies) = block.part(&group);
+            let result = self.inserter.insert(mapping, &rows, copies, is_careful).await;
+            self.tell_gate(allowed, group.len(), started.elapsed(), &result);
             match result {
                 Ok(done) => {
                     rejected.extend(done.left_out.keys().map(|at| block.origins[group.start + at]));
-                    self.count(mapping, rows, done);
+                    self.count(mapping, &rows, done);
                     tries = 0;
                     failpoint::reach("restored").await;
                     continue;
@@ -234,9 +240,106 @@ impl<'a> Loader<'a> {
                 }
                 Err(error) => return Err(error),
             }
-            self.inserter.writer.recover().await?;
+            self.recover().await?;
         }
         Ok(rejected)
+    }
+
+    /// Shares a block among the workers, until any of them meets an error. Returns the groups that
+    /// are left for one connection, the next of them last.
+    async fn insert_side_by_side(
+        &mut self,
+        mapping: &Mapping,
+        block: &Block<'_>,
+        rejected: &mut Vec<usize>,
+    ) -> Result<Vec<Range<usize>>> {
+        let (mut rest, mut failed) = (0..block.rows.len(), Vec::new());
+        // Two transactions cannot see each other's rows, so both would insert under one key.
+        let is_shared =
+            self.workers_for(rest.len()).await > 1 && mapping.target.has_distinct_keys(block.rows);
+        while is_shared && failed.is_empty() && !rest.is_empty() {
+            let workers = self.workers_for(rest.len()).await;
+            let Some(first) = self.admitted().await else { break };
+            let more = std::iter::from_fn(|| match self.restore.gate.as_ref()?.admit() {
+                Admission::Go { rows } => Some(rows.max(1)),
+                _ => None,
+            });
+            let allowances: Vec<usize> =
+                [first].into_iter().chain(more.take(workers - 1)).collect();
+            let (share, mut groups) = (rest.len().div_ceil(allowances.len()), Vec::new());
+            for allowed in allowances {
+                let group = rest.start..rest.start + allowed.min(share).min(rest.len());
+                rest.start = group.end;
+                groups.push((allowed, block.part(&group), group));
+            }
+            let inserters = [&mut self.inserter].into_iter().chain(&mut self.helpers);
+            let mut work = Vec::new();
+            for (inserter, (_, (rows, copies), _)) in inserters.zip(&groups) {
+                work.push(async move {
+                    let started = Instant::now();
+                    (inserter.insert(mapping, rows, copies, false).await, started.elapsed())
+                });
+            }
+            for ((result, elapsed), (allowed, (rows, _), group)) in
+                join_all(work).await.into_iter().zip(groups)
+            {
+                self.tell_gate(allowed, group.len(), elapsed, &result);
+                let Ok(done) = result else {
+                    failed.push(group);
+                    continue;
+                };
+                rejected.extend(done.left_out.keys().map(|at| block.origins[group.start + at]));
+                self.count(mapping, &rows, done);
+                failpoint::reach("restored").await;
+            }
+        }
+        if !failed.is_empty() {
+            self.recover().await?;
+        }
+        Ok([rest].into_iter().chain(failed.into_iter().rev()).collect())
+    }
+
+    /// How many connections are to share these rows. It opens those that are missing.
+    async fn workers_for(&mut self, rows: usize) -> usize {
+        let allowed = self.restore.gate.as_ref().map_or(1, |gate| gate.workers());
+        let wanted = allowed.min(rows / LEAST_SHARE).max(1);
+        while self.may_add_helpers && self.helpers.len() + 1 < wanted {
+            let helper =
+                self.inserter.writer.helper(self.helpers.len()).await.unwrap_or_else(|error| {
+                    tracing::warn!("going on with fewer connections: {error}");
+                    None
+                });
+            self.may_add_helpers = helper.is_some();
+            self.helpers.extend(helper.map(|writer| Inserter::new(writer, false)));
+        }
+        wanted.min(self.helpers.len() + 1)
+    }
+
+    /// A new connection takes the table's lock again, which waits for the helpers' locks.
+    async fn recover(&mut self) -> Result<()> {
+        self.close_helpers().await;
+        self.inserter.writer.recover().await.map(drop)
+    }
+
+    async fn close_helpers(&mut self) {
+        for mut helper in self.helpers.drain(..) {
+            helper.writer.close().await;
+        }
+    }
+
+    fn tell_gate(
+        &self,
+        allowed: usize,
+        covered: usize,
+        elapsed: Duration,
+        result: &Result<GroupResult>,
+    ) {
+        if let Some(gate) = &self.restore.gate {
+            let (rows, end) = result
+                .as_ref()
+                .map_or((0, BatchEnd::Conflict), |done| (done.restored, BatchEnd::Committed));
+            gate.report(BatchReport { allowed, covered, rows, elapsed, end });
+        }
     }
 
     fn count(

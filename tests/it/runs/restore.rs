@@ -140,3 +140,20 @@ fn a_row_does_not_return_to_a_strangers_row_through_a_second_foreign_key() {
         assert_eq!(sandbox.count("refunds"), 1);
     }
 }
+
+each_server!(workers_share_a_restore_through_a_kill_and_a_row_that_is_turned_down);
+fn workers_share_a_restore_through_a_kill_and_a_row_that_is_turned_down(engine: Engine) {
+    let sandbox = Sandbox::with_events(engine, 4_000);
+    let expected = contents(&sandbox, "events WHERE id <> 1400");
+    sandbox.run();
+    sandbox.sql("ALTER TABLE events ADD CONSTRAINT unwanted CHECK (id <> 1400)");
+    sandbox.batches_of(300).throttle("workers = 2");
+    let mut restore = sandbox.command("restore old --in-place").hold_at("restored").spawn();
+    restore.wait_at("restored");
+    // Both transactions of the first turn have committed.
+    assert_eq!(sandbox.count("events"), 2_600);
+    restore.kill();
+    let report = sandbox.ebbtide("restore old --in-place --json").exits(5).json();
+    assert_eq!([&report["restored"], &report["present"], &report["failed"]], [1_399, 600, 1]);
+    assert_eq!(contents(&sandbox, "events"), expected);
+}
