@@ -7,10 +7,11 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::files::columnar::FileLayout;
+use super::files::columnar::{Extent, FileLayout};
 use super::files::reader::FileReader;
 use super::log::event::{Piece, Replacement};
 use super::log::state::State;
+use super::origin::{self, Origin, Span};
 use super::store::names::receipt_name;
 use super::{Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, escape, sha256};
 use crate::model::error::{Error, Result};
@@ -22,7 +23,7 @@ use crate::policy::Format;
 #[derive(Clone)]
 pub struct Segment {
     pub id: String,
-    /// In an inventory, segments share this, and its `cutoff` is left out.
+    /// In an inventory, segments share this, and its `run` and `cutoff` are left out.
     pub info: Arc<SegmentInfo>,
     /// In the family's order. A table with no rows here has no file.
     pub files: Vec<FileRecord>,
@@ -33,13 +34,25 @@ pub struct Segment {
     pub receipt: Option<String>,
     /// The run and the format, for a part of an export.
     pub export: Option<(String, Format)>,
+    /// Where its roots came from, in their order. Only an inventory fills this in.
+    pub spans: Vec<Span>,
     store: Store,
 }
 
 impl Segment {
     pub fn new(store: &Store, id: String, info: Arc<SegmentInfo>, files: Vec<FileRecord>) -> Self {
         let store = store.clone();
-        Self { id, info, files, sealed: false, taken: 0, receipt: None, export: None, store }
+        Self {
+            id,
+            info,
+            files,
+            sealed: false,
+            taken: 0,
+            receipt: None,
+            export: None,
+            spans: Vec::new(),
+            store,
+        }
     }
 
     pub fn file(&self, member: usize) -> Option<&FileRecord> {
@@ -62,7 +75,15 @@ impl Segment {
         selector: Option<&Selector>,
     ) -> BoxStream<'static, Result<Rows>> {
         let selector = selector.filter(|selector| member == 0 && **selector != Selector::default());
-        let filter = selector.map(|selector| self.filter(selector)).transpose();
+        self.read_where(member, selector.map(|selector| self.filter(selector)).transpose())
+    }
+
+    /// The same, with a filter that was fitted to the member's own table.
+    pub fn read_where(
+        &self,
+        member: usize,
+        filter: Result<Option<Filter>>,
+    ) -> BoxStream<'static, Result<Rows>> {
         let (segment, file) = (self.clone(), self.file(member).cloned());
         let open = async move {
             let filter = filter?;
@@ -93,10 +114,23 @@ impl Segment {
     }
 
     pub async fn open(&self, file: &FileRecord, filter: Option<Arc<Filter>>) -> Result<FileReader> {
+        FileReader::open(&self.store, file, self.layout(file)?, filter).await
+    }
+
+    /// Reads only these columns. The others come as NULL.
+    pub async fn open_columns(&self, file: &FileRecord, columns: Vec<usize>) -> Result<FileReader> {
+        FileReader::open(&self.store, file, self.layout(file)?.only(columns), None).await
+    }
+
+    /// Each column's least and greatest value, where the file's footer gives them.
+    pub async fn extents(&self, file: &FileRecord) -> Result<Vec<Option<Extent>>> {
+        FileReader::extents(&self.store, file, self.layout(file)?).await
+    }
+
+    fn layout(&self, file: &FileRecord) -> Result<Arc<FileLayout>> {
         let member = self.info.family.members.get(file.member);
         let member = member.ok_or_else(|| Error::damage(format!("{} has no table", file.path)))?;
-        FileReader::open(&self.store, file, FileLayout::new(&member.table, file.member > 0), filter)
-            .await
+        Ok(FileLayout::new(&member.table, file.member > 0))
     }
 
     /// Counts from the family's `first` table on.
@@ -110,6 +144,10 @@ impl Segment {
     }
 }
 
+fn roots_in(files: &[FileRecord]) -> u64 {
+    files.iter().find(|file| file.member == 0).map_or(0, |file| file.rows)
+}
+
 /// The number of the entry that opened a segment. A piece adds that of its split, and its own.
 type SegmentOrder = (u64, u64, usize);
 
@@ -120,6 +158,8 @@ pub struct Inventory {
     /// The newest few, since consecutive segments nearly always have the same.
     infos: Vec<Arc<SegmentInfo>>,
     pub state: State,
+    /// The hashes of the records that restores kept of their rows.
+    pub returned: Vec<String>,
 }
 
 impl Inventory {
@@ -195,6 +235,7 @@ impl Inventory {
             positions: HashMap::new(),
             infos: Vec::new(),
             state: State::default(),
+            returned: Vec::new(),
         }
     }
 
@@ -204,33 +245,47 @@ impl Inventory {
         self.state.apply(entry);
         let outcome = match &entry.event {
             Event::Open { segment, info, files } => {
-                self.insert((entry.sequence, 0, 0), self.segment(segment, info, files))
+                self.insert((entry.sequence, 0, 0), self.segment(entry, segment, info, files))
             }
             Event::Copy { segment, run, format, info, files, .. } => {
                 let export = Some((run.clone(), *format));
                 let segment =
-                    Segment { export, sealed: true, ..self.segment(segment, info, files) };
+                    Segment { export, sealed: true, ..self.segment(entry, segment, info, files) };
                 self.insert((entry.sequence, 0, 0), segment)
             }
             Event::Seal { segment, deleted, unconfirmed, receipt, change, .. } => {
-                self.replace(std::slice::from_ref(segment), change, |segment| {
+                self.replace(std::slice::from_ref(segment), change, &[], |segment| {
+                    let origins = segment.spans.iter_mut().flat_map(|span| &mut span.origins);
+                    origins.for_each(|origin| origin.sealed = Some(entry.at));
                     segment.taken = deleted.saturating_add(*unconfirmed);
                     segment.receipt = receipt.clone();
                 })
             }
-            Event::Rewrite { sources, segment: id, change, .. } => {
-                self.replace(sources, change, |segment| segment.id = id.clone())
+            Event::Rewrite { sources, segment: id, spans, change, .. } => {
+                self.replace(sources, change, spans, |segment| segment.id = id.clone())
             }
             Event::Split { source, pieces, files, retired, .. } => {
                 self.split(entry.sequence, source, pieces, files, retired)
+            }
+            Event::Restore { details, .. } => {
+                let hashes = details["returned"].as_array().into_iter().flatten();
+                self.returned.extend(hashes.filter_map(|hash| Some(hash.as_str()?.to_owned())));
+                Ok(())
             }
             _ => Ok(()),
         };
         admitted.and(outcome)
     }
 
-    fn segment(&self, id: &str, info: &Arc<SegmentInfo>, files: &[FileRecord]) -> Segment {
-        Segment::new(&self.store, id.to_owned(), info.clone(), files.to_vec())
+    fn segment(
+        &self,
+        entry: &Entry,
+        id: &str,
+        info: &Arc<SegmentInfo>,
+        files: &[FileRecord],
+    ) -> Segment {
+        let spans = vec![Span { rows: roots_in(files), origins: vec![Origin::of(entry)] }];
+        Segment { spans, ..Segment::new(&self.store, id.to_owned(), info.clone(), files.to_vec()) }
     }
 
     fn insert(&mut self, position: SegmentOrder, mut segment: Segment) -> Result<(), String> {
@@ -238,7 +293,7 @@ impl Inventory {
             return Err(format!("opens segment {} again, or with no table", segment.id));
         }
         if !self.infos.iter().any(|known| Arc::ptr_eq(known, &segment.info)) {
-            let info = SegmentInfo { cutoff: None, ..(*segment.info).clone() };
+            let info = SegmentInfo { run: None, cutoff: None, ..(*segment.info).clone() };
             let known = self.infos.iter().find(|known| ***known == info).cloned();
             segment.info = known.unwrap_or_else(|| {
                 self.infos.truncate(15);
@@ -266,9 +321,10 @@ impl Inventory {
         for (number, piece) in pieces.iter().enumerate() {
             let (id, files) = (piece.segment.clone(), piece.among(files));
 
+            let spans = origin::after_rewrite(old.spans.clone(), &piece.spans, roots_in(&files));
             self.insert(
                 (opened, sequence, number),
-                Segment { id, files, taken: 0, ..old.clone() },
+                Segment { id, files, spans, taken: 0, ..old.clone() },
             )?;
         }
         old.files.iter().map(|file| &file.path).eq(retired).then_some(()).ok_or_else(unknown)
@@ -279,6 +335,7 @@ impl Inventory {
         &mut self,
         sources: &[String],
         change: &Replacement,
+        kept: &[u64],
         amend: impl FnOnce(&mut Segment),
     ) -> Result<(), String> {
         let positions = sources.iter().filter_map(|id| self.positions.remove(id));
@@ -286,10 +343,12 @@ impl Inventory {
         let paths = old.iter().flat_map(|(_, segment)| &segment.files).map(|file| &file.path);
         let keeps_files = change.retired.is_empty() && change.files.is_empty() && old.len() == 1;
         let sound = old.len() == sources.len() && (keeps_files || paths.eq(&change.retired));
+        let spans = old.iter().flat_map(|(_, segment)| segment.spans.clone()).collect();
         if let Some((position, mut segment)) = old.into_iter().next() {
             segment.sealed = true;
             if !keeps_files {
                 segment.files = change.files.clone();
+                segment.spans = origin::after_rewrite(spans, kept, roots_in(&change.files));
             }
             amend(&mut segment);
             if !segment.files.is_empty() || segment.info.into.is_some() {

@@ -92,7 +92,14 @@ impl Log {
         let retired = group.iter().flat_map(|segment| &segment.files).map(|file| file.path.clone());
         let (cause, destroyed) = (Cause::Merge, BTreeMap::new());
         Rewritten { written: Some(written), retired: retired.collect() }
-            .commit(self, |change| Event::Rewrite { cause, sources, segment, destroyed, change })
+            .commit(self, |change| Event::Rewrite {
+                cause,
+                sources,
+                segment,
+                destroyed,
+                spans: Vec::new(),
+                change,
+            })
             .await?;
         failpoint::reach("merge-logged").await;
         self.remove_retired().await

@@ -10,6 +10,7 @@ mod handle;
 mod inventory;
 mod log;
 mod merge;
+mod origin;
 mod replaced;
 mod rewrite;
 mod signing;
@@ -28,8 +29,10 @@ pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
+pub use origin::{Origin, Span};
 use sha2::{Digest, Sha256};
 pub use signing::{PublicKey, Signer};
+pub use store::names::returned_name;
 pub use store::{Control, Store, escape};
 pub use writing::export::CopyWriter;
 pub use writing::seal::{Counts, OpenSegment, Tally, Unsealed};

@@ -19,6 +19,12 @@ pub struct Args {
     policy: String,
     #[command(flatten)]
     selector: SelectorArgs,
+    /// Only what this run took: an id from `ebbtide runs`, or `last`. May be repeated
+    #[arg(long = "run", value_name = "ID")]
+    runs: Vec<String>,
+    /// Also restore the versions of a row that a newer one has superseded
+    #[arg(long)]
+    all_versions: bool,
     /// Restore into the tables themselves, and not into <table>_restored
     #[arg(long)]
     in_place: bool,
@@ -63,6 +69,9 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     }
     match report.outcome {
         _ if args.dry_run => {}
+        Outcome::Stuck if !report.not_covered.is_empty() => {
+            logging::alert(&format!("stuck: {}", report.not_covered.join("; ")))
+        }
         Outcome::Stuck
             if report.children.iter().chain([&report.root]).any(|table| table.missing > 0) =>
         {
@@ -85,6 +94,8 @@ async fn restore(args: &Args, globals: &Globals) -> Result<Report> {
     let order = RestoreOrder {
         name: args.policy.clone(),
         choice: args.selector.choice(),
+        runs: args.runs.clone(),
+        all_versions: args.all_versions,
         shape: Shape {
             in_place: args.in_place,
             dry_run: args.dry_run,
@@ -136,8 +147,14 @@ fn describe(report: &Report) -> String {
             lines.push(format!("    {}: {}", counted(*rows, "row"), misfit.describe(&table.table)));
         }
     }
+    if report.superseded > 0 {
+        let versions = counted(report.superseded, "older version");
+        lines.push(format!("  Passed over {versions}. --all-versions restores those too."));
+    }
     let root = &report.root;
-    if root.restored + root.present + root.left_out() == 0 && report.outcome == Outcome::Complete {
+    if root.restored + root.present + root.left_out() + report.superseded == 0
+        && report.outcome == Outcome::Complete
+    {
         lines.push("  No archived row matches.".to_owned());
     }
     lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));

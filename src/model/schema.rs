@@ -278,7 +278,6 @@ pub struct Member {
 }
 
 impl Member {
-    #[cfg(test)]
     pub fn new(table: Table, parent: Option<usize>, join: Join) -> Self {
         Self { table, parent, join, also_references: Vec::new(), condition: None }
     }
@@ -296,7 +295,6 @@ pub struct Family {
 }
 
 impl Family {
-    #[cfg(test)]
     pub fn lone(table: Table) -> Self {
         Self { members: vec![Member::new(table, None, Join::new())] }
     }

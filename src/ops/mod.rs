@@ -1,5 +1,6 @@
 //! One operation for each command that is not a run.
 
+pub mod archived;
 pub mod choice;
 pub mod control;
 pub mod destroy;
@@ -10,6 +11,7 @@ pub mod init;
 pub mod plan;
 pub mod report;
 pub mod restore;
+pub mod runs;
 pub mod verify;
 
 use crate::archive::Archive;

@@ -90,6 +90,7 @@ impl Attempt {
     pub fn segment_info(&self, cutoff: Option<Timestamp>) -> SegmentInfo {
         let policy = &self.run.policy;
         SegmentInfo {
+            run: Some(self.run.stats.totals(|totals| totals.run.to_string())),
             policy: policy.name.clone(),
             rule: policy.record(),
             action: policy.action,

@@ -28,6 +28,9 @@ pub struct ChildCounts {
 /// Counts are of the policy's own table, in this invocation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
+    /// The id that `runs` lists and `--run` takes.
+    #[serde(default)]
+    pub run: String,
     pub policy: String,
     pub database: String,
     pub outcome: Outcome,

@@ -12,7 +12,7 @@ use self::chain::Chain;
 use self::findings::{Findings, KeyUse, Trust};
 use super::files::reader::FileBytes;
 use super::log::holds::side_file_name;
-use super::store::names::receipt_name;
+use super::store::names::{receipt_name, returned_name};
 use super::store::unescape;
 use super::{FileRecord, Segment, Store, escape, sha256};
 use crate::model::error::{Kind, Result};
@@ -263,7 +263,12 @@ fn side_files(chain: &Chain) -> impl Iterator<Item = (String, String)> {
         (format!("{}/control/{}", chain.folder, side_file_name(hold)), hold.sha256.clone())
     });
     let receipts = chain.inventory.segments();
+    let returned =
+        chain.inventory.returned.iter().map(|hash| {
+            (format!("{}/control/{}", chain.folder, returned_name(hash)), hash.clone())
+        });
     holds
+        .chain(returned)
         .chain(receipts.filter_map(|one| receipt_path(&chain.folder, one).zip(one.receipt.clone())))
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::columnar::{FileLayout, Footer, GroupReader};
+use super::columnar::{Extent, FileLayout, Footer, GroupReader};
 use crate::archive::compute::{Computation, compute};
 use crate::archive::{FileRecord, Filter, Store, sha256};
 use crate::model::error::{Error, Kind, Result};
@@ -35,15 +35,21 @@ impl FileReader {
         filter: Option<Arc<Filter>>,
     ) -> Result<Self> {
         let mut source = FileBytes::find(store, file).await?;
-        let footer = source.footer().await?;
-        let footer = compute(move || Footer::parse(layout, &footer)).await;
-        let footer = footer.map_err(|error| source.decoding(error))?;
+        let footer = source.parse_footer(layout).await?;
         let groups = footer.groups(filter.as_deref(), file.bytes);
         let groups = VecDeque::from(groups.map_err(|error| source.decoding(error))?);
         if filter.is_none() || !groups.is_empty() {
             source.check_hash().await?;
         }
         Ok(Self { source, footer, filter, groups, ahead: None, rows: 0 })
+    }
+
+    pub async fn extents(
+        store: &Store,
+        file: &FileRecord,
+        layout: Arc<FileLayout>,
+    ) -> Result<Vec<Option<Extent>>> {
+        Ok(FileBytes::find(store, file).await?.parse_footer(layout).await?.extents())
     }
 
     /// The next rows that the filter takes. A block is never empty.
@@ -113,6 +119,11 @@ impl FileBytes {
             true => Ok(()),
             false => Err(self.changed()),
         }
+    }
+
+    async fn parse_footer(&self, layout: Arc<FileLayout>) -> Result<Footer> {
+        let bytes = self.footer().await?;
+        compute(move || Footer::parse(layout, &bytes)).await.map_err(|error| self.decoding(error))
     }
 
     async fn footer(&self) -> Result<Bytes> {

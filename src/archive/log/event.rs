@@ -52,6 +52,9 @@ pub enum Event {
         segment: String,
         /// Rows that were destroyed, by table.
         destroyed: BTreeMap<String, u64>,
+        /// The roots that are left of each span, if rows were destroyed in a merged segment.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        spans: Vec<u64>,
         #[serde(flatten)]
         change: Replacement,
     },
@@ -92,6 +95,8 @@ pub enum Event {
         policy: String,
         rule: Value,
         message: String,
+        #[serde(rename = "run_id", default, skip_serializing_if = "Option::is_none")]
+        run: Option<String>,
     },
     Restore {
         policy: String,
@@ -151,6 +156,9 @@ impl Event {
 pub struct Piece {
     pub segment: String,
     pub paths: Vec<String>,
+    /// The roots that it has of each span of a merged segment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spans: Vec<u64>,
 }
 
 impl Piece {
@@ -189,6 +197,9 @@ pub enum PartitionStep {
 /// Where a segment's rows came from, and under which rule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SegmentInfo {
+    /// Absent in entries of the first release. A `copy` entry has a `run` of its own, which names its folder.
+    #[serde(rename = "run_id", default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
     pub policy: String,
     pub rule: Value,
     pub action: Action,

@@ -55,8 +55,16 @@ impl Segment {
             let lost = self.rows_missing_from(rewritten.files());
             let (segment, sources, destroyed) =
                 (self.id.clone(), vec![self.id.clone()], lost.clone());
+            let spans = super::origin::kept(&self.spans, marked);
             rewritten
-                .commit(log, |change| Event::Rewrite { cause, sources, segment, destroyed, change })
+                .commit(log, |change| Event::Rewrite {
+                    cause,
+                    sources,
+                    segment,
+                    destroyed,
+                    spans,
+                    change,
+                })
                 .await?;
             lost
         };

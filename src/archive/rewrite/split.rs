@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::archive::files::draft::Written;
 use crate::archive::log::event::Piece;
-use crate::archive::{Cause, Event, Log, Segment};
+use crate::archive::{Cause, Event, Log, Segment, origin};
 use crate::model::error::Result;
 use crate::model::failpoint;
 
@@ -47,10 +47,11 @@ impl Segment {
         rows: usize,
         cause: Cause,
     ) -> Result<BTreeMap<String, u64>> {
-        let mut written: Vec<Written> = Vec::new();
+        let (mut written, mut spans): (Vec<Written>, _) = (Vec::new(), Vec::new());
         for piece in pieces {
             let mut others = vec![true; rows];
             piece.iter().for_each(|row| others[*row] = false);
+            spans.push(origin::kept(&self.spans, &others));
             match self.write_without(log, &others).await {
                 Ok(rewritten) => written.extend(rewritten.written),
                 Err(error) => {
@@ -62,7 +63,8 @@ impl Segment {
             }
         }
         failpoint::reach("expire-rewritten").await;
-        let piece = |one: &Written| Piece {
+        let piece = |(one, spans): (&Written, Vec<u64>)| Piece {
+            spans,
             segment: one.id.clone(),
             paths: one.files.iter().map(|file| file.path.clone()).collect(),
         };
@@ -72,7 +74,7 @@ impl Segment {
             cause,
             source: self.id.clone(),
             destroyed: lost.clone(),
-            pieces: written.iter().map(piece).collect(),
+            pieces: written.iter().zip(spans).map(piece).collect(),
             files: files.clone(),
             retired: self.files.iter().map(|file| file.path.clone()).collect(),
         };

@@ -96,6 +96,17 @@ impl Store {
         Control(self.within(".holds"))
     }
 
+    /// The tables that have a folder under a database, with or without a log.
+    pub async fn table_folders(&self, database: &str) -> Result<Vec<String>> {
+        Ok(self
+            .children(&escape(database))
+            .await?
+            .0
+            .iter()
+            .filter_map(|name| unescape(name))
+            .collect())
+    }
+
     /// The files at the archive's root, in full. None is ours.
     pub async fn loose_files(&self) -> Result<Vec<String>> {
         Ok(self.children("").await?.1.iter().map(|name| self.describe(name)).collect())

@@ -2,9 +2,7 @@
 
 use std::fmt::Write;
 
-use super::Store;
 use crate::archive::sha256;
-use crate::model::error::Result;
 
 /// File systems stop at 255 bytes.
 const LONGEST: usize = 200;
@@ -36,19 +34,6 @@ pub fn unescape(segment: &str) -> Option<String> {
     (escape(&name) == segment).then(|| name.into_owned())
 }
 
-impl Store {
-    /// The tables that have a folder under a database, with or without a log.
-    pub async fn table_folders(&self, database: &str) -> Result<Vec<String>> {
-        Ok(self
-            .children(&escape(database))
-            .await?
-            .0
-            .iter()
-            .filter_map(|name| unescape(name))
-            .collect())
-    }
-}
-
 /// Where a folder holds a table's data file or export until it is whole. `None` for other files.
 pub fn staging_path(path: &str) -> Option<String> {
     let (table, rest) = path.split_once('/')?;
@@ -60,6 +45,11 @@ pub fn staging_path(path: &str) -> Option<String> {
 /// The hash in the name keeps a runner that lost the table from overwriting its successor's.
 pub fn receipt_name(segment: &str, sha256: &str) -> String {
     format!("receipts/{segment}-{sha256:.8}")
+}
+
+/// A record of rows that a restore put back in their table.
+pub fn returned_name(sha256: &str) -> String {
+    format!("returned/{sha256:.64}.json")
 }
 
 #[cfg(test)]

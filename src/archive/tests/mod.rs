@@ -28,6 +28,7 @@ fn table(label: &str, columns: &[(&str, Type)]) -> Table {
 
 fn info(family: Family) -> SegmentInfo {
     SegmentInfo {
+        run: None,
         policy: "old".into(),
         rule: serde_json::json!({}),
         action: Action::Archive,

@@ -146,6 +146,10 @@ fn describe(selector: &Selector, dates: Option<&Dates>) -> String {
             }
             _ => format!("{column}={}", values.join("|")),
         });
-    let parts: Vec<_> = matches.chain(dates.map(Dates::to_string)).collect();
+    let within = selector.within.iter().map(|within| match within.ranges[..] {
+        [(least, most)] => format!("{} from {least} to {most}", within.column),
+        _ => format!("{} in {} ranges", within.column, within.ranges.len()),
+    });
+    let parts: Vec<_> = matches.chain(within).chain(dates.map(Dates::to_string)).collect();
     if parts.is_empty() { "all".to_owned() } else { parts.join(" and ") }
 }

@@ -5,6 +5,8 @@ mod endorse;
 mod find;
 mod hold;
 mod report;
+mod rows;
+mod runs;
 mod text;
 mod verify;
 
@@ -21,6 +23,8 @@ use crate::model::error::Result;
 pub enum Command {
     /// Check the logs, their signatures and every archived file
     Verify(verify::Args),
+    /// List past runs, newest first
+    Runs(runs::Args),
     /// Print archived rows
     Find(find::Args),
     /// Place, list and release legal holds
@@ -47,6 +51,7 @@ impl Command {
     pub async fn execute(self, globals: &Globals) -> Result<u8> {
         match self {
             Self::Verify(args) => verify::execute(args, globals).await,
+            Self::Runs(args) => runs::execute(args, globals).await,
             Self::Find(args) => find::execute(args, globals).await,
             Self::Hold(command) => command.execute(globals).await,
             Self::Erase(args) => destroy::erase(args, globals).await,

@@ -38,6 +38,13 @@ impl HistoryConnection {
         Ok(Self { endpoint: endpoint.clone(), identity, driver, locked: Vec::new() })
     }
 
+    /// A session that cannot write.
+    pub async fn for_reading(endpoint: &Endpoint) -> Result<Self> {
+        let mut driver = connect(endpoint, Role::Read).await?;
+        let identity = driver.server().await?.identity;
+        Ok(Self { endpoint: endpoint.clone(), identity, driver, locked: Vec::new() })
+    }
+
     /// A new connection to the same server, with no locks.
     pub async fn another(&mut self) -> Result<Self> {
         let other = Self::connect(&self.endpoint).await?;

@@ -9,6 +9,7 @@ mod insert;
 mod lookup;
 mod names;
 mod scan;
+mod search;
 mod table;
 mod withdraw;
 

@@ -8,13 +8,15 @@ use crate::model::row::{Row, Rows};
 use crate::model::selector::{Filter, Hold};
 
 pub struct HistoryScan {
-    left: Option<Range>,
-    window: usize,
+    pub(super) left: Option<Range>,
+    pub(super) window: usize,
+    /// An index finds the filter's rows, so a window counts only those.
+    pub is_indexed: bool,
 }
 
 impl Default for HistoryScan {
     fn default() -> Self {
-        Self { left: Some(Range::whole(Order::Key)), window: 16 }
+        Self { left: Some(Range::whole(Order::Key)), window: 16, is_indexed: false }
     }
 }
 
@@ -33,9 +35,21 @@ impl HistoryScan {
         let Some(mut range) = self.left.take() else { return Ok(None) };
         let dialect = driver.dialect();
         let (keys, from) = (history.keys(&*dialect), dialect.table(&history.table.name));
+        let alias = dialect.name(&history.table.name.name);
+        let (mut selected, mut own_filter) = (String::new(), Filter::default());
+        match (filter, &history.conversion) {
+            (Some(hold), None) => {
+                selected = format!(" AND {}", hold_test(&*dialect, &history.table, &alias, hold)?)
+            }
+            (Some(hold), Some(conversion)) if hold.ancestors.is_empty() => {
+                own_filter = Filter::new(&conversion.source, hold.age.as_ref(), &hold.selector)?;
+            }
+            _ => {}
+        }
         let probe = format!(
-            "{from} WHERE {} ORDER BY {} LIMIT 1 OFFSET {}",
+            "{from} WHERE {}{} ORDER BY {} LIMIT 1 OFFSET {}",
             keys.within(&range),
+            if self.is_indexed { &selected } else { "" },
             keys.order_by(false),
             self.window - 1
         );
@@ -44,19 +58,7 @@ impl HistoryScan {
             (range, rest) = range.split(boundary);
             self.left = Some(rest);
         }
-        let mut test = keys.within(&range);
-        let mut own_filter = Filter::default();
-        match (filter, &history.conversion) {
-            (Some(hold), None) => {
-                let alias = dialect.name(&history.table.name.name);
-                test =
-                    format!("{test} AND {}", hold_test(&*dialect, &history.table, &alias, hold)?);
-            }
-            (Some(hold), Some(conversion)) if hold.ancestors.is_empty() => {
-                own_filter = Filter::new(&conversion.source, hold.age.as_ref(), &hold.selector)?;
-            }
-            _ => {}
-        }
+        let test = format!("{}{selected}", keys.within(&range));
         if let Some(missing) = own_filter.missing() {
             return Err(Error::refused(format!("{} has no {missing}", history.table.label)));
         }

@@ -4,7 +4,7 @@ use super::terms::{all, any, column_of, exists, joined, qualify};
 use crate::db::dialect::{Dialect, age};
 use crate::model::error::{Error, Result};
 use crate::model::schema::Table;
-use crate::model::selector::{Hold, respelt};
+use crate::model::selector::{Hold, IntegerRanges, respelt};
 
 /// Whether any of the holds keeps a row. `None` if there are no holds.
 pub fn any_hold(
@@ -60,6 +60,9 @@ fn selector_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold)
         let quoted = qualify(dialect, alias, &column.name);
         tests.push(format!("({})", dialect.matches(&quoted, column, &values)?));
     }
+    if let Some(IntegerRanges { column, ranges }) = &hold.selector.within {
+        tests.push(in_ranges(&qualify(dialect, alias, &column_of(table, column)?.name), ranges));
+    }
     if hold.selector.is_dated() {
         let undated = || Error::refused("--since and --before need a policy with an age_column");
         let age = hold.age.as_ref().ok_or_else(undated)?;
@@ -68,4 +71,17 @@ fn selector_test(dialect: &dyn Dialect, table: &Table, alias: &str, hold: &Hold)
         tests.push(age::within(dialect.engine(), &quoted, column, age, &hold.selector)?);
     }
     Ok(all(tests))
+}
+
+/// A binary search, so that a row costs the server a few comparisons and not one for each range.
+fn in_ranges(column: &str, ranges: &[(i64, i64)]) -> String {
+    let (Some((least, _)), Some((_, most))) = (ranges.first(), ranges.last()) else {
+        return "1 = 0".to_owned();
+    };
+    let whole = format!("{column} BETWEEN {least} AND {most}");
+    if ranges.len() == 1 {
+        return whole;
+    }
+    let (lower, upper) = ranges.split_at(ranges.len() / 2);
+    format!("{whole} AND ({} OR {})", in_ranges(column, lower), in_ranges(column, upper))
 }

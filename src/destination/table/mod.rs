@@ -16,7 +16,7 @@ use async_trait::async_trait;
 pub use checks::inspect;
 pub use connection::TableDestination;
 pub use names::targets_of;
-pub use receipts::{missing_rows, receipted};
+pub use receipts::{missing_rows, receipt_so_far, receipted};
 pub use witness::Witness;
 
 use self::pending::PendingRows;

@@ -1,9 +1,12 @@
 //! What a sealed segment left in its destination, as digests, so that `verify` can look for it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use super::ledger::LedgerRow;
+use super::ledger::{self, LedgerRow};
 use super::names::targets_of;
+use crate::archive::{Inventory, Log, Segment};
 use crate::db::history::{HistoryConnection, HistoryScan, HistoryWriter};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Row, Value};
@@ -24,6 +27,23 @@ pub(super) fn encode(tables: &[Vec<LedgerRow>]) -> Bytes {
         Value::Bytes(&families.collect::<Vec<_>>()).encode(&mut receipt);
     }
     receipt.into()
+}
+
+/// A segment's receipt. While it is open, its ledger stands in for that.
+pub async fn receipt_so_far(log: &Arc<Log>, segment: &Segment) -> Result<Option<Bytes>> {
+    if segment.sealed {
+        return segment.read_receipt(log).await;
+    }
+    if let Some(file) = log.control.get(&ledger::file_name(&segment.id)).await? {
+        let (_, tables) = ledger::decode(&file, segment.info.family.members.len())?;
+        return Ok(Some(encode(&tables.into_iter().map(|table| table.lines).collect::<Vec<_>>())));
+    }
+    // It has no ledger yet, so nothing was deleted; or it has been sealed since.
+    log.refresh().await?;
+    match Inventory::read(log).await?.segments().find(|now| now.id == segment.id) {
+        Some(now) => now.read_receipt(log).await,
+        None => Ok(None),
+    }
 }
 
 /// The short digest and the family of each row of one table.

@@ -39,6 +39,7 @@ impl Hold {
             let is_alike = |known: &&mut Hold| {
                 let (one, other) = (&known.selector, &hold.selector);
                 (one.since, one.before, &one.matches[0].0) == (other.since, other.before, column)
+                    && one.within == other.within
                     && known.age == hold.age
                     && known.has_same_path(hold)
             };

@@ -7,6 +7,7 @@ mod filter;
 mod hold;
 mod iso;
 mod limit;
+mod ranges;
 mod reading;
 mod spelling;
 
@@ -16,6 +17,7 @@ pub use filter::{Filter, parse_decimal};
 pub use hold::Hold;
 use jiff::Timestamp;
 pub use limit::{Limit, Part, Period};
+pub use ranges::IntegerRanges;
 pub use reading::DAY_MICROS;
 use serde::{Deserialize, Serialize};
 pub use spelling::respelt;
@@ -37,6 +39,9 @@ pub enum Rounding {
 pub struct Selector {
     /// Each column must equal one of its values.
     pub matches: Vec<(String, Vec<String>)>,
+    /// A release that does not know this ignores it, and so holds more rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<IntegerRanges>,
     pub since: Option<Timestamp>,
     pub before: Option<Timestamp>,
     #[serde(skip)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::gaps::{foreign_rows, gaps};
 use super::sweep::{Sweep, Swept};
 use crate::archive::{Archive, Cause, Event, Inventory, Log, random_hex};
 use crate::checkpoint::open_log;
@@ -13,7 +14,6 @@ use crate::model::error::{Error, Result};
 use crate::model::failpoint;
 use crate::model::selector::Selector;
 use crate::ops::checked_reason;
-use crate::ops::find::{foreign_rows, gaps};
 use crate::ops::hold::{self, without_values};
 use crate::policy::{Config, Policy};
 use crate::preflight;

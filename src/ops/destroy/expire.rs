@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::erase::old_copies_warning;
+use super::gaps::gaps;
 use super::sweep::{Sweep, Swept};
 use crate::archive::{Cause, Event, Inventory, Log, Segment, random_hex};
 use crate::db::Server;
@@ -14,7 +15,6 @@ use crate::model::error::Result;
 use crate::model::failpoint;
 use crate::model::selector::Selector;
 use crate::model::selector::age_column::Age;
-use crate::ops::find::gaps;
 use crate::policy::{Config, Policy, Retention};
 use crate::run::TableLock;
 

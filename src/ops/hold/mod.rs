@@ -123,7 +123,15 @@ pub async fn add(
             placed: now,
             until: order.until,
             subject: site.family.root().label.clone(),
-            columns: site.hold.selector.matches.iter().map(|(column, _)| column.clone()).collect(),
+            columns: site
+                .hold
+                .selector
+                .matches
+                .iter()
+                .map(|(column, _)| column)
+                .chain(site.hold.selector.within.iter().map(|it| &it.column))
+                .cloned()
+                .collect(),
             all_shards,
             sha256: String::new(),
         };

@@ -8,12 +8,14 @@ use std::collections::{HashMap, HashSet};
 use super::loader::Loader;
 use super::request::Restore;
 use super::shape::Layout;
-use crate::archive::{IntoRecord, Segment};
+use super::sieve::Sieve;
+use crate::archive::{IntoRecord, Origin, Segment};
 use crate::db::history::{HistoryConnection, HistoryScan, HistoryTable, HistoryWriter};
 use crate::destination::table;
 use crate::model::error::{Error, Result};
-use crate::model::row::Rows;
+use crate::model::row::{FamilyId, Row};
 use crate::model::selector::{Hold, Selector};
+use crate::ops::archived::{Found, history_family};
 
 /// The receipts of about this many families are in memory for each walk over the tables.
 const FAMILIES_AT_ONCE: u64 = 2_000_000;
@@ -27,6 +29,7 @@ pub(super) async fn restore(
     mut segments: &[Segment],
     record: &IntoRecord,
     layout: &Layout,
+    sieve: &mut Sieve,
     loader: &mut Loader<'_>,
 ) -> Result<()> {
     let database = restore.databases.get(&record.database).ok_or_else(|| {
@@ -42,7 +45,7 @@ pub(super) async fn restore(
         );
         loader.leave_work();
     }
-    let mut history = HistoryConnection::connect(&database.url).await?;
+    let mut history = HistoryConnection::for_reading(&database.url).await?;
     let targets = table::targets_of(&mut history, &segments[0].info.family, &record.table).await?;
     while !segments.is_empty() {
         let mut families = 0;
@@ -59,7 +62,7 @@ pub(super) async fn restore(
             left_out: vec![HashSet::new(); targets.len()],
         };
         for member in 0..targets.len() {
-            reading.table(member, &mut history, layout, loader).await?;
+            reading.table(member, &mut history, layout, sieve, loader).await?;
         }
         segments = rest;
     }
@@ -84,6 +87,7 @@ impl Reading<'_> {
         index: usize,
         history: &mut HistoryConnection,
         layout: &Layout,
+        sieve: &mut Sieve,
         loader: &mut Loader<'_>,
     ) -> Result<()> {
         let (info, target) = (self.segments[0].info.clone(), &self.targets[index]);
@@ -124,9 +128,26 @@ impl Reading<'_> {
                     None => loader.count_orphans(&mapping, 1),
                 }
             }
+            if let Some(part) = sieve.history_part(&self.segments[0]).filter(|_| index == 0) {
+                let versions = taken
+                    .iter()
+                    .flat_map(|(_, families, row)| families.iter().map(|family| (*family, *row)));
+                let current = sieve.sift_roots(&part, self.found(versions)).await?;
+                let current: HashSet<_> =
+                    current.families.iter().zip(current.rows.iter()).collect();
+                taken.retain_mut(|(newest, families, row)| {
+                    families.retain(|family| current.contains(&(&self.locate(*family).1, *row)));
+                    families.first().map(|first| *newest = *first).is_some()
+                });
+            }
             taken.sort_by_key(|((segment, _), ..)| *segment);
-            let rows: Rows = taken.iter().map(|(.., row)| *row).collect();
-            let rejected = loader.load(&mapping, &rows).await?;
+            let found = self.found(taken.iter().map(|(newest, _, row)| (*newest, *row)));
+            let rejected = loader.load(&mapping, &found.rows).await?;
+            if !loader.is_stopped() {
+                sieve
+                    .note_returned(&members[index].table, &mapping.target.table, &found, &rejected)
+                    .await?;
+            }
             lost.extend(rejected.iter().flat_map(|position| &taken[*position].1).copied());
             if index == 0 && has_children {
                 self.wanted.extend(taken.iter().flat_map(|(_, families, _)| families));
@@ -148,6 +169,20 @@ impl Reading<'_> {
             self.wanted.extend(missing);
         }
         Ok(())
+    }
+
+    fn locate(&self, (segment, number): FamilyNumber) -> (Origin, FamilyId) {
+        let origin = self.segments[segment as usize].spans[0].origins[0];
+        (origin, history_family(&origin, number))
+    }
+
+    fn found<'a>(&self, rows: impl Iterator<Item = (FamilyNumber, Row<'a>)>) -> Found {
+        let mut found = Found::default();
+        for (family, row) in rows {
+            let (origin, id) = self.locate(family);
+            found.push(row, origin, id);
+        }
+        found
     }
 
     /// Each digest with its family, in order. Of a child, only those whose root was looked for.

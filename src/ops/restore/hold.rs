@@ -13,6 +13,7 @@ use super::keys::{Keys, MOST_VALUES};
 use crate::archive::Log;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::selector::Selector;
+use crate::model::words::counted;
 use crate::ops::hold::{self, HoldOrder};
 use crate::policy::{Config, Policy};
 
@@ -23,6 +24,8 @@ pub struct RestoreHome {
     pub config: Arc<Config>,
     pub policy: Arc<Policy>,
     pub hold_for: Duration,
+    /// The runs that are being undone, if any.
+    pub runs: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -59,9 +62,10 @@ impl RestoreHome {
             return Ok(None);
         }
         // An age bounds the hold well enough, unless a clause picks among the rows of that age.
-        let last = match self.policy.age.is_some() && self.policy.clause.is_none() {
+        let is_by_age = self.policy.age.is_some() && self.policy.clause.is_none();
+        let last = match is_by_age && self.runs.is_empty() && *wanted != Selector::default() {
             true => first.clone(),
-            false => self.narrow(log, &first, keys).await?,
+            false => self.narrow(log, &first, wanted, keys).await?,
         };
         for other in self.in_force(log).await?.iter().filter(|other| other.id != last.id) {
             let is_covered = covers(&last.selector, &other.selector) && other.until <= last.until;
@@ -72,8 +76,14 @@ impl RestoreHome {
         Ok(Some(last.id))
     }
 
-    async fn narrow(&self, log: &Log, first: &RestoreHold, keys: &Keys) -> Result<RestoreHold> {
-        let cause = match keys.selector() {
+    async fn narrow(
+        &self,
+        log: &Log,
+        first: &RestoreHold,
+        wanted: &Selector,
+        keys: &Keys,
+    ) -> Result<RestoreHold> {
+        let cause = match keys.selector(wanted) {
             Some(selector) if covers(&selector, &first.selector) => return Ok(first.clone()),
             Some(selector) => {
                 let mut reusable = self.reusable(log, &selector).await?.into_iter();
@@ -81,6 +91,12 @@ impl RestoreHome {
                     return Ok(hold);
                 }
                 let (hold, live_rows) = self.place(selector).await?;
+                if live_rows > keys.rows {
+                    let (id, others) = (&hold.id, counted(live_rows - keys.rows, "row"));
+                    tracing::warn!(
+                        "hold {id} also keeps {others} whose keys lie among the restored ones"
+                    );
+                }
                 if live_rows >= keys.rows {
                     return Ok(hold);
                 }
@@ -98,11 +114,18 @@ impl RestoreHome {
     /// Also returns how many live rows it keeps.
     async fn place(&self, selector: Selector) -> Result<(RestoreHold, u64)> {
         let until = self.after(self.hold_for)?;
-        let order = HoldOrder { selector, reason: REASON.to_owned(), until: Some(until) };
+        let order = HoldOrder { selector, reason: self.reason(), until: Some(until) };
         let added = hold::place(&self.config, &self.policy, &order).await?;
         let hold =
             RestoreHold { id: added.id, selector: order.selector, until, is_inherited: false };
         Ok((hold, added.live_rows))
+    }
+
+    fn reason(&self) -> String {
+        match self.runs.is_empty() {
+            true => REASON.to_owned(),
+            false => format!("{REASON} to undo run {}", self.runs.join(", ")),
+        }
     }
 
     async fn release(&self, hold: &RestoreHold, reason: &str) -> Result<()> {
@@ -112,7 +135,7 @@ impl RestoreHome {
     /// Earlier holds that select in the same way, take these rows, and last about as long.
     async fn reusable(&self, log: &Log, selector: &Selector) -> Result<Vec<RestoreHold>> {
         let until = self.after(self.hold_for.mul_f64(0.9))?;
-        let shape = |it: &Selector| (it.matches.len(), it.since, it.before);
+        let shape = |it: &Selector| (it.matches.len(), it.within.is_some(), it.since, it.before);
         let mut holds = self.in_force(log).await?;
         holds.retain(|hold| {
             hold.until >= until
@@ -132,7 +155,15 @@ impl RestoreHome {
                 && record.in_force(Timestamp::now());
             if let Some(until) = record.until.filter(|_| is_ours) {
                 let selector = log.read_hold(&record).await?.selector;
-                holds.push(RestoreHold { id: record.hold, selector, until, is_inherited: true });
+                // The wide hold of another undo that was killed keeps rows that this one does not know.
+                if record.reason == self.reason() || !selector.matches.is_empty() {
+                    holds.push(RestoreHold {
+                        id: record.hold,
+                        selector,
+                        until,
+                        is_inherited: true,
+                    });
+                }
             }
         }
         Ok(holds)
@@ -161,6 +192,7 @@ fn covers(wide: &Selector, narrow: &Selector) -> bool {
         })
     };
     wide.matches.iter().all(takes)
+        && (wide.within.is_none() || wide.within == narrow.within)
         && wide.since <= narrow.since
         && wide.before.is_none_or(|end| narrow.before.is_some_and(|own| own <= end))
 }

@@ -14,6 +14,7 @@ mod request;
 mod segments;
 mod settled_log;
 mod shape;
+mod sieve;
 mod transaction;
 
 use jiff::Timestamp;
@@ -23,11 +24,13 @@ pub use shape::Shape;
 use self::loader::Loader;
 use self::report::{Report, TableReport};
 use self::request::Restore;
-use crate::archive::{Event, Inventory, Segment};
+use self::sieve::Sieve;
+use crate::archive::{Event, Segment};
 use crate::db::history::HistoryConnection;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Outcome;
 use crate::model::selector::Selector;
+use crate::policy::Policy;
 
 /// A restore that has passed its checks, and has inserted nothing yet.
 pub struct Prepared {
@@ -36,53 +39,82 @@ pub struct Prepared {
     /// The newest log entry when the segments were chosen.
     horizon: u64,
     layout: shape::Layout,
+    sieve: Sieve,
     writer: HistoryConnection,
 }
 
 impl Restore {
-    pub async fn prepare(self) -> Result<Prepared> {
+    pub async fn prepare(mut self) -> Result<Prepared> {
         if self.home.is_some() {
             self.log.check_signer().map_err(|error| error.during("cannot hold restored rows"))?;
         }
-        let inventory = Inventory::read(&self.log).await?;
+        let sieve = Sieve::new(&self).await?;
+        let inventory = &sieve.logs.logs[0].inventory;
         inventory.check(&self.selector)?;
         let horizon = self.log.head().map_or(0, |head| head.sequence);
-        let segments = segments::choose(&self, inventory.segments());
+        let segments = segments::choose(&self, &sieve, inventory.segments());
+        if let Some(runs) = &sieve.runs {
+            if segments.is_empty() {
+                let empty =
+                    format!("the archive holds no row that run {} took", runs.ids.join(", "));
+                return Err(Error::refused(runs.lacking.first().unwrap_or(&empty))
+                    .advise("Nothing was changed."));
+            }
+            self.home.iter_mut().for_each(|home| home.runs.clone_from(&runs.ids));
+        }
         if segments.is_empty() {
             return Err(Error::refused(format!("the archive holds no rows of {}", self.name))
                 .advise("Nothing was changed. Purged and copied rows cannot be restored."));
         }
         let mut writer = HistoryConnection::connect(&self.to).await?;
         let layout = self.shape.lay_out(&mut writer, &segments).await?;
-        Ok(Prepared { restore: self, segments, horizon, layout, writer })
+        Ok(Prepared { restore: self, segments, horizon, layout, sieve, writer })
     }
 }
 
 impl Prepared {
     /// The selector, narrowed to the ages that the archive holds, so that a hold over the restored
     /// rows does not also keep the rows that expire after them.
-    fn restored_rows(&self, cutoff: Option<Timestamp>) -> Selector {
-        let ends = self.segments.iter().map(|segment| Some(segment.file(0)?.ages?.1));
-        let newest =
-            ends.collect::<Option<Vec<_>>>().and_then(|ends| ends.into_iter().max()).or(cutoff);
-        let selector = self.restore.selector.clone();
-        Selector { before: selector.before.into_iter().chain(newest).min(), ..selector }
+    fn restored_rows(&self, policy: &Policy) -> Result<Selector> {
+        let (selector, is_undo) = (self.restore.selector.clone(), self.sieve.runs.is_some());
+        // The policy may have been corrected since, and the files' ages are then of another column.
+        if policy.age.is_none()
+            || self.segments.iter().any(|segment| segment.info.age != policy.age)
+        {
+            return Ok(selector);
+        }
+        let ages: Option<Vec<_>> =
+            self.segments.iter().map(|segment| segment.file(0)?.ages).collect();
+        let ages = ages.unwrap_or_default();
+        let cutoff = policy.cutoff(Timestamp::now())?.filter(|_| !is_undo);
+        let newest = ages.iter().map(|(_, end)| *end).max().or(cutoff);
+        let oldest = ages.iter().map(|(start, _)| *start).min().filter(|_| is_undo);
+        let before = selector.before.into_iter().chain(newest).min();
+        Ok(Selector { since: selector.since.max(oldest), before, ..selector })
     }
 
     pub async fn run(self) -> Result<Report> {
         let mut first_hold = None;
         if let Some(home) = self.restore.home.as_ref().filter(|_| !self.restore.shape.dry_run) {
-            let wanted = self.restored_rows(home.policy.cutoff(Timestamp::now())?);
+            let wanted = self.restored_rows(&home.policy)?;
             first_hold = Some((home.begin(&self.restore.log, wanted.clone()).await?, wanted));
         }
-        let Self { restore, segments, horizon, layout, writer } = self;
+        let Self { restore, segments, horizon, layout, mut sieve, writer } = self;
         if restore.selector == Selector::default() {
             let rows = segments.iter().map(|segment| segment.rows(0).max(segment.taken)).sum();
             restore.progress.update(|now| now.expected = Some(rows));
         }
         let mut loader = Loader::new(&restore, writer);
-        let copied = segments::restore(&restore, segments, horizon, &layout, &mut loader).await;
+        let mut copied =
+            segments::restore(&restore, segments, horizon, &layout, &mut sieve, &mut loader).await;
         let preview = restore.shape.dry_run.then(|| layout.preview(loader.caveats()));
+        let returned = sieve.finish_record().await.unwrap_or_else(|error| {
+            copied =
+                copied.clone().and(Err(error.during("cannot record which rows were restored")));
+            None
+        });
+        let (runs, not_covered) =
+            sieve.runs.map(|runs| (runs.ids, runs.lacking)).unwrap_or_default();
         let (mut tables, keys, is_stopped) = loader.finish().await;
         let mut hold = None;
         if let Some((home, (first, wanted))) = restore.home.as_ref().zip(first_hold) {
@@ -105,11 +137,24 @@ impl Prepared {
                 Outcome::Refused
             }
             true => Outcome::Stuck,
+            false if !not_covered.is_empty() => Outcome::Stuck,
             false if is_stopped => Outcome::Stopped,
             false => Outcome::Complete,
         };
         let policy = restore.name.clone();
-        let mut report = Report { policy, outcome, root, children, hold, head: None, preview };
+        let superseded = sieve.superseded;
+        let mut report = Report {
+            policy,
+            outcome,
+            root,
+            children,
+            runs,
+            superseded,
+            not_covered,
+            hold,
+            head: None,
+            preview,
+        };
         if restore.shape.dry_run {
             return copied.map(|()| report);
         }
@@ -121,6 +166,7 @@ impl Prepared {
             "matched_on": columns,
             "since": restore.selector.since,
             "before": restore.selector.before,
+            "returned": returned,
             "result": report,
         });
         match restore.log.append(Event::Restore { policy: restore.name, details }).await {

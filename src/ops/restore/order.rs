@@ -22,6 +22,8 @@ pub struct RestoreOrder {
     /// The policy, or `DATABASE/TABLE`.
     pub name: String,
     pub choice: RowChoice,
+    pub runs: Vec<String>,
+    pub all_versions: bool,
     pub shape: Shape,
     pub progress: Arc<Progress>,
     pub stop: CancellationToken,
@@ -74,7 +76,12 @@ impl RestoreOrder {
         restore.other_policies = names.filter(|name| *name != policy.name).collect();
 
         let paced = Arc::new(Policy { database: to, ..(*policy).clone() });
-        restore.home = is_home.then(|| RestoreHome { config: config.clone(), policy, hold_for });
+        restore.home = is_home.then(|| RestoreHome {
+            config: config.clone(),
+            policy,
+            hold_for,
+            runs: Vec::new(),
+        });
         if restore.shape.dry_run {
             return restore.prepare().await?.run().await;
         }
@@ -97,6 +104,8 @@ impl RestoreOrder {
             selector: self.choice.for_log(policy, &log).await?,
             log,
             other_policies: Vec::new(),
+            runs: self.runs,
+            all_versions: self.all_versions,
             to,
             shape: self.shape,
             home: None,

@@ -69,6 +69,14 @@ pub struct Report {
     #[serde(flatten)]
     pub root: TableReport,
     pub children: Vec<TableReport>,
+    /// The runs whose rows were asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<String>,
+    /// Selected versions that were passed over, since the archive has a newer one of the same row.
+    pub superseded: u64,
+    /// Rows of those runs that the log cannot identify, in words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub not_covered: Vec<String>,
     /// The hold that keeps rows restored in place from the next run.
     pub hold: Option<String>,
     /// The hash of the restore's log entry. `None` if it could not be written.

@@ -19,6 +19,9 @@ pub struct Restore {
     /// The table's other policies, whose rows are theirs to restore.
     pub other_policies: Vec<String>,
     pub selector: Selector,
+    /// Only the rows that these runs took, as typed.
+    pub runs: Vec<String>,
+    pub all_versions: bool,
     pub to: Endpoint,
     pub shape: Shape,
     /// Set where the rows return to a table from which a run would take them again.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::loader::{Loader, Reports};
 use super::request::Restore;
 use super::shape::Layout;
+use super::sieve::Sieve;
 use super::{files, history};
 use crate::archive::Segment;
 use crate::model::error::Result;
@@ -12,10 +13,13 @@ use crate::model::error::Result;
 /// Newest first: where a key was reused and only one row can have it, that is the later one.
 pub(super) fn choose<'a>(
     restore: &Restore,
+    sieve: &Sieve,
     oldest_first: impl DoubleEndedIterator<Item = &'a Segment>,
 ) -> Vec<Segment> {
-    let is_ours = |segment: &&Segment| {
-        segment.export.is_none() && !restore.other_policies.contains(&segment.info.policy)
+    let is_ours = |segment: &&Segment| match &sieve.runs {
+        _ if segment.export.is_some() => false,
+        Some(runs) => runs.has_some_of(segment.spans.iter()),
+        None => !restore.other_policies.contains(&segment.info.policy),
     };
     let has_rows = |segment: &&Segment| !segment.files.is_empty() || segment.info.into.is_some();
     oldest_first.rev().filter(is_ours).filter(has_rows).cloned().collect()
@@ -26,6 +30,7 @@ pub(super) async fn restore(
     mut left: Vec<Segment>,
     horizon: u64,
     layout: &Layout,
+    sieve: &mut Sieve,
     loader: &mut Loader<'_>,
 ) -> Result<()> {
     let share_a_table = |one: &Segment, other: &Segment| {
@@ -38,20 +43,20 @@ pub(super) async fn restore(
         for alike in std::mem::take(&mut left).chunk_by(share_a_table) {
             let segment = &alike[0];
             if let Some(record) = &segment.info.into {
-                history::restore(restore, alike, record, layout, loader).await?;
+                history::restore(restore, alike, record, layout, sieve, loader).await?;
                 begun.extend(
                     alike.iter().map(|one| (one.id.clone(), (one.clone(), Reports::new()))),
                 );
                 continue;
             }
             let before = loader.reports().clone();
-            let outcome = files::restore(segment, &restore.selector, layout, loader).await;
+            let outcome = files::restore(segment, &restore.selector, layout, sieve, loader).await;
             begun.insert(segment.id.clone(), (segment.clone(), loader.added_since(&before)));
             let Err(error) = outcome else { continue };
 
             let current = restore.log.segments_after_failure(horizon, segment, error).await?;
             let mut replaced = std::mem::take(&mut begun);
-            for segment in choose(restore, current.iter()) {
+            for segment in choose(restore, sieve, current.iter()) {
                 match replaced.get(&segment.id).is_some_and(|(old, _)| old.is_same(&segment)) {
                     true => begun.extend(replaced.remove_entry(&segment.id)),
                     false => left.push(segment),

@@ -12,9 +12,26 @@ use crate::monitor::Progress;
 use crate::policy::Action;
 use crate::run::summary::{ChildCounts, Kept};
 
+/// Names one run in its summary and in the log.
+#[derive(Clone, Copy)]
+pub struct RunId(u64);
+
+impl Default for RunId {
+    fn default() -> Self {
+        Self(fastrand::u64(..1 << 48))
+    }
+}
+
+impl std::fmt::Display for RunId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:012x}", self.0)
+    }
+}
+
 /// What the summary is made from.
 #[derive(Default)]
 pub struct Totals {
+    pub run: RunId,
     pub table: Option<String>,
     pub cutoff: Option<Timestamp>,
     pub deleted: u64,

@@ -104,7 +104,8 @@ async fn record(run: &RunState, summary: &Summary, head: &mut Option<String>) ->
     let (policy, rule) = (run.policy.name.clone(), run.policy.record());
     let event = match summary.outcome {
         Outcome::Refused => {
-            Event::Refusal { policy, rule, message: summary.message.clone().unwrap_or_default() }
+            let message = summary.message.clone().unwrap_or_default();
+            Event::Refusal { policy, rule, message, run: Some(summary.run.clone()) }
         }
         _ if held_log.is_none() => return Ok(false),
         _ => Event::Run { policy, rule, summary: serde_json::json!(summary), waived },

@@ -24,6 +24,7 @@ pub fn summarize(
     let (reason, message) = ending.map(|it| (it.reason, it.message.clone())).unzip();
     let millis = |duration: &Duration| duration.as_millis() as u64;
     Summary {
+        run: totals.run.to_string(),
         policy: policy.name.clone(),
         database: policy.database.name.clone(),
         outcome: reason.map_or(Outcome::Complete, Reason::outcome),

@@ -11,12 +11,15 @@ mod durability;
 mod families;
 mod faults;
 mod into;
+mod lookup;
 mod lost_copies;
 mod partitions;
 mod restore;
 mod restore_holds;
 mod schema_changes;
 mod settling;
+mod undo;
+mod versions;
 mod workers;
 mod write_access;
 

@@ -127,7 +127,7 @@ fn a_persons_hold_is_neither_reused_nor_released() {
 fn too_many_keys_leave_the_selector_held_and_a_warning() {
     let sandbox = Sandbox::new(Engine::Sqlite);
     sandbox.sql(
-        "CREATE TABLE t (id INTEGER PRIMARY KEY);
+        "CREATE TABLE t (id TEXT NOT NULL PRIMARY KEY);
          WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 10002)
          INSERT INTO t SELECT id FROM n",
     );

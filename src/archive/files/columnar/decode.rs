@@ -81,6 +81,13 @@ impl Footer {
         Ok(groups)
     }
 
+    pub fn extents(&self) -> Vec<Option<bounds::Extent>> {
+        let groups = self.metadata.metadata().row_groups();
+        (0..self.layout.columns.len())
+            .map(|column| bounds::extent(&self.layout, groups, column))
+            .collect()
+    }
+
     /// With a filter, this decodes the group's columns that the filter reads. Of the others, only
     /// the pages that hold a taken row are ever unpacked.
     pub fn read_group(
@@ -99,6 +106,11 @@ impl Footer {
                 .with_batch_size((BLOCK_BYTES / row_bytes as usize).clamp(1, BLOCK_ROWS));
         if let Some(filter) = filter {
             builder = builder.with_row_filter(self.row_filter(filter));
+        }
+        if let Some(columns) = &self.layout.only {
+            let with_exact = columns.iter().copied().chain([self.layout.columns.len()]);
+            builder = builder
+                .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), with_exact));
         }
         let batches = builder.build().or_kind(Kind::Damage, UNREADABLE)?;
         Ok(GroupReader { layout: self.layout.clone(), batches })

@@ -82,7 +82,7 @@ impl ParquetEncoder {
     }
 
     fn batch(&self, rows: &Rows, range: Range<usize>) -> Result<RecordBatch> {
-        let FileLayout { table, columns, schema } = &*self.layout;
+        let FileLayout { table, columns, schema, .. } = &*self.layout;
         let fields = &schema.fields()[..columns.len()];
         let mut builders: Vec<_> =
             fields.iter().map(|field| Builder::new(field.data_type(), range.len())).collect();

@@ -9,6 +9,7 @@ mod exact;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+pub use bounds::Extent;
 pub use decode::{Footer, GroupReader};
 pub use encode::ParquetEncoder;
 
@@ -25,6 +26,8 @@ pub struct FileLayout {
     /// One for each value of a row.
     pub columns: Vec<(String, Type)>,
     schema: SchemaRef,
+    /// The columns to decode, if not all.
+    only: Option<Vec<usize>>,
 }
 
 impl FileLayout {
@@ -43,7 +46,11 @@ impl FileLayout {
         let fields = columns.iter().map(|(name, kind)| Field::new(name, data_type(*kind), true));
         let exact = Field::new(free("_ebbtide_exact"), DataType::Utf8, true);
         let schema = Arc::new(Schema::new(fields.chain([exact]).collect::<Vec<_>>()));
-        Arc::new(Self { table: table.clone(), columns, schema })
+        Arc::new(Self { table: table.clone(), columns, schema, only: None })
+    }
+
+    pub fn only(&self, columns: Vec<usize>) -> Arc<Self> {
+        Arc::new(Self { only: Some(columns), ..self.clone() })
     }
 }
 

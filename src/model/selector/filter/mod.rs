@@ -13,12 +13,13 @@ use crate::model::error::Result;
 use crate::model::row::{Row, Value};
 use crate::model::schema::Table;
 use crate::model::selector::age_column::Age;
-use crate::model::selector::{AgeReader, DAY_MICROS, Period, Selector};
+use crate::model::selector::{AgeReader, DAY_MICROS, IntegerRanges, Period, Selector};
 
 /// A selector, fitted to a table as one segment knew it.
 #[derive(Clone, Default)]
 pub struct Filter {
     columns: Vec<Wanted>,
+    within: Option<(usize, IntegerRanges)>,
     ages: Option<(AgeReader, Period)>,
     missing: Option<String>,
 }
@@ -33,6 +34,9 @@ impl Filter {
                 }
                 None => filter.missing = Some(format!("column {name}")),
             }
+        }
+        if let Some(ranges) = &selector.within {
+            filter.within = table.find(&ranges.column).map(|column| (column, ranges.clone()));
         }
         if selector.is_dated() {
             match age.map(|age| AgeReader::new(table, age)).transpose()?.flatten().zip(age) {
@@ -64,13 +68,18 @@ impl Filter {
     /// The columns that `takes` reads.
     pub fn columns(&self) -> impl Iterator<Item = usize> {
         let age = self.ages.iter().map(|(reader, _)| reader.column);
-        self.columns.iter().map(|wanted| wanted.column).chain(age)
+        self.columns
+            .iter()
+            .map(|wanted| wanted.column)
+            .chain(age)
+            .chain(self.within.iter().map(|(column, _)| *column))
     }
 
     pub fn takes(&self, row: Row<'_>) -> bool {
         let equal = |wanted: &Wanted| row.get(wanted.column).is_some_and(|v| wanted.equals(v));
         self.missing.is_none()
             && self.columns.iter().all(equal)
+            && self.may_be_in_ranges(row)
             && self.is_in_period(row) == Some(true)
     }
 
@@ -78,7 +87,18 @@ impl Filter {
     /// renamed since, so it rules nothing out.
     pub fn may_take(&self, row: Row<'_>) -> bool {
         let alike = |wanted: &Wanted| row.get(wanted.column).is_none_or(|v| wanted.may_equal(v));
-        self.columns.iter().all(alike) && self.is_in_period(row) != Some(false)
+        self.columns.iter().all(alike)
+            && self.may_be_in_ranges(row)
+            && self.is_in_period(row) != Some(false)
+    }
+
+    /// Ranges only ever rule out integers.
+    fn may_be_in_ranges(&self, row: Row<'_>) -> bool {
+        self.within.as_ref().is_none_or(|(column, ranges)| match row.get(*column) {
+            Some(Value::Int(number)) => ranges.meets(number, number),
+            Some(Value::UInt(number)) => i64::try_from(number).is_ok_and(|it| ranges.meets(it, it)),
+            _ => true,
+        })
     }
 
     /// `None` if there are bounds, and the row has no age.
@@ -115,6 +135,12 @@ impl Filter {
             reader.read(least).is_none_or(|age| period.ends_after(age))
                 && reader.read(most).is_none_or(|age| !period.starts_after(age))
         };
-        self.columns.iter().all(within) && self.ages.as_ref().is_none_or(overlaps)
+        let meets = |(column, ranges): &(usize, IntegerRanges)| match bounds(*column) {
+            Some((Value::Int(least), Value::Int(most))) => ranges.meets(least, most),
+            _ => true,
+        };
+        self.columns.iter().all(within)
+            && self.within.as_ref().is_none_or(meets)
+            && self.ages.as_ref().is_none_or(overlaps)
     }
 }

@@ -1,0 +1,373 @@
+//! One row, one answer: which archived versions a newer one supersedes.
+//!
+//! Two rows with one key are versions of the same row if they are equal, or if a restore put the
+//! older one back before the newer one was taken. Otherwise the key was reused, and both count.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryStreamExt};
+use jiff::Timestamp;
+
+use super::found::Found;
+use super::identity::{Fingerprint, Identity};
+use super::index::KeyIndex;
+use super::live::LiveTables;
+use super::logs::ArchivedLogs;
+use super::part::Part;
+use super::returned::{Returned, whole_row};
+use crate::archive::files::columnar::Extent;
+use crate::archive::{Origin, Segment, Span};
+use crate::model::error::Result;
+use crate::model::row::FamilyId;
+use crate::model::schema::Table;
+use crate::model::selector::Selector;
+
+pub struct Versions {
+    logs: Arc<ArchivedLogs>,
+    live: LiveRows,
+    tables: HashMap<String, TableVersions>,
+    /// By the id of a root's part.
+    superseded_families: HashMap<String, Arc<HashSet<FamilyId>>>,
+}
+
+#[derive(Default)]
+struct LiveRows {
+    exported: Vec<Part>,
+    tables: Option<Arc<LiveTables>>,
+    /// When reading them began. A segment that was open after that may have rows that are among them.
+    since: Timestamp,
+}
+
+/// What has been read of one table.
+struct TableVersions {
+    identity: Identity,
+    anchor: Vec<String>,
+    parts: Vec<Part>,
+    index: KeyIndex,
+    /// These three are by a part's id.
+    extents: HashMap<String, Arc<Vec<Option<Extent>>>>,
+    rivals: HashMap<String, Arc<Vec<Part>>>,
+    /// With no key, how many equal rows of each origin have been matched with a newer one.
+    matched: HashMap<(u64, u64), usize>,
+}
+
+impl Versions {
+    pub fn new(logs: &Arc<ArchivedLogs>) -> Self {
+        Self {
+            logs: logs.clone(),
+            live: LiveRows::default(),
+            tables: HashMap::new(),
+            superseded_families: HashMap::new(),
+        }
+    }
+
+    /// Live rows supersede archived ones too. These are in files, whose export began at `since`,
+    /// before the logs were read.
+    #[expect(dead_code)]
+    pub fn with_export(mut self, segments: &[Segment], since: Timestamp) -> Self {
+        for mut segment in segments.iter().cloned() {
+            segment.spans = vec![Span { rows: segment.rows(0), origins: vec![Origin::LIVE] }];
+            self.live.exported.extend(Part::in_files(&segment));
+        }
+        self.live.since = since;
+        self
+    }
+
+    /// The same, looking each key up in the root table.
+    pub fn with_lookups(mut self, tables: Arc<LiveTables>, since: Timestamp) -> Self {
+        (self.live.tables, self.live.since) = (Some(tables), since);
+        self
+    }
+
+    /// For each of these rows of the part, whether it is superseded. Ask only once about a row.
+    pub async fn superseded(&mut self, part: &Part, found: &Found) -> Result<Vec<bool>> {
+        loop {
+            match self.judge(part, found).await {
+                Err(error) => self.logs = self.logs.reread_after(error).await?,
+                verdicts => return verdicts,
+            }
+            self.tables.clear();
+        }
+    }
+
+    /// Leaves out the rows that are superseded.
+    pub async fn current(&mut self, part: &Part, found: Found) -> Result<Found> {
+        let superseded = self.superseded(part, &found).await?;
+        Ok(found.filtered(|_, at| !superseded[at]))
+    }
+
+    /// The superseded rows of a file, by position. This usually reads no more than footers.
+    #[expect(dead_code)]
+    pub async fn superseded_positions(&mut self, part: &Part) -> Result<Vec<Range<u64>>> {
+        let (mut ranges, mut position): (Vec<Range<u64>>, _) = (Vec::new(), 0);
+        if !self.may_be_superseded(part).await? {
+            return Ok(ranges);
+        }
+        let mut blocks = part.read(&Selector::default(), None);
+        while let Some(found) = blocks.try_next().await? {
+            for is_superseded in self.superseded(part, &found).await? {
+                match ranges.last_mut() {
+                    Some(last) if is_superseded && last.end == position => last.end += 1,
+                    _ => ranges.extend(is_superseded.then_some(position..position + 1)),
+                }
+                position += 1;
+            }
+        }
+        Ok(ranges)
+    }
+
+    async fn may_be_superseded(&mut self, part: &Part) -> Result<bool> {
+        let rivals = self.rivals(part).await?;
+        if !self.returns_from(part).is_empty()
+            || self.live.tables.is_some()
+            || rivals.iter().any(|rival| rival.file().is_none())
+        {
+            return Ok(true);
+        }
+        let table = self.table(part);
+        Ok(!rivals.is_empty()
+            && (part.file().is_none() || table.index.shares_a_key(&table.identity, part).await?))
+    }
+
+    async fn judge(&mut self, part: &Part, found: &Found) -> Result<Vec<bool>> {
+        let (logs, rivals) = (self.logs.clone(), self.rivals(part).await?);
+        let returns: Vec<&Returned> =
+            self.returns_from(part).into_iter().map(|at| &logs.returned[at]).collect();
+        let has_key = !self.table(part).identity.key.is_empty();
+        if rivals.is_empty() && self.live.tables.is_none() && (has_key || returns.is_empty()) {
+            return Ok(vec![false; found.rows.len()]);
+        }
+        let (own, mut newer) = self.versions_of(part, found, &rivals).await?;
+        newer.sort_unstable_by_key(|(row, _)| row.key);
+        let (label, hasher, mut scratch) =
+            (&part.table().label, whole_row(part.table()), Vec::new());
+        let (since, mut verdicts) = (self.live.since, Vec::new());
+        let root = &part.info.family.root().label;
+        let knows_live_roots = self.live.exported.iter().any(|live| live.table().label == *root);
+        for (at, own) in own.into_iter().enumerate() {
+            let origin = &found.origins[at];
+            let values =
+                if returns.is_empty() { 0 } else { hasher.hash(found.rows.row(at), &mut scratch) };
+            let returned: Vec<Origin> = returns
+                .iter()
+                .filter(|it| it.has(label, values, origin))
+                .map(|it| it.origin())
+                .collect();
+            let same_key = newer[newer.partition_point(|(row, _)| row.key < own.key)..].iter();
+            let later = same_key
+                .take_while(|(row, _)| row.key == own.key)
+                .filter(|(_, other)| origin.precedes(other));
+            // Those that are surely this row, and those that are if its parent is superseded too.
+            let (mut sure, mut likely) = (0, 0);
+            for (other, other_origin) in later {
+                let is_live = *other_origin == Origin::LIVE;
+                let was_returned = returned.iter().any(|when| when.precedes(other_origin));
+                let was_never_deleted =
+                    is_live && origin.sealed.is_none_or(|sealed| sealed >= since);
+                let may_have_returned = logs
+                    .unrecorded
+                    .iter()
+                    .any(|when| origin.precedes(when) && when.precedes(other_origin));
+                // Equal rows of a table with no key may be twins, unless their parents say otherwise.
+                let is_alike = own.values == other.values
+                    && (has_key || part.member > 0 || may_have_returned)
+                    || may_have_returned && own.anchor != 0 && own.anchor == other.anchor;
+                let needs_no_parent = part.member == 0 || is_live && !knows_live_roots;
+                sure +=
+                    usize::from(was_returned || was_never_deleted || is_alike && needs_no_parent);
+                likely += usize::from(is_alike);
+            }
+            // A child with no key cannot be followed through an edit, so it goes with its parent.
+            let follows_parent = !has_key && !returned.is_empty();
+            if part.member > 0
+                && (follows_parent || sure == 0 && likely > 0)
+                && self.superseded_families(part.relative(0)).await?.contains(&found.families[at])
+            {
+                sure = if follows_parent { usize::MAX } else { likely };
+            }
+            if !has_key && sure > 0 {
+                let matched =
+                    self.table(part).matched.entry((origin.sequence, own.key)).or_default();
+                (sure, *matched) = (sure.saturating_sub(*matched), *matched + 1);
+            }
+            verdicts.push(sure > 0);
+        }
+        Ok(verdicts)
+    }
+
+    /// The fingerprints of these rows, and of the other versions that may have their keys.
+    async fn versions_of(
+        &mut self,
+        part: &Part,
+        found: &Found,
+        rivals: &[Part],
+    ) -> Result<(Vec<Fingerprint>, Vec<(Fingerprint, Origin)>)> {
+        let live =
+            self.live.tables.clone().filter(|live| live.family.root().label == part.table().label);
+        let TableVersions { identity, anchor, index, .. } = self.table(part);
+        let own = identity.fingerprints(part.table(), anchor, found.rows.iter());
+        let mut others = index.versions_of(identity, anchor, part, &own).await?;
+        for rival in rivals {
+            let Some(history) = rival.history() else { continue };
+            let theirs = history.versions_of(rival.member, part.table(), &found.rows).await?;
+            others.extend(
+                identity
+                    .fingerprints(rival.table(), anchor, theirs.rows.iter())
+                    .into_iter()
+                    .zip(theirs.origins),
+            );
+        }
+        if let Some(live) = live {
+            let rows = live.versions_of(part.table(), &found.rows, &identity.key).await?;
+            let theirs = identity.fingerprints(live.family.root(), anchor, rows.iter());
+            others.extend(theirs.into_iter().map(|row| (row, Origin::LIVE)));
+        }
+        Ok((own, others))
+    }
+
+    fn superseded_families(&mut self, root: Part) -> BoxFuture<'_, Result<Arc<HashSet<FamilyId>>>> {
+        async move {
+            if let Some(known) = self.superseded_families.get(&root.id()) {
+                return Ok(known.clone());
+            }
+            let (mut families, mut blocks) =
+                (HashSet::new(), root.read(&Selector::default(), None));
+            // These roots may be asked about again, so they must not use up their matches.
+            let matched = std::mem::take(&mut self.table(&root).matched);
+            while let Some(found) = blocks.try_next().await? {
+                let superseded = self.judge(&root, &found).await?;
+                families.extend(
+                    found.families.iter().zip(superseded).filter(|(_, is)| *is).map(|(id, _)| *id),
+                );
+            }
+            self.table(&root).matched = matched;
+            Ok(self.superseded_families.entry(root.id()).or_insert(Arc::new(families)).clone())
+        }
+        .boxed()
+    }
+
+    /// The positions of the records that list rows of this part.
+    fn returns_from(&self, part: &Part) -> Vec<usize> {
+        let lists = |record: &Returned| {
+            part.origins().any(|origin| record.has_rows_from(&part.table().label, origin))
+        };
+        (0..self.logs.returned.len()).filter(|at| lists(&self.logs.returned[*at])).collect()
+    }
+
+    /// The parts that may hold a newer version of one of this part's rows. Their keys are indexed.
+    async fn rivals(&mut self, part: &Part) -> Result<Arc<Vec<Part>>> {
+        if let Some(known) = self.table(part).rivals.get(&part.id()) {
+            return Ok(known.clone());
+        }
+        let (Some(oldest), since) = (part.origins().next(), self.live.since) else {
+            return Ok(Arc::default());
+        };
+        let may_be_edited = !self.returns_from(part).is_empty()
+            || self.logs.unrecorded.iter().any(|restore| oldest.precedes(restore));
+        let was_open =
+            part.origins().any(|origin| origin.sealed.is_none_or(|sealed| sealed >= since));
+        let is_one_attempt = part.origins().all(|origin| origin.writer == oldest.writer);
+        let (table, mut rivals) = (self.table(part), Vec::new());
+        let may_rival = |other: &&Part| {
+            // One attempt takes a row once.
+            let is_later = |origin: &Origin| {
+                oldest.precedes(origin) && !(is_one_attempt && origin.writer == oldest.writer)
+            };
+            let is_itself = part
+                .file()
+                .zip(other.file())
+                .is_some_and(|(one, other)| one.1.path == other.1.path);
+            !is_itself && !other.is_out_of_reach() && other.origins().any(is_later)
+        };
+        let compares_keys = |other: &Part| {
+            may_be_edited || was_open && other.origins().any(|it| *it == Origin::LIVE)
+        };
+        let others = table
+            .parts
+            .iter()
+            .filter(may_rival)
+            .filter(|other| compares_keys(other) || may_share_a_day(part, other));
+        for other in others.cloned().collect::<Vec<_>>() {
+            if table.may_overlap(part, &other, compares_keys(&other)).await? {
+                rivals.push(other);
+            }
+        }
+        table.index.add(&table.identity, &rivals).await?;
+        Ok(table.rivals.entry(part.id()).or_insert(Arc::new(rivals)).clone())
+    }
+
+    fn table(&mut self, part: &Part) -> &mut TableVersions {
+        let label = &part.table().label;
+        let Self { logs, live, tables, .. } = self;
+        tables.entry(label.clone()).or_insert_with(|| {
+            let exported = live.exported.iter().filter(|live| live.table().label == *label);
+            let parts: Vec<Part> = logs.parts_of(label).chain(exported).cloned().collect();
+            let looked_up = live
+                .tables
+                .iter()
+                .map(|live| live.family.root())
+                .filter(|root| root.label == *label);
+            let mut definitions: Vec<&Table> =
+                looked_up.chain(parts.iter().rev().chain([part]).map(Part::table)).collect();
+            definitions.dedup();
+            let identity = Identity::new(
+                &definitions,
+                logs.returned.iter().find_map(|record| record.key_of(label)),
+            );
+            let anchor = match part.member {
+                0 => part.info.age.iter().map(|age| age.column.clone()).collect(),
+                member => part.info.family.members[member]
+                    .join
+                    .iter()
+                    .map(|(own, _)| own.clone())
+                    .collect(),
+            };
+            TableVersions {
+                identity,
+                anchor,
+                parts,
+                index: KeyIndex::default(),
+                extents: HashMap::new(),
+                rivals: HashMap::new(),
+                matched: HashMap::new(),
+            }
+        })
+    }
+}
+
+impl TableVersions {
+    /// Whether the footers allow a row in each with the same key, or with the same values.
+    async fn may_overlap(&mut self, one: &Part, other: &Part, by_key: bool) -> Result<bool> {
+        let (Some(own), Some(theirs)) = (self.extents(one).await?, self.extents(other).await?)
+        else {
+            return Ok(true);
+        };
+        let names = if by_key { &self.identity.key } else { &self.identity.shared };
+        let mut pairs = names.iter().filter_map(|name| {
+            own[one.table().find(name)?].as_ref().zip(theirs[other.table().find(name)?].as_ref())
+        });
+        Ok(pairs.all(|(own, theirs)| own.may_overlap(theirs)))
+    }
+
+    async fn extents(&mut self, part: &Part) -> Result<Option<Arc<Vec<Option<Extent>>>>> {
+        let Some((segment, file)) = part.file() else { return Ok(None) };
+        if !self.extents.contains_key(&file.path) {
+            self.extents.insert(file.path.clone(), Arc::new(segment.extents(file).await?));
+        }
+        Ok(self.extents.get(&file.path).cloned())
+    }
+}
+
+/// Judges by the log alone. Equal rows have equal ages, and equal children count only under such rows.
+fn may_share_a_day(one: &Part, other: &Part) -> bool {
+    let days = |part: &Part| part.file()?.0.file(0)?.ages;
+    let is_comparable = one.info.age == other.info.age
+        && one.info.family.root().label == other.info.family.root().label;
+    days(one)
+        .zip(days(other))
+        .filter(|_| is_comparable)
+        .is_none_or(|(one, other)| one.0 < other.1 && other.0 < one.1)
+}
