@@ -61,6 +61,38 @@ def find(lab: Lab, engine: str) -> None:
     report_memory(found, verified)
 
 
+def family(lab: Lab, engine: str) -> None:
+    """find --children against find by key, on an archive of 5,000,000 rows in families of four"""
+    reshape = """CREATE TABLE items AS SELECT id * 3 + line AS id, id AS event_id, md5(id::text) AS sku
+        FROM events, generate_series(0, 2) AS line ORDER BY 1;
+        ALTER TABLE items ADD PRIMARY KEY (id), ADD FOREIGN KEY (event_id) REFERENCES events;
+        CREATE INDEX ON items (event_id);"""
+    table = lab.table(engine, 5 * MILLION // 4, reshape)
+    whole = replace(table, expired=table.rows, retain_days=1)
+    lab.ebbtide(whole, "archive", keys='children = ["items"]')()
+    key = table.rows * 3 // 4
+
+    def finding(items: int, *arguments: str) -> Callable[[], Result]:
+        def contender() -> Result:
+            result = timed(lab.command("find", "old", "--json", "--match", *arguments))
+            row = json.loads(result.stdout)
+            found = [row["id"], len(row.get("_children", {}).get("items", []))]
+            check(found == [key, items], f"find gave {found}")
+            return result
+
+        return contender
+
+    contenders = {
+        "Ebbtide, by key": finding(0, f"id={key}"),
+        "Ebbtide, family": finding(3, f"id={key}", "--children"),
+        "Ebbtide, family by a child": finding(3, f"items.id={key * 3}", "--children"),
+    }
+    by_key, by_root, by_child = in_turn(lab.runs * 5, contenders)
+    report("time for a family", ratio(by_root, by_key), most=2)
+    report("time for a family by a child's key", ratio(by_child, by_key))
+    report_memory(by_root, by_child)
+
+
 def write_entries(log: Path, numbers: range, model: dict, state: dict | None) -> str:
     """Chains copies of one entry, as docs/archive-format.md describes. Returns the last one's hash."""
     previous = hashlib.sha256((log / f"{numbers[0] - 1:012}.json").read_bytes()).hexdigest()
