@@ -20,16 +20,20 @@ pub struct LiveTables {
 }
 
 impl LiveTables {
-    /// With `with_children`, the family is the one that a run would take.
-    pub async fn connect(policy: &Policy, with_children: bool) -> Result<Self> {
+    /// The family is the one that a run would take, if children are wanted or the selector may name one.
+    pub async fn connect(
+        policy: &Policy,
+        with_children: bool,
+        selector: &Selector,
+    ) -> Result<Self> {
         let mut connection = HistoryConnection::for_reading(&policy.database.url).await?;
-        let family = if with_children && !policy.children.is_empty() {
-            crate::preflight::family(connection.driver(), policy).await?
-        } else {
-            let gone = || {
-                Error::refused(format!("{} has no table {}", policy.database.name, policy.table))
-            };
-            Family::lone(connection.driver().find_table(&policy.table).await?.ok_or_else(gone)?)
+        let gone =
+            || Error::refused(format!("{} has no table {}", policy.database.name, policy.table));
+        let root = connection.driver().find_table(&policy.table).await?.ok_or_else(gone)?;
+        let names_child = selector.matches.iter().any(|(column, _)| root.find(column).is_none());
+        let family = match (with_children || names_child) && !policy.children.is_empty() {
+            true => crate::preflight::family(connection.driver(), policy).await?,
+            false => Family::lone(root),
         };
         Ok(Self { connection: connection.into(), family: Arc::new(family) })
     }

@@ -7,7 +7,8 @@ use super::part::Part;
 use super::returned::Returned;
 use super::runs::{RunList, RunListBuilder};
 use crate::archive::{Entry, Event, Inventory, Log, Origin, Segment, escape};
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, Kind, Result};
+use crate::policy::Config;
 
 pub struct ArchivedLogs {
     pub logs: Vec<ReadLog>,
@@ -50,18 +51,32 @@ impl ArchivedLogs {
     }
 
     /// A table's own log, and after it those that archived its rows as children.
-    pub async fn of_table(log: Arc<Log>, databases: &Databases) -> Result<Arc<Self>> {
+    pub async fn of_table(log: Arc<Log>, config: Option<&Config>) -> Result<Arc<Self>> {
+        let databases = &config.map(|config| config.databases.clone()).unwrap_or_default();
         let own = Self::read(vec![log.clone()], databases).await?;
-        let has_history = own.parts.iter().any(|part| part.info.into.is_some());
-        if !has_history && own.stray_files(log.table()).await? == 0 {
+        // Another log's files lie in this table's folder, but its history tables leave no such trace.
+        let mut policies = config.iter().flat_map(|config| &config.policies);
+        let may_be_in_history = policies
+            .any(|it| it.into.is_some() && !it.children.is_empty() && it.table != log.table());
+        if !may_be_in_history && !own.parts.is_empty() && own.stray_files(log.table()).await? == 0 {
             return Ok(own);
         }
         let (mut logs, store) = (vec![log.clone()], log.store());
         for table in
             store.table_folders(log.database()).await?.iter().filter(|table| *table != log.table())
         {
-            let other = store.log(log.database(), table).await?;
-            let inventory = Inventory::read(&other).await?;
+            let read = async {
+                let other = store.log(log.database(), table).await?;
+                Ok::<_, Error>((Inventory::read(&other).await?, other))
+            };
+            // Damage to another table's log must not keep this one's rows from coming back.
+            let (inventory, other) = match read.await {
+                Err(error) if error.kind == Kind::Damage => {
+                    tracing::warn!("{}", error.message);
+                    continue;
+                }
+                read => read?,
+            };
             if inventory
                 .segments()
                 .flat_map(|segment| segment.info.family.tables())

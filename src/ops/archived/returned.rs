@@ -87,7 +87,7 @@ impl Returned {
             let record = serde_json::from_slice::<Self>(&bytes).ok();
             all.push(record.filter(|record| is_whole && record.version == VERSION).ok_or_else(|| {
                 Error::damage(format!("control/{name} of {} is damaged, or from a later release", log.table()))
-                    .advise("Put it back from a backup. Without it, a row that was restored and then edited counts twice.")
+                    .advise("Put it back from a backup, or remove it. Without it, a row that was restored and then edited counts twice.")
             })?);
         }
         Ok(all)

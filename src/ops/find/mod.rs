@@ -92,14 +92,11 @@ impl Search {
     async fn new(log: Arc<Log>, source: Option<(&Config, &Policy)>, query: &Query) -> Result<Self> {
         let (config, policy) = source.unzip();
         let selector = query.choice.for_log(policy, &log).await?;
-        let databases = config.map(|config| config.databases.clone()).unwrap_or_default();
-        let logs = ArchivedLogs::of_table(log.clone(), &databases).await?;
+
+        let logs = ArchivedLogs::of_table(log.clone(), config).await?;
         let live = match policy.filter(|_| query.with_live) {
             Some(policy) => {
-                let may_name_child = !selector.matches.is_empty();
-                Some(Arc::new(
-                    LiveTables::connect(policy, query.with_children || may_name_child).await?,
-                ))
+                Some(Arc::new(LiveTables::connect(policy, query.with_children, &selector).await?))
             }
             None => None,
         };

@@ -32,13 +32,18 @@ pub(super) async fn restore(
     sieve: &mut Sieve,
     loader: &mut Loader<'_>,
 ) -> Result<()> {
-    let database = restore.databases.get(&record.database).ok_or_else(|| {
-        let message = format!(
-            "some rows are in the table {} of the database {}",
-            record.table.name, record.database
-        );
-        Error::refused(message).advise("Restore them through a policy file that has that database.")
-    })?;
+    let database = restore
+        .config
+        .as_ref()
+        .and_then(|config| config.databases.get(&record.database))
+        .ok_or_else(|| {
+            let message = format!(
+                "some rows are in the table {} of the database {}",
+                record.table.name, record.database
+            );
+            Error::refused(message)
+                .advise("Restore them through a policy file that has that database.")
+        })?;
     if segments.iter().any(|segment| !segment.sealed) {
         tracing::warn!(
             "the rows of an unfinished run are left out. Restore again once it is sealed"

@@ -1,6 +1,5 @@
 //! Setting a restore up, from a policy file or from an archive alone.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,7 +70,7 @@ impl RestoreOrder {
         };
         let mut restore = self.request(Some(&policy), log.clone(), to.url.clone()).await?;
         restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
-        restore.databases = config.databases.clone();
+        restore.config = Some(config.clone());
         let names = config.policies.iter().map(|other| other.name.clone());
         restore.other_policies = names.filter(|name| *name != policy.name).collect();
 
@@ -109,7 +108,7 @@ impl RestoreOrder {
             to,
             shape: self.shape,
             home: None,
-            databases: BTreeMap::new(),
+            config: None,
             gate: None,
             progress: self.progress,
             stop: self.stop,

@@ -1,6 +1,5 @@
 //! What a restore is asked to do.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
@@ -10,7 +9,7 @@ use super::hold::RestoreHome;
 use crate::archive::Log;
 use crate::model::selector::Selector;
 use crate::monitor::{Gate, Progress};
-use crate::policy::{Database, Endpoint};
+use crate::policy::{Config, Endpoint};
 
 pub struct Restore {
     /// The policy, or `DATABASE/TABLE`.
@@ -26,8 +25,8 @@ pub struct Restore {
     pub shape: Shape,
     /// Set where the rows return to a table from which a run would take them again.
     pub home: Option<RestoreHome>,
-    /// Where to find rows that were archived `into` a table.
-    pub databases: BTreeMap<String, Arc<Database>>,
+    /// Says where to find rows that were archived `into` a table.
+    pub config: Option<Arc<Config>>,
     pub gate: Option<Arc<dyn Gate>>,
     pub progress: Arc<Progress>,
     pub stop: CancellationToken,

@@ -35,7 +35,7 @@ struct Record {
 
 impl Sieve {
     pub async fn new(restore: &Restore) -> Result<Self> {
-        let logs = ArchivedLogs::of_table(restore.log.clone(), &restore.databases).await?;
+        let logs = ArchivedLogs::of_table(restore.log.clone(), restore.config.as_deref()).await?;
         let own = &logs.logs[0];
         let is_ours = |policy: &str| !restore.other_policies.iter().any(|other| other == policy);
         let find = |typed: &String| {

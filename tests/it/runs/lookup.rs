@@ -83,10 +83,15 @@ fn an_unfinished_run_into_a_table_shows_each_row_once() {
 #[test]
 fn find_reaches_rows_that_left_with_a_parent() {
     let s = shop(Engine::Sqlite, "");
-    s.run();
+    s.policy("where = 'id <= 2'").run();
+    archive_into_history(&s, "orders");
+    s.policy("where = 'id > 2'").run();
     s.configure("[policies.items]\ndatabase = 'main'\ntable = 'items'\naction = 'archive'\nwhere = 'id < 0'\nchildren = ['notes']");
-    let item = s.ebbtide("find items --match id=4 --children --json").exits(0).json();
-    assert_eq!(item["_children"]["notes"].as_array().unwrap().len(), 2);
+    for id in [4, 5] {
+        let item =
+            s.ebbtide(&format!("find items --match id={id} --children --json")).exits(0).json();
+        assert_eq!(item["_children"]["notes"].as_array().unwrap().len(), 2);
+    }
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn stable_lines(text: &str) -> Vec<Vec<&str>> {
         }
         // A duration or a number of files follows, as in "589 rows in 1.5 s".
         let timing = words.windows(3).position(|three| {
-            matches!(three, ["rows", "in", next] if next.starts_with(|c: char| c.is_ascii_digit()))
+            matches!(three, ["row" | "rows", "in", next] if next.starts_with(|c: char| c.is_ascii_digit()))
         });
         words.truncate(timing.map_or(words.len(), |position| position + 1));
         // The number of segments, and so of log entries, follows the rate.
