@@ -83,6 +83,7 @@ fn describe(preview: &Preview) -> Vec<String> {
         }
     };
     field("cutoff", Vec::from_iter(preview.cutoff.map(|cutoff| cutoff.to_string())));
+    field("through", Vec::from_iter(preview.last_to_go.map(|period| period.to_string())));
     let mut tree = vec![amount(preview, preview.rows, table)];
     branches(preview, table, "", &mut tree);
     field("rows", tree);

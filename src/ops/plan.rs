@@ -17,7 +17,7 @@ use crate::holds::index::DatabaseNames;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::monitor;
-use crate::policy::{Action, Config, Policy};
+use crate::policy::{Action, Config, EndedPeriod, Expiry, Policy};
 use crate::preflight::{self, Finding, Level};
 use crate::run::Kept;
 use crate::run::context::sizes::Sizes;
@@ -37,6 +37,9 @@ pub struct Preview {
     pub server: String,
     pub table: Option<String>,
     pub cutoff: Option<Timestamp>,
+    /// Under `count_from`, the last year, quarter or month whose rows go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_to_go: Option<EndedPeriod>,
     /// The rows that would be taken. `None` where a refusal kept them from being counted.
     pub rows: Option<u64>,
     /// False if counting ran out of time or met a very long chain, so that there are at least this many.
@@ -76,13 +79,16 @@ impl Preview {
 
 pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
     let inspection = preflight::inspect(config, policy).await?;
+    let cutoff = policy.cutoff(inspection.server.now)?;
+    let count_from = policy.count_from.as_ref().filter(|_| matches!(policy.expiry, Some(Expiry::Retain(_))));
     let mut preview = Preview {
         policy: policy.name.clone(),
         database: policy.database.name.clone(),
         action: policy.action,
         server: format!("{} {}", inspection.server.engine, inspection.server.version),
         table: inspection.label,
-        cutoff: policy.cutoff(inspection.server.now)?,
+        cutoff,
+        last_to_go: count_from.zip(cutoff).and_then(|(from, cutoff)| from.ended_at(cutoff)),
         rows: None,
         exact: false,
         kept: Kept::default(),

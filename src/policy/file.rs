@@ -51,7 +51,7 @@ impl Config {
         let common_layer = root.read("throttle", Throttle::layer)?;
         let mut policies: Vec<Arc<Policy>> = Vec::new();
         for entry in named_entries(&root, "policies")? {
-            let section = entry.section(&rule::KEYS)?;
+            let section = entry.section(rule::KEYS)?;
             let own_layer = section.read("throttle", Throttle::layer)?;
             let (policy, shards) = rule::read(&section, &databases)?;
             if policies.len() + shards.len() > MAX_POLICIES {

@@ -26,7 +26,7 @@ pub use date::parse_date;
 pub use endpoint::{Endpoint, Location};
 use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Throttle};
-pub use retention::Retention;
+pub use retention::{CountFrom, EndedPeriod, Expiry, Retention};
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -75,11 +75,7 @@ pub struct Database {
     pub replicas: Vec<Endpoint>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Expiry {
-    Retain(Retention),
-    Before(Timestamp),
-}
+
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -132,6 +128,9 @@ pub struct Policy {
     pub drop_partitions: bool,
     /// Set exactly when `age` is.
     pub expiry: Option<Expiry>,
+    /// Whether `age` is an `expires_column`.
+    pub has_own_expiry: bool,
+    pub count_from: Option<CountFrom>,
     pub keep_archive: Option<Retention>,
     pub schedule: Option<Schedule>,
     pub throttle: Arc<Throttle>,
@@ -141,10 +140,33 @@ impl Policy {
     /// Rows whose age is before this have expired. It is in whole seconds, and never early.
     pub fn cutoff(&self, now: Timestamp) -> Result<Option<Timestamp>> {
         let cutoff = self.expiry.map(|expiry| match expiry {
-            Expiry::Retain(retention) => retention.cutoff(now),
+            Expiry::Retain(retention) => self.cutoff_of(retention, now),
             Expiry::Before(date) => Ok(date),
+            Expiry::Past => Ok(date::whole_seconds(now)),
         });
         cutoff.transpose()
+    }
+
+    /// Rows whose age is before this have been kept for the period, as the policy counts it.
+    pub fn cutoff_of(&self, period: Retention, now: Timestamp) -> Result<Timestamp> {
+        match &self.count_from {
+            Some(count_from) => count_from.cutoff(period, now),
+            None => period.cutoff(now),
+        }
+    }
+
+    /// The period with how it is counted, for people and for the log.
+    pub fn describe_period(&self, period: Retention) -> String {
+        self.count_from.as_ref().map_or(period.to_string(), |from| format!("{period} {from}"))
+    }
+
+    /// Whether the period never ends before one that [`Self::describe_period`] once gave.
+    pub fn keeps_as_long(&self, period: Retention, described: &str) -> bool {
+        let length = described.split(" from ").next().unwrap_or_default();
+        Retention::parse(length).is_ok_and(|other| {
+            let is_counted_alike = described == length || described == self.describe_period(other);
+            is_counted_alike && (period == other || period.exceeds(other))
+        })
     }
 
     /// The rule in force, for the log. Keys at their default are left out, so that a key added
@@ -161,7 +183,7 @@ impl Policy {
         let (retain, before) = match self.expiry {
             Some(Expiry::Retain(retention)) => (Some(retention.to_string()), None),
             Some(Expiry::Before(date)) => (None, Some(date)),
-            None => (None, None),
+            Some(Expiry::Past) | None => (None, None),
         };
         let into =
             |into: &IntoTable| json!({ "database": into.database.name, "table": into.table });
@@ -170,7 +192,10 @@ impl Policy {
             "database": self.database.name,
             "table": self.table,
             "action": self.action,
-            "age_column": age.map(|age| &age.column),
+            "age_column": age.filter(|_| !self.has_own_expiry).map(|age| &age.column),
+            "expires_column": age.filter(|_| self.has_own_expiry).map(|age| &age.column),
+            "count_from": self.count_from.as_ref().map(CountFrom::name),
+            "year_ends": self.count_from.as_ref().and_then(CountFrom::year_ends),
             "age_format": age.and_then(|age| age.format),
             "age_zone": age.and_then(|age| age.zone.as_ref()),
             "retain": retain,

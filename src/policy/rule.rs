@@ -5,20 +5,21 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::date::{parse_date, whole_seconds};
+
 use super::document::{Field, Section, shown};
 use super::lookup::find_database;
+use super::retention::keys::{self, AgeKeys};
 use super::units::{parse_share, parse_zone};
 use super::{
     Action, Child, Database, Expiry, Format, IntoTable, Policy, Retention, Schedule, clause,
 };
 use crate::model::error::{Error, Result};
-use crate::model::selector::age_column::{Age, AgeFormat};
+
 
 const MAX_SHARDS: usize = 1024;
 const MAX_CHILDREN: usize = 100;
 
-pub const KEYS: [&str; 24] = [
+pub const KEYS: &[&str] = &[
     "database",
     "table",
     "action",
@@ -27,6 +28,9 @@ pub const KEYS: [&str; 24] = [
     "age_zone",
     "retain",
     "before",
+    "expires_column",
+    "count_from",
+    "year_ends",
     "where",
     "children",
     "schedule",
@@ -48,14 +52,6 @@ const ACTIONS: [(&str, Action); 3] =
     [("archive", Action::Archive), ("purge", Action::Purge), ("copy", Action::Copy)];
 const FORMATS: [(&str, Format); 3] =
     [("parquet", Format::Parquet), ("jsonl", Format::Jsonl), ("csv", Format::Csv)];
-const AGE_FORMATS: [(&str, AgeFormat); 5] = [
-    ("unix_seconds", AgeFormat::UnixSeconds),
-    ("unix_millis", AgeFormat::UnixMillis),
-    ("unix_micros", AgeFormat::UnixMicros),
-    ("julian", AgeFormat::Julian),
-    ("iso8601", AgeFormat::Iso8601),
-];
-
 type Databases = BTreeMap<String, Arc<Database>>;
 
 /// Returns the policy with the default throttle, and the databases that it runs on.
@@ -69,7 +65,7 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
     let names = |key| section.read(key, Field::names).map(Option::unwrap_or_default);
     let flag = |key, default| section.read(key, Field::flag).map(|flag| flag.unwrap_or(default));
     let table = section.need("table")?.text()?;
-    let (age, expiry) = read_age(section)?.unzip();
+    let AgeKeys { age, expiry, has_own_expiry, count_from } = keys::read(section)?;
     let policy = Policy {
         name: section.header.key.to_owned(),
         database: first.clone(),
@@ -77,6 +73,8 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         action: section.need("action")?.choice(&ACTIONS)?,
         age,
         expiry,
+        has_own_expiry,
+        count_from,
         clause: section.read("where", |field| field.parsed(|text| read_clause(text, &shards)))?,
         children: section
             .read("children", |field| read_children(field, &table, &shards))?
@@ -99,32 +97,6 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
     check_keys_fit_action(section, &policy)?;
     check_keys_agree(section, &policy)?;
     Ok((policy, shards))
-}
-
-fn read_age(section: &Section<'_>) -> Result<Option<(Age, Expiry)>> {
-    let Some(column) = section.get("age_column") else {
-        let keys =
-            ["retain", "before", "age_format", "age_zone", "keep_archive", "drop_partitions"];
-        return section.forbid(&keys, "needs an `age_column`").map(|()| None);
-    };
-    let zone = section.read("age_zone", |field| field.parsed(parse_zone))?;
-    let age = Age {
-        column: column.text()?,
-        format: section.read("age_format", |field| field.choice(&AGE_FORMATS))?,
-        zone: zone.as_ref().and_then(TimeZone::iana_name).map(str::to_owned),
-    };
-    let expiry = match section.one_of(&["retain", "before"])? {
-        Some(field) if field.key == "retain" => Expiry::Retain(field.parsed(Retention::parse)?),
-        Some(field) => {
-            let zone = zone.unwrap_or(TimeZone::UTC);
-            Expiry::Before(whole_seconds(field.parsed(|text| parse_date(text, &zone))?.earliest))
-        }
-        None => {
-            let error = column.refuse("`age_column` needs `retain` or `before`");
-            return Err(error.advise("Say how long rows stay, as in: retain = \"7 years\""));
-        }
-    };
-    Ok(Some((age, expiry)))
 }
 
 fn read_clause(text: &str, shards: &[Arc<Database>]) -> Result<String> {

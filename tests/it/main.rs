@@ -4,6 +4,7 @@ mod engines;
 mod evidence;
 mod layout;
 mod ops;
+mod rules;
 mod runs;
 mod shapes;
 mod support;

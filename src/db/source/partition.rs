@@ -10,7 +10,8 @@ use crate::db::sql::{PartitionView, column_of};
 use crate::model::error::{Kind, Result};
 use crate::model::row::Value;
 use crate::model::schema::{Column, Table, TableName, Type};
-use crate::model::selector::age_column::Age;
+use crate::model::selector::age_column::{Age, AgeFormat};
+use crate::model::selector::{Limit, Part};
 
 #[async_trait]
 impl Partitions for Session {
@@ -21,7 +22,7 @@ impl Partitions for Session {
             return Ok(Vec::new());
         };
         let column = column_of(table, &age.column)?;
-        let Some(at_cutoff) = value_at(age, column, cutoff) else { return Ok(Vec::new()) };
+        let Some(at_cutoff) = value_at(table, age, column, cutoff) else { return Ok(Vec::new()) };
         let found = self.driver.partitions_before(table, column, at_cutoff).await?;
         let partition = |(name, bound): (TableName, String)| Partition {
             private: TableName {
@@ -103,13 +104,17 @@ impl Partitions for Session {
 }
 
 /// What the age column holds at an instant. It only picks candidates: every row is checked again.
-fn value_at(age: &Age, column: &Column, at: Timestamp) -> Option<Value<'static>> {
+fn value_at(table: &Table, age: &Age, column: &Column, at: Timestamp) -> Option<Value<'static>> {
     let local =
         at.as_microsecond() + i64::from(age.time_zone()?.to_offset(at).seconds()) * 1_000_000;
     match column.kind {
         Type::TimestampUtc => Some(Value::Timestamp(at.as_microsecond())),
         Type::Timestamp => Some(Value::Timestamp(local)),
         Type::Date => Some(Value::Date(local.div_euclid(86_400_000_000) as i32)),
-        _ => age.number_at(at).map(|number| Value::Int(number as i64)),
+        _ if age.format.is_none_or(|it| it == AgeFormat::Iso8601 || it.is_id()) => None,
+        _ => {
+            let number = Limit::new(table.engine, column, age, at, Part::All).ok()?.number;
+            number.split('.').next()?.parse().ok().map(Value::Int)
+        }
     }
 }

@@ -33,7 +33,13 @@ impl Reader for Session {
             Some(query) => self.driver.fetch_key(&query).await?,
             None => None,
         };
-        self.sql.set_scope(scope.cutoff, &holds, highest.as_ref())
+        self.sql.set_scope(scope.cutoff, &holds, highest.as_ref())?;
+        while let Some(probe) = self.sql.narrowing_probe()?
+            && self.driver.query(&probe).await?.is_empty()
+        {
+            self.sql.narrow();
+        }
+        Ok(())
     }
 
     async fn last_key(&mut self) -> Result<Option<Key>> {

@@ -51,6 +51,14 @@ impl SqlBuilder {
         Ok(())
     }
 
+    /// Walks the shorter range of the age index, once [`Self::narrowing_probe`] has found no row.
+    pub fn narrow(&mut self) {
+        let age = self.predicate.as_mut().and_then(|predicate| predicate.age.as_mut());
+        if let Some(age) = age.filter(|age| !age.narrowings.is_empty()) {
+            age.before_range = age.narrowings.remove(0).range;
+        }
+    }
+
     pub fn look_at(&mut self, view: PartitionView<'_>, partitions_are_tables: bool) {
         let (dialect, root) = (&self.dialect, &self.root);
         let table = dialect.table(&self.selection.family.root().name);

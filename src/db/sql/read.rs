@@ -21,6 +21,15 @@ impl SqlBuilder {
         Some(id.select(&format!("{} ORDER BY {} LIMIT 1", self.from, id.order_by(true))))
     }
 
+    /// Looks for a row that the next shorter range of the age index would miss.
+    pub fn narrowing_probe(&self) -> Result<Option<String>> {
+        let age = self.predicate()?.age.as_ref().filter(|_| self.selection.age_index.is_some());
+        Ok(age.and_then(|age| age.narrowings.first()).map(|narrowing| {
+            let (from, order) = (self.indexed(Order::Age), &self.keys(Order::Age).named[0].0);
+            format!("SELECT 1 FROM {from} WHERE {} ORDER BY {order} LIMIT 1", narrowing.unused)
+        }))
+    }
+
     pub fn last_key(&self) -> Query<'_> {
         let keys = self.keys(Order::Key);
         keys.select(&format!(

@@ -1,5 +1,7 @@
 //! Guesses which columns tell a row's age, from their types, names, indexes and a few values.
 
+use crate::db::age_sample::count_ids;
+use crate::db::dialect::age::holds_numbers;
 use crate::db::driver::{Driver, Index};
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Column, Table, Type};
@@ -10,7 +12,7 @@ const OF_BEGINNINGS: [&str; 7] =
 const OF_CHANGES: [&str; 3] = ["updat", "modif", "chang"];
 /// Dates that say nothing of how old the row is.
 const OF_OTHER_THINGS: [&str; 4] = ["birth", "dob", "due", "next"];
-const OF_TIMES: [&str; 4] = ["time", "date", "stamp", "epoch"];
+const OF_TIMES: [&str; 7] = ["time", "date", "stamp", "epoch", "tick", "clock", "day"];
 
 pub struct AgeColumn {
     pub name: String,
@@ -19,6 +21,8 @@ pub struct AgeColumn {
     pub indexed: bool,
     /// Its values have no zone.
     pub is_local: bool,
+    /// It says when the row expires, and not when it was made.
+    pub is_expiry: bool,
 }
 
 pub(super) async fn likely_columns(
@@ -28,38 +32,69 @@ pub(super) async fn likely_columns(
     let is_typed = driver.dialect().syntax().has_typed_columns;
     let indexes = driver.indexes(&table.name).await?;
     let mut found = Vec::new();
-    for column in &table.columns {
+    for (position, column) in table.columns.iter().enumerate() {
         let name = column.name.to_lowercase();
         let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+        let is_expiry = ["expir", "valid_until"].iter().any(|start| name.starts_with(start));
         let is_dated = matches!(column.kind, Type::Date | Type::Timestamp | Type::TimestampUtc);
         let format = if is_dated && is_typed {
             None
+        } else if let Some(format) = id_format(driver, table, position).await? {
+            Some(format)
         } else {
-            let is_hinted = [&OF_BEGINNINGS[..], &OF_CHANGES, &OF_TIMES].into_iter().any(has)
+            let is_hinted = is_expiry || [&OF_BEGINNINGS[..], &OF_CHANGES, &OF_TIMES].into_iter().any(has)
                 || ["_at", "_on", "_ts"].iter().any(|end| name.ends_with(end) || name == end[1..])
                 || column.declared_type().mentions(&OF_TIMES);
-            let can_be_age = column.kind.is_number() || !is_typed;
+            let can_be_age = column.kind.is_number()
+                || matches!(column.kind, Type::Text | Type::Bytes)
+                || !is_typed;
             if !(is_hinted && can_be_age) {
                 continue;
             }
             let values = sample(driver, table, column).await?;
-            match values.iter().find_map(|value| format_of(value)) {
-                None if values.is_empty() && !column.kind.is_number() => None,
+            let fits = |format: &AgeFormat| {
+                let is_text = column.kind == Type::Text && *format == AgeFormat::Iso8601;
+                !is_typed || is_text || format.digits().is_some() || holds_numbers(column)
+            };
+            match values.iter().find_map(|value| format_of(value)).filter(fits) {
+                None if values.is_empty() && !is_typed && !column.kind.is_number() => None,
                 None => continue,
                 format => format,
             }
         };
         let leads = |index: &Index| index.columns.first().is_some_and(|it| it.0 == column.name);
         let indexed = indexes.iter().any(leads);
+        let is_id = format.is_some_and(AgeFormat::is_id);
         let score = 4 * i32::from(has(&OF_BEGINNINGS)) + 2 * i32::from(indexed)
             - i32::from(column.nullable)
+            + 8 * i32::from(is_expiry)
+            - i32::from(is_id)
             - i32::from(has(&OF_CHANGES))
             - 8 * i32::from(has(&OF_OTHER_THINGS));
-        let is_local = format.is_none() && column.kind != Type::TimestampUtc;
-        found.push((score, AgeColumn { name: column.name.clone(), format, indexed, is_local }));
+        let is_local = match format {
+            None => column.kind != Type::TimestampUtc,
+            Some(AgeFormat::Iso8601) => is_typed,
+            Some(format) => format.is_local(),
+        };
+        found.push((score, AgeColumn { name: column.name.clone(), format, indexed, is_local, is_expiry }));
     }
     found.sort_by_key(|(score, _)| -score);
     Ok(found.into_iter().map(|(_, column)| column).collect())
+}
+
+/// Only a row's own id tells its age. Any other is that of a row that it references.
+async fn id_format(driver: &mut dyn Driver, table: &Table, position: usize) -> Result<Option<AgeFormat>> {
+    let column = &table.columns[position];
+    let is_own = table.key_columns().last() == Some(position)
+        || ["id", "uuid", "ulid", "guid"].contains(&&*column.name.to_lowercase());
+    for format in [AgeFormat::Uuid7, AgeFormat::Ulid].into_iter().filter(|_| is_own) {
+        match count_ids(driver, table, column, format).await {
+            Ok(counts) if counts.believable * 4 > counts.set => return Ok(Some(format)),
+            Err(error) if !matches!(error.kind, Kind::Denied | Kind::Refused) => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(None)
 }
 
 /// With no condition, so that a column of NULLs cannot make it read the whole table.
@@ -74,12 +109,6 @@ async fn sample(driver: &mut dyn Driver, table: &Table, column: &Column) -> Resu
 
 /// The format in which the value is a date from about 1990 to 2100.
 fn format_of(value: &str) -> Option<AgeFormat> {
-    match value.parse::<f64>() {
-        Ok(2.44e6..2.49e6) => Some(AgeFormat::Julian),
-        Ok(6e8..4e9) => Some(AgeFormat::UnixSeconds),
-        Ok(6e11..4e12) => Some(AgeFormat::UnixMillis),
-        Ok(6e14..4e15) => Some(AgeFormat::UnixMicros),
-        Ok(_) => None,
-        Err(_) => value.get(..10)?.parse::<jiff::civil::Date>().ok().map(|_| AgeFormat::Iso8601),
-    }
+    let is_iso = || value.get(..10).is_some_and(|day| day.contains('-') && day.parse::<jiff::civil::Date>().is_ok());
+    AgeFormat::guess(value).or_else(|| is_iso().then_some(AgeFormat::Iso8601))
 }

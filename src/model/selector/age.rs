@@ -5,8 +5,8 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
 use super::age_column::{Age, AgeFormat};
-use super::iso;
-use super::reading::{DAY_MICROS, EPOCH, JULIAN_EPOCH, Reading, micros_of};
+use super::reading::{DAY_MICROS, EPOCH, Reading, TICKS_EPOCH, micros_of};
+use super::{digits, ids, iso};
 use crate::model::error::{Context, Kind, Result};
 use crate::model::row::{Row, Value};
 use crate::model::schema::{Engine, Table, Type};
@@ -25,6 +25,10 @@ pub struct AgeReader {
     format: Option<AgeFormat>,
     /// `None` where values are in UTC.
     zone: Option<TimeZone>,
+    is_uuid: bool,
+    is_decimal: bool,
+    /// PostgreSQL pads a `character` with spaces that its comparisons ignore.
+    is_padded: bool,
 }
 
 impl AgeReader {
@@ -35,14 +39,18 @@ impl AgeReader {
         let zone = age.zone.as_deref().map(TimeZone::get).transpose();
         let zone = zone.or_kind(Kind::Failed, "age_zone")?;
         let format = age.format.or((engine == Engine::Sqlite).then_some(AgeFormat::Iso8601));
-        Ok(Some(Self { column, engine, kind, format, zone }))
+        let declared = table.columns[column].declared_type();
+        let is = |names| engine != Engine::Sqlite && declared.is(names);
+        let (is_uuid, is_decimal) = (is(&["uuid"]), is(&["numeric", "decimal"]));
+        let is_padded = is(&["character", "bpchar"]);
+        Ok(Some(Self { column, engine, kind, format, zone, is_uuid, is_decimal, is_padded }))
     }
 
     /// Whether each value is one instant, whatever the zone.
     pub fn reads_instants(&self) -> bool {
         match self.format {
             None => self.kind == Type::TimestampUtc,
-            Some(format) => !matches!(format, AgeFormat::Julian | AgeFormat::Iso8601),
+            Some(format) => format != AgeFormat::Julian && !format.is_local(),
         }
     }
 
@@ -60,8 +68,28 @@ impl AgeReader {
                 iso::read(text, self.engine == Engine::Sqlite)
             }
             (None | Some(AgeFormat::Iso8601), _) => None,
-            (Some(format), value) => self.number(format, value),
+            (Some(format), value) if format.is_count() => self.number(format, value),
+            (Some(format), value) => self.spelt(format, value),
         }
+    }
+
+    /// A date in digits, or an id.
+    fn spelt(&self, format: AgeFormat, value: Value<'_>) -> Option<Reading> {
+        let value = match value {
+            Value::Text(text) if self.is_padded => Value::Text(text.trim_end_matches(' ')),
+            Value::Text(text) if self.is_decimal => Value::Decimal(fixed_point(text)?, 12),
+            Value::Bytes(_) if self.engine == Engine::Sqlite && !format.is_id() => return None,
+            value => value,
+        };
+        let Some(count) = format.digits() else {
+            let millis = ids::millis(format, value, self.is_uuid)?;
+            return Some(Reading::Exact(i128::from(millis) * ONE));
+        };
+        let micros = digits::micros(count, digits::whole(value, count)?)?;
+        Some(match format {
+            AgeFormat::Yyyymmdd => Reading::Day((micros / DAY_MICROS) as i32),
+            _ => Reading::Clock(micros),
+        })
     }
 
     /// A value of a date type that is no day in the years 1 to 9999.
@@ -117,8 +145,12 @@ impl AgeReader {
             Reading::Exact(number) if self.format == Some(AgeFormat::Julian) => {
                 self.counted(number as f64 / ONE as f64)
             }
+            Reading::Exact(number) if self.format == Some(AgeFormat::DotnetTicks) => {
+                let micros = (number / ONE - i128::from(TICKS_EPOCH)).div_euclid(10);
+                self.local(micros.try_into().unwrap_or(i64::MAX))
+            }
             Reading::Exact(number) => {
-                let micros = number / (ONE / self.format?.micros_per_unit() as i128);
+                let micros = number / (ONE as f64 / self.format?.micros(1.0)).round() as i128;
                 Some(micros.try_into().unwrap_or(i64::MAX))
             }
             Reading::Float(number) => self.counted(number),
@@ -132,8 +164,7 @@ impl AgeReader {
     }
 
     fn counted(&self, number: f64) -> Option<i64> {
-        let origin = if self.format? == AgeFormat::Julian { JULIAN_EPOCH } else { 0.0 };
-        Some(((number - origin) * self.format?.micros_per_unit()) as i64)
+        Some(self.format?.micros(number) as i64)
     }
 }
 

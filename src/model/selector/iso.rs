@@ -5,9 +5,10 @@ use jiff::civil::Date;
 use super::reading::{DAY_MICROS, Reading, micros_of};
 
 /// `is_lenient` adds what SQLite's date functions read: stray spaces, lower case and hour 24.
+/// It also adds what Go's drivers write there.
 pub fn read(text: &str, is_lenient: bool) -> Option<Reading> {
     let is_space = |letter: char| is_lenient && letter.is_ascii_whitespace();
-    let mut rest = text;
+    let mut rest = without_zone_name(text).filter(|_| is_lenient).unwrap_or(text);
     let year = digits(&mut rest, "", 4).filter(|year| is_lenient || *year >= 1000)?;
     let (month, day) = (digits(&mut rest, "-", 2)?, digits(&mut rest, "-", 2)?);
     let midnight = micros_of(Date::new(year as i16, month as i8, day as i8).ok()?.into());
@@ -28,6 +29,16 @@ pub fn read(text: &str, is_lenient: bool) -> Option<Reading> {
         long if long.contains(':') => Some(Reading::Instant(clock - offset(long)?)),
         _ => Some(Reading::Instant(clock - offset(rest)?)),
     }
+}
+
+/// Cuts Go's `2025-01-01 05:20:54.5 +0100 CET m=+2.85` after the offset.
+fn without_zone_name(text: &str) -> Option<&str> {
+    let space = 19 + text.get(19..)?.find(' ')?;
+    let [b'+' | b'-', offset @ .., b' ', name] = text.as_bytes().get(space + 1..space + 8)? else {
+        return None;
+    };
+    let is_named = name.is_ascii_alphabetic() || matches!(name, b'+' | b'-');
+    text.get(..space + 6).filter(|_| is_named && offset.iter().all(u8::is_ascii_digit))
 }
 
 /// Microseconds since midnight. Further digits are dropped.

@@ -10,8 +10,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::age::{ONE, fixed_point};
 use super::age_column::{Age, AgeFormat};
-use super::reading::{DAY_MICROS, JULIAN_EPOCH, Reading, micros_of};
-use super::{Rounding, Selector};
+use super::reading::{DAY_MICROS, JULIAN_EPOCH, Reading, TICKS_EPOCH, micros_of};
+use super::{Rounding, Selector, digits};
 use crate::model::error::{Context, Kind, Result};
 use crate::model::schema::{Column, Engine};
 
@@ -34,7 +34,7 @@ pub struct Limit {
     pub clock: i64,
     /// Days since 1970 in the zone.
     pub day: i32,
-    /// The number in the age's format, as a decimal literal.
+    /// The number in the age's format, as a decimal literal. For an id, its milliseconds.
     pub number: String,
     exact: i128,
     float: f64,
@@ -50,7 +50,8 @@ impl Limit {
     ) -> Result<Self> {
         let zone = age.zone.as_deref().map_or(Ok(TimeZone::UTC), TimeZone::get);
         let zone = zone.or_kind(Kind::Refused, "age_zone")?;
-        let instant = (at.as_nanosecond() + 999).div_euclid(1000) as i64;
+        let nanos = at.as_nanosecond();
+        let instant = (nanos + 999).div_euclid(1000) as i64;
         let at = Timestamp::from_microsecond(instant).unwrap_or(at);
         let least = micros_of(first_reading_from(&zone, at).max(EARLIEST));
         let first_day = least.div_euclid(DAY_MICROS);
@@ -62,7 +63,14 @@ impl Limit {
             }
         };
         let is_whole = engine != Engine::Sqlite && column.kind.is_integer();
-        let number = number(age.format, instant, is_whole, part);
+        let number = match age.format {
+            Some(AgeFormat::UnixNanos) => nanos.to_string(),
+            Some(AgeFormat::DotnetTicks) => (clock * 10 + TICKS_EPOCH).to_string(),
+            Some(AgeFormat::Yyyymmdd) => digits::spelt(8, day * DAY_MICROS),
+            Some(AgeFormat::Yyyymmddhhmmss) => digits::spelt(14, clock),
+            Some(id) if id.is_id() => number(Some(AgeFormat::UnixMillis), instant, true, part),
+            format => number(format, instant, is_whole, part),
+        };
         Ok(Self {
             instant: instant.max(micros_of(EARLIEST)),
             clock,

@@ -20,6 +20,9 @@ pub const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
 pub const JULIAN_EPOCH: f64 = 2_440_587.5;
 
+/// The start of 1970, in .NET's tenths of a microsecond since the year 1.
+pub const TICKS_EPOCH: i64 = 621_355_968_000_000_000;
+
 /// Microseconds since 1970 on the same wall clock.
 pub fn micros_of(local: DateTime) -> i64 {
     local.duration_since(EPOCH).as_micros() as i64

@@ -41,7 +41,7 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
     let mut table_lock = TableLock::take_to_destroy(config, policy).await?;
     let outcome = match table_lock.driver().server().await {
         // One clock that runs ahead must not destroy anything early.
-        Ok(server) => match period.cutoff(server.now.min(Timestamp::now())) {
+        Ok(server) => match policy.cutoff_of(period, server.now.min(Timestamp::now())) {
             Ok(before) => {
                 apply(
                     config,
@@ -62,9 +62,8 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
 }
 
 /// Whether a person has accepted this period, or a shorter one.
-pub(in crate::ops) fn is_approved(log: &Log, policy: &str, period: Retention) -> bool {
-    let approved = log.approved_period(policy).and_then(|text| Retention::parse(&text).ok());
-    approved.is_some_and(|approved| approved == period || period.exceeds(approved))
+pub(in crate::ops) fn is_approved(log: &Log, policy: &Policy, period: Retention) -> bool {
+    log.approved_period(&policy.name).is_some_and(|approved| policy.keeps_as_long(period, &approved))
 }
 
 /// Rows that were archived by another column are not as old as that column says.
@@ -86,8 +85,8 @@ async fn apply(
     confirm: bool,
     expired: &mut Expired,
 ) -> Result<()> {
-    let (name, keep_archive) = (policy.name.clone(), period.to_string());
-    expired.waiting = !confirm && !is_approved(log, &name, period);
+    let (name, keep_archive) = (policy.name.clone(), policy.describe_period(period));
+    expired.waiting = !confirm && !is_approved(log, policy, period);
     (expired.keep_archive, expired.before) = (Some(keep_archive.clone()), Some(before));
     if !expired.waiting && log.approved_period(&name).as_ref() != Some(&keep_archive) {
         let (policy, rule, keep_archive) = (name.clone(), policy.record(), keep_archive.clone());

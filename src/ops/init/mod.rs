@@ -17,6 +17,7 @@ use crate::model::error::{Context, Kind, Result};
 use crate::policy::Endpoint;
 
 const MOST_POLICIES: usize = 10;
+const OF_ACCOUNTS: [&str; 5] = ["invoice", "ledger", "payment", "receipt", "payroll"];
 
 pub async fn draft(url: &str) -> Result<String> {
     let endpoint = Endpoint::literal(url)?;
@@ -81,7 +82,7 @@ fn write_rule(
     if !age.indexed {
         draft.comment("No index starts with this column, so each run reads the whole table.");
     }
-    draft.set_text("age_column", &age.name);
+    draft.set_text(if age.is_expiry { "expires_column" } else { "age_column" }, &age.name);
     if let Some(format) = age.format {
         draft.set("age_format", serde_json::json!(format));
     }
@@ -89,8 +90,16 @@ fn write_rule(
         draft.comment("The column stores no zone. Name it, unless it and the server's are UTC.");
         draft.comment(format!("age_zone = {}", quoted("UTC")));
     }
-    draft.comment("Fill in how long rows stay, such as 90 days or 7 years.");
+    draft.comment(match age.is_expiry {
+        true => "Fill in how long rows stay after they expire, or remove the key.",
+        false => "Fill in how long rows stay, such as 90 days or 7 years.",
+    });
     draft.set_text("retain", "");
+    if OF_ACCOUNTS.iter().any(|word| candidate.table.name.name.to_lowercase().contains(word)) {
+        draft.comment("The period for accounting records often starts when the fiscal year ends.");
+        draft.comment(format!("count_from = {}", quoted("end of year")));
+        draft.comment(format!("year_ends = {}", quoted("12-31")));
+    }
     let Dependants { children, doubtful, survivors, polymorphic } = &candidate.dependants;
     if !children.is_empty() {
         draft.comment(

@@ -27,6 +27,19 @@ use crate::policy::{Config, Expiry, Policy, Schedule};
 /// How long after a run, or the next scheduled one, its finding still stands for today.
 const GRACE: SignedDuration = SignedDuration::from_hours(48);
 
+/// The keys of a rule that decide which rows have expired.
+const SELECTING_KEYS: &[&str] = &[
+    "table",
+    "action",
+    "age_column",
+    "expires_column",
+    "retain",
+    "before",
+    "count_from",
+    "year_ends",
+    "where",
+];
+
 #[derive(Serialize, Template)]
 #[template(path = "page.html", config = "src/ops/report/askama.toml")]
 pub struct AuditReport {
@@ -164,7 +177,7 @@ impl PolicyReport {
             self.fail("Ebbtide does not destroy rows in a destination table.".into());
             return Ok(());
         }
-        let overdue = Selector { before: Some(period.cutoff(now - GRACE)?), ..Selector::default() };
+        let overdue = Selector { before: Some(policy.cutoff_of(period, now - GRACE)?), ..Selector::default() };
         let mut count = Sweep::new(config, policy, &log, None);
         // A renamed policy leaves its rows under the old name.
         let inherited = inventory.segments().filter(|one| !is_governed(one, config));
@@ -185,12 +198,13 @@ impl PolicyReport {
         for segment in ours {
             count.segment(segment, &overdue).await?;
         }
+        let (is_approved, period) = (is_approved(&log, policy, period), policy.describe_period(period));
         match (count.swept.rows, count.swept.held) {
             (0, 0) => self.basis.push(format!("The archive holds nothing older than {period}.")),
             (0, _) => self
                 .basis
                 .push(format!("The archived rows older than {period} are under a legal hold.")),
-            _ if !is_approved(&log, &policy.name, period) => self.fail(format!(
+            _ if !is_approved => self.fail(format!(
                 "Nobody has yet confirmed that archived rows older than {period} may be destroyed."
             )),
             (rows, _) => self.fail(format!(
@@ -217,11 +231,10 @@ impl PolicyReport {
             false if self.kept().is_empty() => format!("On {when}, a recount found no expired row in the database."),
             false => format!("On {when}, a recount found no expired row in the database, other than those kept below."),
         });
-        let selects_alike = ["table", "action", "age_column", "retain", "before", "where"]
-            .iter()
+        let selects_alike = SELECTING_KEYS.iter()
             .all(|key| last.rule[key] == self.rule[key]);
         let due = policy.schedule.as_ref().and_then(|schedule| schedule.next_after(last.at));
-        let moves = matches!(policy.expiry, Some(Expiry::Retain(_)));
+        let moves = matches!(policy.expiry, Some(Expiry::Retain(_) | Expiry::Past));
         if !selects_alike {
             self.fail("The rule has changed since, and has not been run.".into());
         } else if self.history.refusals.last().is_some_and(|refusal| refusal.at > last.at) {

@@ -10,13 +10,23 @@ pub fn moment(at: Timestamp) -> String {
 /// Takes a policy as the log records it.
 pub fn rule(rule: &Value) -> String {
     let text = |key: &str| rule[key].as_str();
-    let column = format!("date in “{}”", text("age_column").unwrap_or_default());
+    let column = match text("expires_column") {
+        Some(name) => format!("expiry date in “{name}”"),
+        None => format!("date in “{}”", text("age_column").unwrap_or_default()),
+    };
+    let ago = |period: &str| match text("count_from").and_then(|it| it.strip_prefix("end of ")) {
+        Some(unit) => {
+            let ends = text("year_ends").map(|day| format!(" (years end on {day})"));
+            format!("is in a {unit} that ended more than {period} ago{}", ends.unwrap_or_default())
+        }
+        None => format!("is more than {period} ago"),
+    };
     let age = match (text("retain"), text("before")) {
-        (Some(period), _) => Some(format!("whose {column} is more than {period} ago")),
+        (Some(period), _) => Some(format!("whose {column} {}", ago(period))),
         (_, Some(date)) => {
             Some(format!("whose {column} is before {}", date.trim_end_matches("T00:00:00Z")))
         }
-        _ => None,
+        _ => text("expires_column").map(|_| format!("whose {column} has passed")),
     };
     let clause = text("where").map(|clause| format!("for which “{clause}” is true"));
     let which: Vec<_> = age.into_iter().chain(clause).map(|part| format!(" {part}")).collect();
@@ -39,7 +49,7 @@ pub fn rule(rule: &Value) -> String {
     }
     if let Some(period) = text("keep_archive") {
         words +=
-            &format!(" Archived rows are destroyed once their {column} is more than {period} ago.");
+            &format!(" Archived rows are destroyed once their {column} {}.", ago(period));
     }
     words
 }

@@ -10,7 +10,7 @@ each_engine!(
     a_repeated_hour_in_the_age_zone_never_expires_early,
     a_day_expires_only_when_all_of_it_has,
     a_column_with_no_readable_age_is_refused,
-    nanoseconds_are_refused,
+    
     a_run_warns_when_every_expired_row_is_referenced,
 );
 each_server!(
@@ -103,13 +103,21 @@ fn numbers_in_another_unit_are_refused(engine: Engine) {
         ("unix_seconds", ["1577836799", "1577836800"]),
         ("unix_millis", ["1577836799999", "1577836800000"]),
         ("unix_micros", ["1577836799999999", "1577836800000000"]),
+        ("unix_nanos", ["1577836799999999999", "1577836800000000000"]),
+        ("dotnet_ticks", ["637134335999999999", "637134336000000000"]),
+        ("yyyymmdd", ["20191231", "20200101"]),
+        ("yyyymmddhhmmss", ["20191231235959", "20200101000000"]),
         ("julian", ["2458849.4999", "2458849.5"]),
     ];
     for (format, ages) in formats {
         let kind = if format == "julian" { "DOUBLE PRECISION" } else { "BIGINT" };
         let s = with_ages(Sandbox::new(engine), kind, &ages, true);
         refused(before(&s, "2020-01-01")).says("age_format");
-        let wrong = if format == "unix_seconds" { "unix_millis" } else { "unix_seconds" };
+        let wrong = match format {
+            "unix_seconds" => "unix_millis",
+            "dotnet_ticks" => "unix_nanos",
+            _ => "unix_seconds",
+        };
         refused(s.policy(&format!("age_format = '{wrong}'"))).says(&format!("only as {format}"));
         s.policy(&format!("age_format = '{format}'")).run();
         assert_eq!(ids(&s), [2], "{format}");
@@ -145,13 +153,6 @@ fn a_column_with_no_readable_age_is_refused(engine: Engine) {
     }
     assert_eq!(table(&between("'31/12/2001'", "'2001-12-31'"), false).run()["deleted"], 1);
     assert_eq!(table(&["''", "'0000-00-00'", "NULL"], false).run()["kept"]["no_age"], 3);
-}
-
-fn nanoseconds_are_refused(engine: Engine) {
-    let s = with_ages(Sandbox::new(engine), "BIGINT", &["1577836800000000000"], false);
-    for format in ["unix_micros", "unix_seconds"] {
-        refused(s.policy(&format!("age_format = '{format}'"))).says("nanoseconds");
-    }
 }
 
 fn a_run_warns_when_every_expired_row_is_referenced(engine: Engine) {

@@ -6,6 +6,7 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::*;
+use crate::rules::ids::{bytes_literal, ulid, uuid7};
 
 each_engine!(the_database_and_the_archive_agree_on_every_age);
 
@@ -34,6 +35,15 @@ enum Form {
     Count(i64, i64),
     Julian,
     JulianDay,
+    Nanos,
+    Ticks,
+    /// So many digits, between these quotes.
+    Digits(usize, &'static str),
+    /// As Go prints a time.
+    Go,
+    Uuid,
+    Ulid,
+    IdBytes,
 }
 
 fn types(engine: Engine) -> Vec<(&'static str, &'static str, Form)> {
@@ -51,8 +61,20 @@ fn types(engine: Engine) -> Vec<(&'static str, &'static str, Form)> {
         ("BIGINT", "unix_micros", Form::Count(1, 1)),
         ("DOUBLE PRECISION", "unix_seconds", Form::Count(SECOND / 4, SECOND)),
         ("DOUBLE PRECISION", "julian", Form::Julian),
+        ("BIGINT", "unix_nanos", Form::Nanos),
+        ("BIGINT", "dotnet_ticks", Form::Ticks),
+        ("INTEGER", "yyyymmdd", Form::Digits(8, "")),
+        ("CHAR(10)", "yyyymmdd", Form::Digits(8, "'")),
+        (engine.pick("numeric", "DECIMAL(16,2)", "REAL"), "yyyymmddhhmmss", Form::Digits(14, "")),
+        (engine.pick("bytea", "BINARY(14)", "BLOB"), "yyyymmddhhmmss", Form::Digits(14, "'")),
+        (if engine == Engine::Mysql { "CHAR(36)" } else { "UUID" }, "uuid7", Form::Uuid),
+        ("VARCHAR(36)", "uuid7", Form::Uuid),
+        ("VARCHAR(26)", "ulid", Form::Ulid),
+        (engine.pick("bytea", "BINARY(16)", "BLOB"), "ulid", Form::IdBytes),
     ]);
-    if engine != Engine::Sqlite {
+    if engine == Engine::Sqlite {
+        types.push(("DATETIME", "", Form::Go));
+    } else {
         types.extend([
             ("DECIMAL(20,6)", "unix_seconds", Form::Count(1, SECOND)),
             (engine.pick("numeric", "DECIMAL(50,20)", ""), "unix_millis", Form::Count(1, 1_000)),
@@ -127,6 +149,32 @@ fn stored(
             (format!("{:e}", millis / 86_400e3), Span(at, at))
         }
         Form::JulianDay => ((at / DAY + 2_440_588).to_string(), day(&TimeZone::UTC, at).1),
+        Form::Nanos => ((at * 1_000).to_string(), Span(at, at)),
+        Form::Ticks => {
+            let local = at + i64::from(zone.to_offset(instant(at)).seconds()) * SECOND;
+            ((local * 10 + 621_355_968_000_000_000 + random.i64(0..10)).to_string(), clock(zone, at).1)
+        }
+        Form::Digits(count, quote) => {
+            let (text, span) = if count == 8 { day(zone, at) } else { clock(zone, at - at % SECOND) };
+            (format!("{quote}{}{quote}", text.replace(['-', ' ', ':'], "")), span)
+        }
+        Form::Go => {
+            let time = instant(at).to_zoned_datetime(zone.clone()).strftime("%F %T%.f %z %Z");
+            (format!("'{time}{}'", ["", " m=+2.85"][random.usize(..2)]), Span(at, at))
+        }
+        Form::Uuid | Form::Ulid | Form::IdBytes => {
+            let (millis, at) = (at / 1_000, at - at % 1_000);
+            let text = match form {
+                Form::Uuid => uuid7(millis, random.u64(..)),
+                Form::Ulid => ulid(millis, random.u64(..)),
+                _ => {
+                    let hex = format!("{millis:012x}{:020x}", random.u64(..));
+                    return (bytes_literal(engine, &hex), Span(at, at));
+                }
+            };
+            let text = if random.bool() { text.to_uppercase() } else { text.to_lowercase() };
+            quoted((text, Span(at, at)))
+        }
     }
 }
 

@@ -1,5 +1,10 @@
 //! Conditions on an age column: the rule of [`Limit`], as SQL.
 
+mod conditions;
+mod digits;
+pub mod ids;
+
+pub use conditions::{AgeTests, holds_numbers};
 use jiff::Timestamp;
 
 use crate::model::error::{Error, Result};
@@ -7,19 +12,6 @@ use crate::model::row::Value;
 use crate::model::schema::{Column, Engine, Type};
 use crate::model::selector::age_column::{Age, AgeFormat};
 use crate::model::selector::{DAY_MICROS, Limit, Part, Period, Rounding, Selector};
-
-/// Conditions on an age column, against one instant.
-#[derive(Clone, Debug)]
-pub struct AgeTests {
-    /// True exactly where the row has a readable age before the instant.
-    pub before: String,
-    /// True exactly where the age is NULL, zero or unreadable.
-    pub ageless: String,
-    /// A range of an index on the column that holds all of `before`, and no NULL.
-    pub before_range: String,
-    /// Disjoint ranges of that index in which to look for `ageless`.
-    pub ageless_ranges: Vec<String>,
-}
 
 /// A real day, perhaps with a time and an offset: text that a server can cast without an error.
 const ISO_8601: &str = "^([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])\
@@ -64,7 +56,10 @@ pub fn within(
 
 fn against(engine: Engine, c: &str, column: &Column, age: &Age, limit: &Limit) -> Result<AgeTests> {
     let dated = matches!(column.kind, Type::Date | Type::Timestamp | Type::TimestampUtc);
-    let counts = column.kind.is_number() || is_wide_decimal(column);
+    let counts = holds_numbers(column);
+    let is_spelt = matches!(column.kind, Type::Text | Type::Bytes) && !counts;
+    let is_uuid = column.declared_type().is(&["uuid"]);
+    let is_sqlite = engine == Engine::Sqlite;
     let is_text = column.kind == Type::Text && !counts;
     let unfit = |advice: &str| {
         let message = format!("age column {} has the type {}", column.name, column.declared);
@@ -74,13 +69,24 @@ fn against(engine: Engine, c: &str, column: &Column, age: &Age, limit: &Limit) -
         (None, _) if counts => {
             return unfit(
                 "Say what its numbers mean, with age_format = \"unix_seconds\", \
-                 \"unix_millis\", \"unix_micros\" or \"julian\".",
+                 \"unix_millis\", \"unix_micros\", \"unix_nanos\", \"dotnet_ticks\", \"julian\", \
+                 \"yyyymmdd\" or \"yyyymmddhhmmss\".",
             );
         }
         (None | Some(AgeFormat::Iso8601), Engine::Sqlite) => sqlite_text(c, limit),
+        (Some(format), _) if format.is_id() && (is_sqlite || is_spelt) => {
+            ids::tests(engine, c, column, format, limit)
+        }
+        (Some(format), _)
+            if let Some(count) = format.digits()
+                && (is_sqlite || counts || is_spelt && !is_uuid) =>
+        {
+            digits::tests(engine, c, column, count, limit)
+        }
         (Some(format), Engine::Sqlite) => sqlite_number(c, format, limit),
         (None, _) if !dated => {
-            return unfit("Name a date or time column. For text, add age_format = \"iso8601\".");
+            return unfit("Name a date or time column. For text or an id, add age_format = \"iso8601\", \
+                 \"yyyymmdd\", \"yyyymmddhhmmss\", \"uuid7\" or \"ulid\".");
         }
         (Some(_), _) if dated => return unfit("It needs no age_format: remove that key."),
         (None, Engine::Postgres) => postgres_typed(c, column.kind, limit),
@@ -92,14 +98,10 @@ fn against(engine: Engine, c: &str, column: &Column, age: &Age, limit: &Limit) -
         (Some(AgeFormat::Iso8601), Engine::Mysql | Engine::Mariadb) if is_text => {
             mysql_text(c, limit)
         }
-        (Some(format), _) if counts && format != AgeFormat::Iso8601 => number(c, format, limit),
+        (Some(format), _) if counts && format.is_count() => number(c, format, limit),
         (Some(_), _) => return unfit("That does not fit the policy's age_format."),
     };
     Ok(with_nulls(tests, c, column))
-}
-
-fn is_wide_decimal(column: &Column) -> bool {
-    ["numeric", "decimal"].iter().any(|name| column.declared_type().name.starts_with(name))
 }
 
 /// The limit's day, its wall clock and its instant in UTC, as SQL spells them.
@@ -127,13 +129,13 @@ fn with_nulls(mut tests: AgeTests, c: &str, column: &Column) -> AgeTests {
 
 fn postgres_typed(c: &str, kind: Type, limit: &Limit) -> AgeTests {
     let (day, clock, instant) = spelt(limit);
-    let before = match kind {
-        Type::Date => format!("{c} < DATE '{day}'"),
-        Type::Timestamp => format!("{c} < TIMESTAMP '{clock}'"),
-        _ => format!("{c} < TIMESTAMPTZ '{instant}+00'"),
+    let bound = match kind {
+        Type::Date => format!("DATE '{day}'"),
+        Type::Timestamp => format!("TIMESTAMP '{clock}'"),
+        _ => format!("TIMESTAMPTZ '{instant}+00'"),
     };
-    let before_range = before.clone();
-    AgeTests { before, before_range, ageless: String::new(), ageless_ranges: Vec::new() }
+    let before = format!("{c} < {bound}");
+    AgeTests { before_range: before.clone(), before, measure: c.to_owned(), bound, ..AgeTests::default() }
 }
 
 fn mysql_local(c: &str, kind: Type, limit: &Limit) -> AgeTests {
@@ -145,6 +147,9 @@ fn mysql_local(c: &str, kind: Type, limit: &Limit) -> AgeTests {
         before_range,
         ageless: format!("{c} < '0001-01-01' OR MONTH({c}) * DAYOFMONTH({c}) = 0"),
         ageless_ranges: vec![format!("{c} < '{limit}'")],
+        measure: c.to_owned(),
+        bound: format!("TIMESTAMP '{}'", if kind == Type::Date { format!("{day} 00:00:00") } else { clock.to_string() }),
+        ..AgeTests::default()
     }
 }
 
@@ -170,6 +175,9 @@ fn mysql_instant(c: &str, limit: &Limit) -> AgeTests {
         before_range,
         ageless: format!("{stored} = 0"),
         ageless_ranges: vec![format!("{c} < FROM_UNIXTIME(86400)")],
+        measure: stored,
+        bound: exact.to_string(),
+        ..AgeTests::default()
     }
 }
 
@@ -181,17 +189,21 @@ fn number(c: &str, format: AgeFormat, limit: &Limit) -> AgeTests {
         before,
         ageless_ranges: vec![ageless.clone()],
         ageless,
+        measure: c.to_owned(),
+        bound: limit.clone(),
+        ..AgeTests::default()
     }
 }
 
 fn sqlite_number(c: &str, format: AgeFormat, limit: &Limit) -> AgeTests {
-    let AgeTests { before, before_range, ageless, .. } = number(c, format, limit);
+    let tests = number(c, format, limit);
+    let AgeTests { before, ageless, .. } = &tests;
     AgeTests {
         before: format!("{before} AND typeof({c}) IN ('integer', 'real')"),
-        before_range,
         // Text and blobs sort after every number.
         ageless_ranges: vec![format!("{ageless} AND {c} < ''"), format!("{c} >= ''")],
         ageless: format!("{ageless} OR typeof({c}) IN ('text', 'blob')"),
+        ..tests
     }
 }
 
@@ -201,16 +213,22 @@ fn sqlite_text(c: &str, limit: &Limit) -> AgeTests {
         "typeof({c}) = 'text' AND {c} GLOB '[0-9][0-9][0-9][0-9]-[01][0-9]-*' \
          AND (substr({c}, 9, 2) < '29' OR date(substr({c}, 1, 10), '+0 days') IS substr({c}, 1, 10))"
     );
-    // It reads +02:00, but neither +0200 nor +02.
+    // Go writes `2025-01-01 05:20:54.5 +0100 CET m=+2.85`. This is where the offset's space is.
+    let space = format!("instr(substr({c}, 20), ' ') + 19");
+    let is_go = format!("substr({c}, {space}) GLOB ' [+-][0-9][0-9][0-9][0-9] [A-Za-z+-]*'");
+    // SQLite reads +02:00, but neither +0200 nor +02.
     let seconds = format!(
         "coalesce(unixepoch({c}, 'subsec'), unixepoch(upper(CASE \
+         WHEN {is_go} THEN substr({c}, 1, {space} + 3) || ':' || substr({c}, {space} + 4, 2) \
          WHEN {c} GLOB '*:*[+-][0-9][0-9][0-9][0-9]' \
          THEN substr({c}, 1, length({c}) - 2) || ':' || substr({c}, -2) \
          WHEN {c} GLOB '*:*[+-][0-9][0-9]' THEN {c} || ':00' ELSE {c} END), 'subsec'))"
     );
     // It rounds to milliseconds, so the fraction is read apart.
-    let fraction =
-        format!("iif(instr({c}, '.'), CAST(substr({c}, instr({c}, '.'), 7) AS REAL), 0)");
+    let point = format!("instr({c}, '.')");
+    let fraction = format!(
+        "iif({point} AND NOT ({point} > {space} AND {is_go}), CAST(substr({c}, {point}, 7) AS REAL), 0)"
+    );
     let micros = format!(
         "CAST(round({seconds} - {fraction}) AS INTEGER) * 1000000 \
          + CAST(round({fraction} * 1e6) AS INTEGER)"
@@ -236,51 +254,54 @@ fn sqlite_text(c: &str, limit: &Limit) -> AgeTests {
         before_range,
         ageless: format!("NOT ({shaped}) OR {seconds} IS NULL"),
         ageless_ranges: vec![format!("{c} < {upper}"), format!("{c} >= {far}")],
+        measure: format!("({micros})"),
+        bound: own_limit,
+        narrowings: Vec::new(),
+        is_unsorted: true,
     }
 }
 
 /// Digits past the microsecond are dropped, where a cast would round them.
-fn postgres_text(c: &str, limit: &Limit) -> AgeTests {
-    let (day, plain, zoned) = spelt(limit);
-    let (readable, expired) = {
-        let c = format!("{c}::text COLLATE \"C\"");
-        let cut = format!("regexp_replace({c}, '([.][0-9]{{6}})[0-9]+', E'\\\\1')");
-        let expired = format!(
-            "WHEN length({c}) = 10 THEN ({c})::date < '{day}' \
-             WHEN {c} ~ '{OFFSET}' THEN {cut}::timestamptz < '{zoned}+00' \
-             ELSE {cut}::timestamp < '{plain}'"
-        );
-        (format!("{c} ~ '{ISO_8601}'"), expired)
-    };
-    cast_text(c, &readable, &expired)
+fn postgres_text(column: &str, limit: &Limit) -> AgeTests {
+    let c = format!("{column}::text COLLATE \"C\"");
+    let cut = format!("regexp_replace({c}, '([.][0-9]{{6}})[0-9]+', E'\\\\1')");
+    let has_offset = format!("{c} ~ '{OFFSET}'");
+    let reading =
+        format!("WHEN {has_offset} THEN {cut}::timestamptz AT TIME ZONE 'UTC' ELSE {cut}::timestamp");
+    cast_text(column, [&format!("{c} ~ '{ISO_8601}'"), &has_offset, &reading], limit)
 }
 
-fn mysql_text(c: &str, limit: &Limit) -> AgeTests {
-    let (day, plain, zoned) = spelt(limit);
-    let (readable, expired) = {
-        let c = format!("CONVERT({c} USING utf8mb4) COLLATE utf8mb4_bin");
-        let clock =
-            format!("CAST(LEFT(REGEXP_SUBSTR({c}, '^.{{11}}[0-9:.]+'), 26) AS DATETIME(6))");
-        let hhmm = format!("RPAD(REPLACE(REGEXP_SUBSTR({c}, '[+-][0-9:]+$'), ':', ''), 5, '0')");
-        let minutes = format!("(SUBSTR({hhmm}, 2, 2) * 60 + SUBSTR({hhmm}, 4, 2))");
-        let expired = format!(
-            "WHEN CHAR_LENGTH({c}) = 10 THEN CAST({c} AS DATE) < '{day}' \
-             WHEN {c} LIKE '%Z' THEN {clock} < '{zoned}' \
-             WHEN {c} REGEXP '{OFFSET}' \
-             THEN {clock} - INTERVAL IF({c} LIKE '%+%', 1, -1) * {minutes} MINUTE < '{zoned}' \
-             ELSE {clock} < '{plain}'"
-        );
-        (format!("{c} REGEXP '{ISO_8601}'"), expired)
-    };
-    cast_text(c, &readable, &expired)
+fn mysql_text(column: &str, limit: &Limit) -> AgeTests {
+    let c = format!("CONVERT({column} USING utf8mb4) COLLATE utf8mb4_bin");
+    let clock = format!("CAST(LEFT(REGEXP_SUBSTR({c}, '^.{{11}}[0-9:.]+'), 26) AS DATETIME(6))");
+    let hhmm = format!("RPAD(REPLACE(REGEXP_SUBSTR({c}, '[+-][0-9:]+$'), ':', ''), 5, '0')");
+    let minutes = format!("(SUBSTR({hhmm}, 2, 2) * 60 + SUBSTR({hhmm}, 4, 2))");
+    let has_offset = format!("{c} REGEXP '{OFFSET}'");
+    let reading = format!(
+        "WHEN CHAR_LENGTH({c}) = 10 THEN CAST({c} AS DATETIME(6)) \
+         WHEN {has_offset} AND {c} NOT LIKE '%Z' \
+         THEN {clock} - INTERVAL IF({c} LIKE '%+%', 1, -1) * {minutes} MINUTE ELSE {clock}"
+    );
+    cast_text(column, [&format!("{c} REGEXP '{ISO_8601}'"), &has_offset, &reading], limit)
 }
 
-/// `expired` is the arms of a CASE that only readable text reaches.
-fn cast_text(c: &str, readable: &str, expired: &str) -> AgeTests {
+/// `reading` is the arms of a CASE that only readable text reaches. It is in UTC where the text has
+/// an offset.
+fn cast_text(c: &str, [readable, has_offset, reading]: [&str; 3], limit: &Limit) -> AgeTests {
+    let (day, plain, zoned) = spelt(limit);
+    let measure = format!("CASE WHEN NOT ({readable}) THEN NULL {reading} END");
+    let bound = format!(
+        "CASE WHEN CHAR_LENGTH({c}) = 10 THEN TIMESTAMP '{day} 00:00:00' \
+         WHEN {has_offset} THEN TIMESTAMP '{zoned}' ELSE TIMESTAMP '{plain}' END"
+    );
     AgeTests {
-        before: format!("CASE WHEN NOT ({readable}) THEN FALSE {expired} END"),
+        before: format!("COALESCE({measure} < {bound}, FALSE)"),
         before_range: format!("{c} IS NOT NULL"),
         ageless: format!("NOT ({readable})"),
         ageless_ranges: vec![format!("{c} IS NOT NULL")],
+        narrowings: Vec::new(),
+        measure,
+        bound,
+        is_unsorted: true,
     }
 }

@@ -6,9 +6,9 @@ use jiff::civil::{self, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span, Timestamp};
 
-use super::date::whole_seconds;
-use super::document::shown;
 use crate::model::error::{Context, Error, Kind, Result};
+use crate::policy::date::whole_seconds;
+use crate::policy::document::shown;
 
 /// Each unit's spellings, without the plural's `s`.
 const UNITS: [&[&str]; 7] = [
@@ -27,6 +27,9 @@ const MAX_YEARS: i64 = 1000;
 pub struct Retention([u32; 7]);
 
 impl Retention {
+    pub const fn days(days: u32) -> Self {
+        Self([0, 0, 0, days, 0, 0, 0])
+    }
     pub fn parse(text: &str) -> Result<Self> {
         Self::read(&text.trim().to_lowercase()).map_err(|fault| {
             Error::refused(format!("{} {fault}", shown(text)))
@@ -82,7 +85,7 @@ impl Retention {
             .or_kind(Kind::Refused, format_args!("cannot count {self} back from {now}"))
     }
 
-    fn back_from(self, now: DateTime) -> Result<DateTime, jiff::Error> {
+    pub(super) fn back_from(self, now: DateTime) -> Result<DateTime, jiff::Error> {
         let months = Span::new().try_months(self.months())?;
         let rest = SignedDuration::from_secs(self.seconds());
         // Months differ in length, so the order matters. The earlier result is safe by both.
