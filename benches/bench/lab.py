@@ -26,6 +26,9 @@ class Table:
     retain_days: int = 90
     # Statements to run after each reset.
     prepare: str = ""
+    # In place of a plain age: the policy's keys, and the condition that they come to.
+    rule: str = ""
+    condition: str = ""
 
     def reset(self) -> None:
         self.engine.reset(self.template)
@@ -35,6 +38,8 @@ class Table:
         os.sync()
 
     def is_expired(self) -> str:
+        if self.condition:
+            return self.condition
         days = self.retain_days
         if self.engine.name == "sqlite":
             return f"created_at < datetime('now', '-{days} days')"
@@ -112,7 +117,7 @@ class Lab(ExitStack):
         self, table: Table, action: str, workers: int = 2, keys: str = "", database: str = ""
     ) -> None:
         database = database or f"url = {json.dumps(table.engine.url())}"
-        age = f'age_column = "created_at"\nretain = "{table.retain_days} days"'
+        age = table.rule or f'age_column = "created_at"\nretain = "{table.retain_days} days"'
         self.new_job(
             f"""[databases.main]\n{database}
             [throttle]\nworkers = {workers}

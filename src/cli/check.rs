@@ -27,6 +27,15 @@ pub fn execute(globals: &Globals) -> Result<u8> {
         if let Some((age, cutoff)) = policy.age.as_ref().zip(policy.cutoff(Timestamp::now())?) {
             line += &format!(", {} before {cutoff}", age.column);
         }
+        if let Some(from) = &policy.retain_from {
+            line += &format!(" and older than the days in {}.{}", from.table, from.days);
+        }
+        if let Some(newest) = &policy.keep_newest {
+            line += &format!(", except the newest {}", newest.rows);
+            line.extend(
+                (!newest.per.is_empty()).then(|| format!(" per {}", newest.per.join(" and "))),
+            );
+        }
         line.extend(policy.clause.iter().map(|clause| format!(", where {clause}")));
         line.extend(schedule.map(|schedule| format!(", scheduled {schedule}")));
         output::line(line);

@@ -87,6 +87,7 @@ fn describe(preview: &Preview) -> Vec<String> {
     let mut tree = vec![amount(preview, preview.rows, table)];
     branches(preview, table, "", &mut tree);
     field("rows", tree);
+    field("periods", Vec::from_iter(summary::periods(&preview.periods)));
     field("kept", Vec::from_iter(summary::kept(&preview.kept)));
     field("index", Vec::from_iter(preview.index.clone()));
     field("sql", preview.sql.clone());

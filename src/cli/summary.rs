@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::output::count;
+use crate::db::source::PeriodCounts;
 use crate::model::outcome::{Outcome, Reason};
 use crate::model::words::counted;
+use crate::policy::Retention;
 use crate::run::{Kept, Summary};
 
 pub fn word(outcome: Outcome) -> &'static str {
@@ -45,6 +47,7 @@ pub fn describe(summary: &Summary) -> String {
             }),
         ),
     );
+    field("periods", periods(&summary.periods));
     field("partitions", unless_zero(summary.partitions_dropped, " dropped"));
     field(
         "unconfirmed",
@@ -93,6 +96,8 @@ pub fn kept(kept: &Kept) -> Option<String> {
         (kept.referenced, "still referenced"),
         (kept.no_age, "with no age"),
         (kept.highest_id, "with the highest id"),
+        (kept.newest, "among the newest"),
+        (kept.no_period, "with no valid period"),
         (kept.changed, "changing"),
         (kept.locked, "locked"),
         (kept.failed, "failed"),
@@ -103,6 +108,17 @@ pub fn kept(kept: &Kept) -> Option<String> {
             .filter(|(rows, _)| *rows > 0)
             .map(|(rows, cause)| format!("{} {cause}", count(*rows))),
     )
+}
+
+/// The shortest first, and only as many as a person would read.
+pub fn periods(counts: &PeriodCounts) -> Option<String> {
+    const LISTED: usize = 12;
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_cached_key(|(period, _)| Retention::rough_length(period));
+    let (listed, others) = counts.split_at(counts.len().min(LISTED));
+    let others = Some(others.iter().map(|(_, rows)| **rows).sum()).filter(|rows| *rows > 0);
+    let listed = listed.iter().map(|(period, rows)| format!("{} after {period}", count(**rows)));
+    list(listed.chain(others.map(|rows| format!("{} after longer periods", count(rows)))))
 }
 
 fn list(items: impl Iterator<Item = String>) -> Option<String> {

@@ -107,10 +107,14 @@ pub async fn sorts_ids(
     }
     let dialect = driver.dialect();
     // An empty subquery lends the literal its type and collation.
-    let none =
-        format!("(SELECT {} FROM {} WHERE 1 = 0)", dialect.name(&column.name), dialect.table(&table.name));
+    let none = format!(
+        "(SELECT {} FROM {} WHERE 1 = 0)",
+        dialect.name(&column.name),
+        dialect.table(&table.name)
+    );
     let ids = age::ids::in_order(column, format);
-    let rising = ids.windows(2).map(|pair| format!("COALESCE({none}, '{}') < '{}'", pair[0], pair[1]));
+    let rising =
+        ids.windows(2).map(|pair| format!("COALESCE({none}, '{}') < '{}'", pair[0], pair[1]));
     let rising = rising.collect::<Vec<_>>().join(" AND ");
     Ok(driver.count(&format!("SELECT CASE WHEN {rising} THEN 1 ELSE 0 END")).await? == 1)
 }

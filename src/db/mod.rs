@@ -21,8 +21,9 @@ pub mod survey;
 pub use address::{place, redacted};
 pub use connect::connect;
 pub use dialect::AgeTests;
+pub use dialect::age::holds_numbers;
 #[cfg(test)]
 pub use driver::DurabilityRisk;
 pub use driver::{Driver, Partition, Role, Server, ServerId, TriggerEvent};
-pub use selection::{Reference, Selection};
+pub use selection::{NewestRule, PeriodRule, Reference, Selection};
 pub use sql::{MAX_KEY_LIST, Order, PartitionView, Range, Span, key_lists};

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::driver::Counter;
-use crate::model::schema::{Family, Join, TableName};
+use crate::model::schema::{Family, Join, Table, TableName};
 use crate::model::selector::age_column::Age;
+use crate::policy::{Policy, Retention};
 
 #[derive(Clone, Debug)]
 pub struct Selection {
@@ -13,6 +16,8 @@ pub struct Selection {
     pub age: Option<Age>,
     /// A whole, ordered index that leads with the age column.
     pub age_index: Option<String>,
+    pub periods: Option<PeriodRule>,
+    pub newest: Option<NewestRule>,
     /// The user's `where`, checked to be one expression.
     pub clause: Option<String>,
     pub references: Vec<Reference>,
@@ -28,6 +33,35 @@ pub struct Selection {
     pub reads_itself: bool,
     /// Two batches at once would meet each other's locks, or miss each other's changes.
     pub needs_one_worker: bool,
+}
+
+/// `retain_from`: where each row's period is set.
+#[derive(Clone, Debug)]
+pub struct PeriodRule {
+    pub settings: Table,
+    /// The root's columns first. At most one row of the settings meets it.
+    pub join: Join,
+    /// The position of the column of days in the settings.
+    pub days: usize,
+    pub otherwise: Option<Retention>,
+    /// It says how a period is counted.
+    pub policy: Arc<Policy>,
+    /// What periods are counted back from, by the database's clock.
+    pub now: Timestamp,
+}
+
+/// `keep_newest`: how many rows of each group stay.
+#[derive(Clone, Debug)]
+pub struct NewestRule {
+    pub rows: u64,
+    /// Positions in the root's columns.
+    pub per: Vec<usize>,
+    /// The index that finds a group's rows.
+    pub index: Option<String>,
+    /// That index has the whole group, but not its rows in the order of their ages.
+    pub is_unordered: bool,
+    /// The column by which it does order them.
+    pub next_column: Option<String>,
 }
 
 /// A foreign key into the family that is not one of its joins.
@@ -57,6 +91,8 @@ impl Selection {
             family,
             age,
             age_index,
+            periods: None,
+            newest: None,
             clause,
             references,
             highest_id,
@@ -66,6 +102,11 @@ impl Selection {
             reads_itself,
             needs_one_worker: false,
         }
+    }
+
+    /// Whether a row's expiry depends on rows other than itself.
+    pub fn looks_at_other_rows(&self) -> bool {
+        self.periods.is_some() || self.newest.is_some()
     }
 
     /// Whether a statement may take whatever is removable in a range, with no list of keys.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use crate::archive::Archive;
-use crate::db::source::{Chains, Partitions, Reader, Scope, Session, Source};
+use crate::db::source::{Chains, Partitions, PeriodCounts, Reader, Scope, Session, Source};
 use crate::db::{Order, Role, Selection, Server};
 use crate::destination::table;
 use crate::holds::HoldIndex;
@@ -44,6 +44,9 @@ pub struct Preview {
     pub rows: Option<u64>,
     /// False if counting ran out of time or met a very long chain, so that there are at least this many.
     pub exact: bool,
+    /// `rows`, by their periods under `retain_from`.
+    #[serde(skip_serializing_if = "PeriodCounts::is_empty")]
+    pub periods: PeriodCounts,
     pub kept: Kept,
     pub children: Vec<ChildPreview>,
     pub index: Option<String>,
@@ -80,7 +83,8 @@ impl Preview {
 pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
     let inspection = preflight::inspect(config, policy).await?;
     let cutoff = policy.cutoff(inspection.server.now)?;
-    let count_from = policy.count_from.as_ref().filter(|_| matches!(policy.expiry, Some(Expiry::Retain(_))));
+    let count_from =
+        policy.count_from.as_ref().filter(|_| matches!(policy.expiry, Some(Expiry::Retain(_))));
     let mut preview = Preview {
         policy: policy.name.clone(),
         database: policy.database.name.clone(),
@@ -91,6 +95,7 @@ pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
         last_to_go: count_from.zip(cutoff).and_then(|(from, cutoff)| from.ended_at(cutoff)),
         rows: None,
         exact: false,
+        periods: PeriodCounts::new(),
         kept: Kept::default(),
         children: Vec::new(),
         index: None,
@@ -172,7 +177,10 @@ async fn look(
         }
     }
     if let Some(cutoff) = preview.cutoff.filter(|_| {
-        policy.action.removes_rows() && policy.into.is_none() && selection.allows_ranges()
+        policy.action.removes_rows()
+            && policy.into.is_none()
+            && policy.has_one_cutoff()
+            && selection.allows_ranges()
     }) {
         let expired = session.expired_partitions(cutoff).await?;
         let names: Vec<&str> =
@@ -201,6 +209,9 @@ async fn count(
     let mut recount = Recount::new(order, window);
     while !recount.is_done() && Instant::now() < until {
         let window = recount.step(session).await?;
+        for (period, rows) in session.count_by_period(&window).await? {
+            *preview.periods.entry(period).or_default() += rows;
+        }
         if selection.family.has_children() {
             let keys = session.read_keys(&window).await?;
             count_children(&keys, session, preview).await?;
@@ -225,6 +236,8 @@ async fn count(
         referenced: counts.referenced,
         no_age: counts.no_age,
         highest_id: counts.highest_id,
+        newest: counts.newest,
+        no_period: counts.no_period,
         ..Kept::default()
     };
 

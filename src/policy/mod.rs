@@ -26,7 +26,7 @@ pub use date::parse_date;
 pub use endpoint::{Endpoint, Location};
 use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Throttle};
-pub use retention::{CountFrom, EndedPeriod, Expiry, Retention};
+pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, RetainFrom, Retention};
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -74,8 +74,6 @@ pub struct Database {
     pub url: Endpoint,
     pub replicas: Vec<Endpoint>,
 }
-
-
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -126,11 +124,13 @@ pub struct Policy {
     /// Whether CSV cells that a spreadsheet would run as formulas get an apostrophe in front.
     pub guard_formulas: bool,
     pub drop_partitions: bool,
-    /// Set exactly when `age` is.
+    /// Set when `age` is, unless that only orders the rows for `keep_newest`.
     pub expiry: Option<Expiry>,
     /// Whether `age` is an `expires_column`.
     pub has_own_expiry: bool,
     pub count_from: Option<CountFrom>,
+    pub retain_from: Option<RetainFrom>,
+    pub keep_newest: Option<KeepNewest>,
     pub keep_archive: Option<Retention>,
     pub schedule: Option<Schedule>,
     pub throttle: Arc<Throttle>,
@@ -145,6 +145,11 @@ impl Policy {
             Expiry::Past => Ok(date::whole_seconds(now)),
         });
         cutoff.transpose()
+    }
+
+    /// Whether each row that `where` allows expires when its age passes the cutoff.
+    pub fn has_one_cutoff(&self) -> bool {
+        self.expiry.is_some() && self.retain_from.is_none() && self.keep_newest.is_none()
     }
 
     /// Rows whose age is before this have been kept for the period, as the policy counts it.
@@ -196,6 +201,8 @@ impl Policy {
             "expires_column": age.filter(|_| self.has_own_expiry).map(|age| &age.column),
             "count_from": self.count_from.as_ref().map(CountFrom::name),
             "year_ends": self.count_from.as_ref().and_then(CountFrom::year_ends),
+            "retain_from": self.retain_from.as_ref().map(RetainFrom::record),
+            "keep_newest": self.keep_newest.as_ref().map(KeepNewest::record),
             "age_format": age.and_then(|age| age.format),
             "age_zone": age.and_then(|age| age.zone.as_ref()),
             "retain": retain,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-
 use super::document::{Field, Section, shown};
 use super::lookup::find_database;
 use super::retention::keys::{self, AgeKeys};
@@ -14,7 +13,6 @@ use super::{
     Action, Child, Database, Expiry, Format, IntoTable, Policy, Retention, Schedule, clause,
 };
 use crate::model::error::{Error, Result};
-
 
 const MAX_SHARDS: usize = 1024;
 const MAX_CHILDREN: usize = 100;
@@ -31,6 +29,8 @@ pub const KEYS: &[&str] = &[
     "expires_column",
     "count_from",
     "year_ends",
+    "retain_from",
+    "keep_newest",
     "where",
     "children",
     "schedule",
@@ -75,6 +75,8 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         expiry,
         has_own_expiry,
         count_from,
+        retain_from: section.read("retain_from", keys::read_retain_from)?,
+        keep_newest: section.read("keep_newest", keys::read_keep_newest)?,
         clause: section.read("where", |field| field.parsed(|text| read_clause(text, &shards)))?,
         children: section
             .read("children", |field| read_children(field, &table, &shards))?
@@ -176,7 +178,7 @@ fn check_keys_fit_action(section: &Section<'_>, policy: &Policy) -> Result<()> {
             "drop_partitions",
         ];
         section.forbid(&keys, "is about deleting, and action = \"copy\" deletes nothing")?;
-    } else if policy.age.is_none() && policy.clause.is_none() {
+    } else if policy.age.is_none() && policy.clause.is_none() && policy.keep_newest.is_none() {
         let error = section.header.refuse("this policy would remove every row");
         return Err(error.advise("Give `age_column` with `retain` or `before`, or give `where`."));
     }
@@ -198,6 +200,11 @@ fn check_keys_fit_action(section: &Section<'_>, policy: &Policy) -> Result<()> {
 fn check_keys_agree(section: &Section<'_>, policy: &Policy) -> Result<()> {
     if policy.drop_partitions {
         section.forbid(&["children", "into"], "cannot be combined with `drop_partitions`")?;
+        section.forbid(
+            &["retain_from", "keep_newest"],
+            "cannot be combined with `drop_partitions`: a row's fate depends on other rows, which \
+             can change while its partition is being dropped",
+        )?;
     }
     if let Some(into) = &policy.into {
         if policy.shards.len() > 1 {

@@ -84,9 +84,12 @@ async fn check_family(
         return Ok(());
     }
     let accepted = triggers::check(checks, family).await?;
+    let periods = age::periods::resolve(checks, family, inspection.server.now).await?;
+    let settings = periods.as_ref().map(|rule| &rule.settings.name);
     let mut readable = false;
     if standing.shows_all_rows {
-        (inspection.grants, readable) = grants::check(checks, family, &references).await?;
+        (inspection.grants, readable) =
+            grants::check(checks, family, &references, settings).await?;
     }
     if readable {
         large_objects::check(checks, family).await?;
@@ -96,7 +99,17 @@ async fn check_family(
     let clause_holds = !readable
         || clause::check(checks, root).await? & polymorphic::check(checks, &resolved).await?;
     let aged = age::check(checks, root, inspection.server.now, readable).await?;
+    let newest = age::newest::resolve(checks, root, readable).await?;
+    if let Some(rule) = periods.as_ref().filter(|_| readable) {
+        age::periods::check_values(checks, rule).await?;
+    }
     overlap::check(checks, config, family).await?;
+    // Without a rule that it asks for, the policy would seem to take far more rows.
+    if periods.is_some() != checks.policy.retain_from.is_some()
+        || newest.is_some() != checks.policy.keep_newest.is_some()
+    {
+        return Ok(());
+    }
 
     let (Some((age, age_index)), true) = (aged, readable && clause_holds && !root.key.is_empty())
     else {
@@ -115,6 +128,8 @@ async fn check_family(
         family,
         age,
         age_index,
+        periods,
+        newest,
         clause,
         references,
         highest_id,

@@ -17,6 +17,16 @@ pub struct Kept {
     pub changed: u64,
     pub locked: u64,
     pub failed: u64,
+    /// Among the newest of their group, under `keep_newest`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub newest: u64,
+    /// With a missing or absurd setting, under `retain_from`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub no_period: u64,
+}
+
+fn is_zero(rows: &u64) -> bool {
+    *rows == 0
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +57,9 @@ pub struct Summary {
     pub copied: u64,
     pub kept: Kept,
     pub children: BTreeMap<String, ChildCounts>,
+    /// `deleted`, by the rows' periods under `retain_from`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub periods: BTreeMap<String, u64>,
     pub partitions_dropped: u64,
     /// Expired rows that could go and have not. An estimate unless the run reached its recount.
     pub backlog: Option<u64>,

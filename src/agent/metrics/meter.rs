@@ -168,5 +168,5 @@ pub fn ended(summary: &Summary) -> i64 {
 }
 
 fn has_deadline(policy: &Policy) -> bool {
-    policy.age.is_some() && policy.action.changes_source()
+    policy.has_one_cutoff() && policy.action.changes_source()
 }

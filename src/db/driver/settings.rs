@@ -39,6 +39,11 @@ pub trait Settings: Client {
     /// Readies a new connection for the statements of a policy, whose `where` is `clause`.
     async fn prepare_session(&mut self, family: &Family, clause: Option<&str>) -> Result<()>;
 
+    /// Makes sure that the result of a subquery on one window is hashed, and not read for each row.
+    async fn allow_hashed_subqueries(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether such a session compares instants by a wall clock that is sometimes set back.
     async fn repeats_hours(&mut self, root: &Table, clause: &str) -> Result<bool>;
 

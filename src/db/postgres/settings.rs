@@ -23,6 +23,12 @@ impl Settings for Postgres {
         Ok(())
     }
 
+    async fn allow_hashed_subqueries(&mut self) -> Result<()> {
+        let sql = "SELECT set_config('work_mem', '32MB', false)
+                   WHERE pg_size_bytes(current_setting('work_mem')) < pg_size_bytes('32MB')";
+        self.query(sql).await.map(drop)
+    }
+
     async fn repeats_hours(&mut self, _root: &Table, _clause: &str) -> Result<bool> {
         Ok(false)
     }

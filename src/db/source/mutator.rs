@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 
+use super::periods::{PeriodCounts, count_by_period};
 use super::reader::fetch_children;
 use super::session::Session;
 use super::traits::{Mutator, Taken};
@@ -16,6 +17,12 @@ impl Mutator for Session {
     async fn begin(&mut self) -> Result<()> {
         self.driver.begin().await?;
         self.guard.start(&mut *self.driver).await
+    }
+
+    async fn removable_by_period(&mut self, span: Span<'_>) -> Result<Option<PeriodCounts>> {
+        let Some(rule) = &self.sql.selection.periods else { return Ok(None) };
+        let sql = self.sql.count_batch_by_period(span)?;
+        count_by_period(&mut *self.driver, Some(rule), sql).await.map(Some)
     }
 
     async fn take(&mut self, span: Span<'_>) -> Result<Taken> {
@@ -68,6 +75,9 @@ impl Session {
                 driver.fetch(&delete, &mut |row| roster.add(family, 0, row)).await?
             }
             Deletion::LockFirst(lock) => {
+                if let Some(ahead) = self.sql.lock_ahead(span)? {
+                    driver.query(&ahead).await?;
+                }
                 driver.fetch(&lock, &mut |row| roster.add(family, 0, row)).await?;
                 if !roster.is_empty() {
                     let delete = self.sql.delete_locked(span, &roster.keys)?;

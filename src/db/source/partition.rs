@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::session::Session;
 use super::traits::Partitions;
+use crate::db::dialect::age::ids::id_at;
 use crate::db::driver::Partition;
 use crate::db::sql::{PartitionView, column_of};
 use crate::model::error::{Kind, Result};
@@ -22,7 +23,10 @@ impl Partitions for Session {
             return Ok(Vec::new());
         };
         let column = column_of(table, &age.column)?;
-        let Some(at_cutoff) = value_at(table, age, column, cutoff) else { return Ok(Vec::new()) };
+        let id = age.format.and_then(|format| id_at(table.engine, column, format, cutoff));
+        let at_cutoff =
+            id.as_deref().map(Value::Text).or_else(|| value_at(table, age, column, cutoff));
+        let Some(at_cutoff) = at_cutoff else { return Ok(Vec::new()) };
         let found = self.driver.partitions_before(table, column, at_cutoff).await?;
         let partition = |(name, bound): (TableName, String)| Partition {
             private: TableName {

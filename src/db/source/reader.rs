@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::chains::Chains;
 use super::first_match::FirstMatch;
 use super::holds::add_operators;
+use super::periods::days_in_use;
 use super::session::Session;
 use super::traits::{Page, Reader, RowCounts, Scope};
 use crate::db::dialect::Query;
@@ -33,6 +34,9 @@ impl Reader for Session {
             Some(query) => self.driver.fetch_key(&query).await?,
             None => None,
         };
+        if let Some(rule) = &self.sql.selection.periods {
+            self.sql.days_in_use = days_in_use(&mut *self.driver, rule).await?;
+        }
         self.sql.set_scope(scope.cutoff, &holds, highest.as_ref())?;
         while let Some(probe) = self.sql.narrowing_probe()?
             && self.driver.query(&probe).await?.is_empty()
@@ -139,6 +143,8 @@ impl Reader for Session {
                 Some("h") => counts.held += count,
                 Some("r") => counts.referenced += count,
                 Some("i") => counts.highest_id += count,
+                Some("k") => counts.newest += count,
+                Some("p") => counts.no_period += count,
                 Some("n") if range.order == Order::Key => counts.no_age += count,
                 _ => {}
             }

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 
 use super::first_match::FirstMatch;
 use super::guard::Guard;
+use super::periods::{PeriodCounts, count_by_period};
 use super::traits::{Locks, Source};
 use crate::db::connect::connect;
 use crate::db::driver::{Driver, Role, Server};
 use crate::db::selection::Selection;
-use crate::db::sql::{Order, SqlBuilder, key_lists};
+use crate::db::sql::{Order, Range, SqlBuilder, key_lists};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::policy::Endpoint;
@@ -26,6 +27,9 @@ impl Session {
     pub async fn open(endpoint: &Endpoint, role: Role, selection: &Arc<Selection>) -> Result<Self> {
         let mut driver = connect(endpoint, role).await?;
         driver.prepare_session(&selection.family, selection.clause.as_deref()).await?;
+        if selection.looks_at_other_rows() {
+            driver.allow_hashed_subqueries().await?;
+        }
         Ok(Self::new(driver, selection.clone()))
     }
 
@@ -46,6 +50,12 @@ impl Session {
     /// The statements that delete a batch, in short, for `plan`.
     pub fn describe_delete(&self) -> Result<Vec<String>> {
         self.sql.describe_delete()
+    }
+
+    /// How many of the range's rows would go under each period of `retain_from`, for `plan`.
+    pub async fn count_by_period(&mut self, range: &Range) -> Result<PeriodCounts> {
+        let sql = self.sql.count_by_period(range)?;
+        count_by_period(&mut *self.driver, self.sql.selection.periods.as_ref(), sql).await
     }
 
     /// How many rows of a child table belong to these roots, for `plan`.

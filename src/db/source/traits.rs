@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::chains::Chains;
 use super::first_match::FirstMatch;
+use super::periods::PeriodCounts;
 use crate::db::driver::{Driver, Partition, Server};
 use crate::db::sql::{PartitionView, Range, Span};
 use crate::model::error::Result;
@@ -49,6 +50,8 @@ pub struct RowCounts {
     pub referenced: u64,
     pub highest_id: u64,
     pub no_age: u64,
+    pub newest: u64,
+    pub no_period: u64,
 }
 
 impl std::ops::AddAssign for RowCounts {
@@ -59,6 +62,8 @@ impl std::ops::AddAssign for RowCounts {
         self.referenced += other.referenced;
         self.highest_id += other.highest_id;
         self.no_age += other.no_age;
+        self.newest += other.newest;
+        self.no_period += other.no_period;
     }
 }
 
@@ -120,6 +125,11 @@ pub trait Mutator: Send {
     /// Starts a deleting transaction. Fails with `Kind::SchemaChanged` rather than go on to a
     /// DELETE that could not be rolled back.
     async fn begin(&mut self) -> Result<()>;
+
+    /// The span's removable rows under each period of `retain_from`. `None` without that rule.
+    async fn removable_by_period(&mut self, _span: Span<'_>) -> Result<Option<PeriodCounts>> {
+        Ok(None)
+    }
 
     /// Deletes the removable families of the span, and returns exactly what they held.
     async fn take(&mut self, span: Span<'_>) -> Result<Taken>;

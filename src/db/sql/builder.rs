@@ -5,6 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::keys::KeyColumns;
+use super::newest::{JudgedRows, Surplus};
+use super::periods::DaysInUse;
 use super::predicate::Predicate;
 use super::range::Order;
 use crate::db::dialect::Dialect;
@@ -29,6 +31,8 @@ pub struct SqlBuilder {
     pub(super) root: String,
     /// Where its rows are: the table itself, or one of its partitions.
     pub from: String,
+    /// What the next [`Self::set_scope`] goes by, under `retain_from`.
+    pub days_in_use: DaysInUse,
     predicate: Option<Predicate>,
 }
 
@@ -36,7 +40,7 @@ impl SqlBuilder {
     pub fn new(dialect: Arc<dyn Dialect>, selection: Arc<Selection>) -> Self {
         let name = &selection.family.root().name;
         let (root, from) = (dialect.name(&name.name), dialect.table(name));
-        Self { dialect, selection, root, from, predicate: None }
+        Self { dialect, selection, root, from, days_in_use: DaysInUse::default(), predicate: None }
     }
 
     /// Sets which rows are removable. `highest` is the result of [`Self::highest_id`].
@@ -46,8 +50,14 @@ impl SqlBuilder {
         holds: &[Vec<Hold>],
         highest: Option<&Key>,
     ) -> Result<()> {
-        self.predicate =
-            Some(Predicate::new(&*self.dialect, &self.selection, cutoff, holds, highest)?);
+        self.predicate = Some(Predicate::new(
+            &*self.dialect,
+            &self.selection,
+            cutoff,
+            holds,
+            highest,
+            &self.days_in_use,
+        )?);
         Ok(())
     }
 
@@ -78,6 +88,15 @@ impl SqlBuilder {
         self.predicate
             .as_ref()
             .ok_or_else(|| Error::failed("a statement was built before its cutoff was set"))
+    }
+
+    /// The predicate for one statement, which knows the rows that it judges. If it `deletes`, it
+    /// locks what its verdict rests on.
+    pub(super) fn predicate_on(&self, rows: &JudgedRows, deletes: bool) -> Result<Predicate> {
+        let (dialect, selection) = (&*self.dialect, &*self.selection);
+        let surplus = |rule| Surplus { dialect, selection, rule, locks: deletes }.test(Some(rows));
+        let surplus = selection.newest.as_ref().map(surplus).transpose()?;
+        Ok(Predicate { surplus, ..self.predicate()?.clone() })
     }
 
     pub fn keys(&self, order: Order) -> KeyColumns<'_> {

@@ -1,11 +1,13 @@
 //! The statements that delete. Each runs inside the caller's transaction and checks expiry again.
 
 use super::builder::SqlBuilder;
+use super::newest::JudgedRows;
 use super::range::{Order, Span};
 use super::terms::all_columns;
 use crate::db::dialect::{Query, RowLock};
 use crate::model::error::Result;
 use crate::model::row::Rows;
+use crate::model::schema::Engine;
 
 /// How a batch is deleted, with the statements that depend on no result.
 pub enum Deletion<'a> {
@@ -41,7 +43,9 @@ impl SqlBuilder {
             .clause
             .as_ref()
             .is_some_and(|clause| clause.to_lowercase().contains("select"));
-        if !needs_rows && (syntax.delete_may_read_itself || !has_subquery) {
+        // InnoDB's DELETE would wait for, and lock, each row that its subqueries read.
+        let locks_first = syntax.locks_scanned_rows && selection.looks_at_other_rows();
+        if !needs_rows && !locks_first && (syntax.delete_may_read_itself || !has_subquery) {
             // It locks the rows that it skips, and stops short of the next worker's first.
             let lock = (syntax.row_lock == RowLock::NoWait).then(|| {
             let skipped = span.rows().saturating_sub(1);
@@ -56,9 +60,9 @@ impl SqlBuilder {
         }
 
         let named = all_columns(&*self.dialect, None, selection.family.root());
-        if !syntax.has_returning {
+        if locks_first || !syntax.has_returning {
             let rest = format!("{indexed} WHERE {test}{stop}{lock}");
-            return Ok(Deletion::LockFirst(self.dialect.select(&named, &rest)));
+            return Ok(Deletion::LockFirst(self.judging(self.dialect.select(&named, &rest))));
         }
         let list = self.dialect.select_list(&named);
         let sql = format!("DELETE FROM {from} WHERE {test}{stop} RETURNING {list}");
@@ -69,9 +73,12 @@ impl SqlBuilder {
     /// has no LIMIT, and no condition that can change under a lock.
     pub fn delete_locked(&self, span: Span<'_>, locked: &Rows) -> Result<String> {
         let is_whole_range = matches!(span, Span::Range(_, rows) if rows == locked.len());
-        let test = match is_whole_range && self.predicate()?.is_stable {
-            true => self.removable_among(span)?,
-            false => self.covering(Span::Keys(locked)),
+        let keys = || self.covering(Span::Keys(locked));
+        let test = match (span, self.selection.looks_at_other_rows()) {
+            _ if is_whole_range && self.predicate()?.is_stable => self.removable_among(span)?,
+            (_, true) if is_whole_range => self.covering(span),
+            (Span::Range(..), true) => format!("{} AND {}", self.covering(span), keys()),
+            _ => keys(),
         };
         let order = self.keys(Order::Key).order_by(false);
         Ok(format!("DELETE FROM {} WHERE {test} ORDER BY {order}", self.from))
@@ -87,11 +94,48 @@ impl SqlBuilder {
     pub fn judge_roots(&self, locked: &Rows) -> Result<Query<'_>> {
         let named = all_columns(&*self.dialect, None, self.selection.family.root());
         let test = self.removable_among(Span::Keys(locked))?;
-        Ok(self.dialect.select(&named, &format!("{} WHERE {test}", self.indexed(Order::Key))))
+        let rest = format!("{} WHERE {test}", self.indexed(Order::Key));
+        Ok(self.judging(self.dialect.select(&named, &rest)))
+    }
+
+    /// Where [`Deletion::LockFirst`] would wait for a row, this takes its locks first, without waiting.
+    pub fn lock_ahead(&self, span: Span<'_>) -> Result<Option<String>> {
+        if !self.skips_with_timeout() {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "SELECT 1 FROM {} WHERE {} AND CASE WHEN {} THEN 1 ELSE 0 END = 1 ORDER BY {} LIMIT 1 OFFSET {}{}",
+            self.indexed(Order::Key),
+            self.covering(span),
+            self.predicate()?.old(),
+            self.keys(Order::Key).order_by(false),
+            span.rows().saturating_sub(1),
+            self.for_update(&self.root)
+        )))
+    }
+
+    /// With a lock timeout of zero, MariaDB fails a statement in which SKIP LOCKED skips a row.
+    fn skips_with_timeout(&self) -> bool {
+        self.selection.newest.is_some() && self.dialect.engine() == Engine::Mariadb
+    }
+
+    fn judging<'a>(&self, mut query: Query<'a>) -> Query<'a> {
+        if self.skips_with_timeout() {
+            query.sql.insert_str(0, "SET STATEMENT innodb_lock_wait_timeout = 1 FOR ");
+        }
+        query
     }
 
     pub fn delete_roots(&self, roots: &Rows) -> String {
         format!("DELETE FROM {} WHERE {}", self.from, self.covering(Span::Keys(roots)))
+    }
+
+    /// Counts the rows that a batch is about to delete by their [period](super::period_name).
+    pub fn count_batch_by_period(&self, span: Span<'_>) -> Result<Option<String>> {
+        match self.selection.periods {
+            Some(_) => self.by_period(&self.judged_among(span)?),
+            None => Ok(None),
+        }
     }
 
     /// Those of the keys whose rows nobody has locked.
@@ -125,7 +169,19 @@ impl SqlBuilder {
     }
 
     fn removable_among(&self, span: Span<'_>) -> Result<String> {
-        Ok(format!("{} AND {}", self.covering(span), self.predicate()?.removable()))
+        let removable = match self.selection.newest {
+            Some(_) => self.predicate_on(&self.judged_among(span)?, true)?.removable(),
+            None => self.predicate()?.removable(),
+        };
+        Ok(format!("{} AND {removable}", self.covering(span)))
+    }
+
+    fn judged_among(&self, span: Span<'_>) -> Result<JudgedRows> {
+        if let Span::Range(range, _) = span {
+            return self.judged_in(range);
+        }
+        let from = format!("{} WHERE {}", self.indexed(Order::Key), self.covering(span));
+        Ok(JudgedRows { from, first: None, last_first: None })
     }
 
     fn for_update(&self, alias: &str) -> String {

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 
 use super::held::any_hold;
 use super::keys::KeyColumns;
+use super::newest::Surplus;
+use super::periods::{self, DaysInUse, NO_PERIOD};
 use super::terms::{all, any, child_of, column_of, exists, joined, qualify};
+use crate::db::dialect::age::END_OF_TIME;
 use crate::db::dialect::{AgeTests, Dialect};
 use crate::db::selection::{Reference, Selection};
 use crate::model::error::{Error, Result};
@@ -19,6 +22,10 @@ use crate::model::selector::Hold;
 pub struct Predicate {
     pub age: Option<AgeTests>,
     pub clause: Option<String>,
+    /// Under `retain_from`, the result of [`periods::state`].
+    pub period: Option<String>,
+    /// Under `keep_newest`, whether enough rows are newer.
+    pub surplus: Option<String>,
     pub held: Option<String>,
     pub referenced: Option<String>,
     /// The part of `referenced` that no deletion of ours can end.
@@ -35,10 +42,14 @@ impl Predicate {
         cutoff: Option<Timestamp>,
         holds_by_member: &[Vec<Hold>],
         highest: Option<&Key>,
+        days_in_use: &DaysInUse,
     ) -> Result<Self> {
         let family = &selection.family;
         let table = family.root();
         let root = dialect.name(&table.name.name);
+        let cutoff = cutoff.or(selection.newest.as_ref().map(|_| END_OF_TIME));
+        let period = |rule| periods::state(dialect, selection, rule, days_in_use);
+        let surplus = |rule| Surplus { dialect, selection, rule, locks: false }.test(None);
         let age = match (&selection.age, cutoff) {
             (Some(age), Some(cutoff)) => {
                 let column = column_of(table, &age.column)?;
@@ -72,9 +83,12 @@ impl Predicate {
         Ok(Self {
             age,
             is_stable: selection.clause.is_none()
+                && !selection.looks_at_other_rows()
                 && holds.is_empty()
                 && selection.references.is_empty(),
             clause: selection.clause.as_ref().map(|clause| format!("({clause})")),
+            period: selection.periods.as_ref().map(period).transpose()?,
+            surplus: selection.newest.as_ref().map(surplus).transpose()?,
             held: any(holds),
             referenced: any(selection.references.iter().map(test).collect()),
             referenced_from_outside: any(outside.map(test).collect()),
@@ -83,6 +97,17 @@ impl Predicate {
     }
 
     pub fn expired(&self) -> String {
+        let is_over = self.period.as_ref().map(|state| format!("{state} > 0"));
+        let others: Vec<_> = is_over.into_iter().chain(self.surplus.clone()).collect();
+        match others.is_empty() {
+            true => self.old(),
+            // They cost the most, and need a readable age.
+            false => format!("CASE WHEN {} THEN {} ELSE 1 = 0 END", self.old(), all(others)),
+        }
+    }
+
+    /// The part of `expired` that looks only at the row itself.
+    pub fn old(&self) -> String {
         let age = self.age.as_ref().map(|age| format!("({})", age.before));
         all(age.into_iter().chain(self.clause.clone()).collect())
     }
@@ -103,13 +128,19 @@ impl Predicate {
         let kept = keeps
             .iter()
             .filter_map(|(test, letter)| Some(format!("WHEN {} THEN '{letter}' ", test.as_ref()?)));
-        let expired = match kept.collect::<String>() {
+        let newest = self.surplus.iter().map(|test| format!("WHEN NOT ({test}) THEN 'k' "));
+        let mut expired = match newest.chain(kept).collect::<String>() {
             kept if kept.is_empty() => "'x'".to_owned(),
             kept => format!("CASE {kept}ELSE 'x' END"),
         };
+        if let Some(state) = &self.period {
+            expired = format!(
+                "CASE {state} WHEN {NO_PERIOD} THEN 'p' WHEN 0 THEN '-' ELSE {expired} END"
+            );
+        }
         let ageless =
             self.ageless().map(|test| format!("WHEN {test} THEN 'n' ")).unwrap_or_default();
-        format!("CASE WHEN {} THEN {expired} {ageless}ELSE '-' END", self.expired())
+        format!("CASE WHEN {} THEN {expired} {ageless}ELSE '-' END", self.old())
     }
 
     /// Rows that the policy is about, but whose age cannot be read.

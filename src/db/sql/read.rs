@@ -2,13 +2,14 @@
 
 use super::builder::SqlBuilder;
 use super::keys::KeyColumns;
+use super::newest::JudgedRows;
 use super::predicate::Predicate;
 use super::range::{Order, Range};
 use super::terms::all_columns;
 use crate::db::dialect::Query;
 use crate::model::error::Result;
 use crate::model::row::Rows;
-use crate::model::schema::{KeyPart, Table};
+use crate::model::schema::{Engine, KeyPart, Table};
 
 /// Counts that are only reported stop here, so that they cannot cost a whole table.
 pub const COUNT_LIMIT: u64 = 1_000_000;
@@ -100,11 +101,32 @@ impl SqlBuilder {
 
     /// Counts the range's first `rows` rows by the letter of [`Predicate::verdict`].
     pub fn count(&self, range: &Range, rows: usize) -> Result<String> {
-        let (verdict, walk) = (self.predicate()?.verdict(), self.walk(range)?);
-        let order = self.keys(range.order).order_by(false);
+        let (walk, order) = (self.walk(range)?, self.keys(range.order).order_by(false));
+        let first = JudgedRows { first: Some((order.clone(), rows)), ..self.judged_in(range)? };
+        let verdict = self.predicate_on(&first, false)?.verdict();
         let judged =
             format!("SELECT {verdict} AS _verdict FROM {walk} ORDER BY {order} LIMIT {rows}");
         Ok(format!("SELECT _verdict, COUNT(*) FROM ({judged}) AS _rows GROUP BY _verdict"))
+    }
+
+    /// Counts the range's removable rows by their [period](super::period_name).
+    pub fn count_by_period(&self, range: &Range) -> Result<Option<String>> {
+        self.by_period(&self.judged_in(range)?)
+    }
+
+    /// A state of 0 or less is of rows that stay.
+    pub(super) fn by_period(&self, rows: &JudgedRows) -> Result<Option<String>> {
+        let mut predicate = self.predicate_on(rows, false)?;
+        Ok(predicate.period.take().map(|state| {
+            let (from, removable) = (&rows.from, predicate.removable());
+            // MySQL counts each step of a GROUP BY as an update, which the batch cannot account for.
+            match self.dialect.engine() {
+                Engine::Mysql => format!("SELECT {state} AS _state, 1 FROM {from} AND {removable}"),
+                _ => format!(
+                    "SELECT {state} AS _state, COUNT(*) FROM {from} AND {removable} GROUP BY 1"
+                ),
+            }
+        }))
     }
 
     /// One count for each range of the age index that may hold rows with no age.
@@ -124,7 +146,7 @@ impl SqlBuilder {
 
     /// A statement for the planner to estimate, which is never run.
     pub fn all_expired(&self) -> Result<String> {
-        Ok(format!("SELECT 1 FROM {} WHERE {}", self.from, self.predicate()?.expired()))
+        Ok(format!("SELECT 1 FROM {} WHERE {}", self.from, self.predicate()?.old()))
     }
 
     /// The position in age order of the range's oldest removable row.
@@ -156,7 +178,14 @@ impl SqlBuilder {
 
     fn removable_in(&self, range: &Range) -> Result<String> {
         let order = self.keys(range.order).order_by(false);
-        Ok(format!("{} AND {} ORDER BY {order}", self.walk(range)?, self.predicate()?.removable()))
+        let removable = self.predicate_on(&self.judged_in(range)?, false)?.removable();
+        Ok(format!("{} AND {removable} ORDER BY {order}", self.walk(range)?))
+    }
+
+    pub(super) fn judged_in(&self, range: &Range) -> Result<JudgedRows> {
+        let has_last_key = range.order == Order::Key && range.end.is_some();
+        let last_first = has_last_key.then(|| self.keys(Order::Key).order_by(true));
+        Ok(JudgedRows { from: self.walk(range)?, first: None, last_first })
     }
 }
 

@@ -42,7 +42,8 @@ pub(super) async fn likely_columns(
         } else if let Some(format) = id_format(driver, table, position).await? {
             Some(format)
         } else {
-            let is_hinted = is_expiry || [&OF_BEGINNINGS[..], &OF_CHANGES, &OF_TIMES].into_iter().any(has)
+            let is_hinted = is_expiry
+                || [&OF_BEGINNINGS[..], &OF_CHANGES, &OF_TIMES].into_iter().any(has)
                 || ["_at", "_on", "_ts"].iter().any(|end| name.ends_with(end) || name == end[1..])
                 || column.declared_type().mentions(&OF_TIMES);
             let can_be_age = column.kind.is_number()
@@ -76,14 +77,21 @@ pub(super) async fn likely_columns(
             Some(AgeFormat::Iso8601) => is_typed,
             Some(format) => format.is_local(),
         };
-        found.push((score, AgeColumn { name: column.name.clone(), format, indexed, is_local, is_expiry }));
+        found.push((
+            score,
+            AgeColumn { name: column.name.clone(), format, indexed, is_local, is_expiry },
+        ));
     }
     found.sort_by_key(|(score, _)| -score);
     Ok(found.into_iter().map(|(_, column)| column).collect())
 }
 
 /// Only a row's own id tells its age. Any other is that of a row that it references.
-async fn id_format(driver: &mut dyn Driver, table: &Table, position: usize) -> Result<Option<AgeFormat>> {
+async fn id_format(
+    driver: &mut dyn Driver,
+    table: &Table,
+    position: usize,
+) -> Result<Option<AgeFormat>> {
     let column = &table.columns[position];
     let is_own = table.key_columns().last() == Some(position)
         || ["id", "uuid", "ulid", "guid"].contains(&&*column.name.to_lowercase());
@@ -109,6 +117,10 @@ async fn sample(driver: &mut dyn Driver, table: &Table, column: &Column) -> Resu
 
 /// The format in which the value is a date from about 1990 to 2100.
 fn format_of(value: &str) -> Option<AgeFormat> {
-    let is_iso = || value.get(..10).is_some_and(|day| day.contains('-') && day.parse::<jiff::civil::Date>().is_ok());
+    let is_iso = || {
+        value
+            .get(..10)
+            .is_some_and(|day| day.contains('-') && day.parse::<jiff::civil::Date>().is_ok())
+    };
     AgeFormat::guess(value).or_else(|| is_iso().then_some(AgeFormat::Iso8601))
 }

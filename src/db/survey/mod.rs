@@ -2,11 +2,13 @@
 
 mod age;
 mod polymorphic;
+mod rules;
 
 use std::collections::HashSet;
 
 pub use age::AgeColumn;
 pub use polymorphic::PolymorphicChild;
+pub use rules::PeriodSetting;
 
 use super::connect::connect;
 use super::driver::{Driver, OnDelete, Role, TableSize};
@@ -35,6 +37,9 @@ pub struct Candidate {
     /// The likeliest first.
     pub ages: Vec<AgeColumn>,
     pub dependants: Dependants,
+    pub period_setting: Option<PeriodSetting>,
+    /// A guess at the `per` of `keep_newest`.
+    pub group: Option<Vec<String>>,
 }
 
 /// The tables that reference a table, at any depth.
@@ -65,12 +70,18 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
         (std::cmp::Reverse((*bytes, *rows)), name.name.clone())
     });
     let (engine, table_count) = (driver.dialect().engine(), sizes.len());
+    let names: Vec<_> = sizes.iter().map(|size| size.name.clone()).collect();
     let mut candidates = Vec::new();
     for TableSize { name, rows, bytes } in sizes.into_iter().take(MOST_EXAMINED) {
         let Some(table) = driver.describe(&name).await? else { continue };
         let ages = age::likely_columns(driver, &table).await?;
         let dependants = dependants(driver, &name).await?;
-        candidates.push(Candidate { table, rows, bytes, ages, dependants });
+        let period_setting = rules::period_setting(driver, &table, &names).await?;
+        let group = match ages.first() {
+            Some(age) => rules::ordered_group(driver, &table, &age.name).await?,
+            None => None,
+        };
+        candidates.push(Candidate { table, rows, bytes, ages, dependants, period_setting, group });
     }
     let tables: Vec<_> = candidates.iter().map(|candidate| &candidate.table).collect();
     for (parent, child) in polymorphic::children(driver, &tables).await? {

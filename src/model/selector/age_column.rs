@@ -109,7 +109,9 @@ impl AgeFormat {
         // The ticks of all those years are nanoseconds of 1990.
         let first = if self == Self::UnixNanos { 662_688e9 } else { 631_152e9 };
         let micros = match self.digits() {
-            Some(count) => text.parse().ok().and_then(|it| digits::micros(count, it)).map(|it| it as f64),
+            Some(count) => {
+                text.parse().ok().and_then(|it| digits::micros(count, it)).map(|it| it as f64)
+            }
             None => text.parse().ok().filter(|_| self.is_count()).map(|count| self.micros(count)),
         };
         micros.is_some_and(|micros| (first..4_102_444_800e6).contains(&micros))

@@ -29,7 +29,8 @@ pub fn whole(value: Value<'_>, count: usize) -> Option<i64> {
 /// Microseconds since 1970 on the wall clock. `None` unless the number is a real date of `count`
 /// digits, which are 8 or 14.
 pub fn micros(count: usize, number: i64) -> Option<i64> {
-    let (day, time) = if count == 8 { (number, 0) } else { (number / 1_000_000, number % 1_000_000) };
+    let (day, time) =
+        if count == 8 { (number, 0) } else { (number / 1_000_000, number % 1_000_000) };
     let year = Some(day / 10_000).filter(|year| (1000..=9999).contains(year))?;
     let [month, day, hour, minute, second] =
         [day / 100, day, time / 10_000, time / 100, time].map(|part| (part % 100) as i8);

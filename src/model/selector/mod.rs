@@ -3,8 +3,8 @@
 mod age;
 pub mod age_column;
 mod dates;
-mod filter;
 mod digits;
+mod filter;
 mod hold;
 pub mod ids;
 mod iso;

@@ -63,7 +63,8 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
 
 /// Whether a person has accepted this period, or a shorter one.
 pub(in crate::ops) fn is_approved(log: &Log, policy: &Policy, period: Retention) -> bool {
-    log.approved_period(&policy.name).is_some_and(|approved| policy.keeps_as_long(period, &approved))
+    log.approved_period(&policy.name)
+        .is_some_and(|approved| policy.keeps_as_long(period, &approved))
 }
 
 /// Rows that were archived by another column are not as old as that column says.

@@ -12,7 +12,9 @@ use url::Url;
 
 use self::policy_text::{PolicyText, list, plain_name, quoted};
 
-use crate::db::survey::{AgeColumn, Candidate, Dependants, PolymorphicChild, survey};
+use crate::db::survey::{
+    AgeColumn, Candidate, Dependants, PeriodSetting, PolymorphicChild, survey,
+};
 use crate::model::error::{Context, Kind, Result};
 use crate::policy::Endpoint;
 
@@ -95,6 +97,20 @@ fn write_rule(
         false => "Fill in how long rows stay, such as 90 days or 7 years.",
     });
     draft.set_text("retain", "");
+    if let Some(PeriodSetting { table, on: (own, theirs), days }) = &candidate.period_setting {
+        draft.comment(format!(
+            "{table} seems to set a period for each row. `retain` is then the least."
+        ));
+        let [table, own, theirs, days] = [table, own, theirs, days].map(|text| quoted(text));
+        draft.set(
+            "retain_from",
+            format!("{{ table = {table}, on = {{ {own} = {theirs} }}, days = {days} }}"),
+        );
+    }
+    if let Some(group) = &candidate.group {
+        draft.comment("This would keep the newest rows of each group, however old they are.");
+        draft.comment(format!("keep_newest = {{ rows = 5, per = {} }}", list(group)));
+    }
     if OF_ACCOUNTS.iter().any(|word| candidate.table.name.name.to_lowercase().contains(word)) {
         draft.comment("The period for accounting records often starts when the fiscal year ends.");
         draft.comment(format!("count_from = {}", quoted("end of year")));

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::archive::{Cause, Entry, Event, HoldRecord};
 use crate::model::selector::Dates;
 use crate::model::words::counted;
-use crate::policy::Action;
+use crate::policy::{Action, Retention};
 
 /// Restores and refusals that are listed, of which an agent can log one every few minutes.
 const MOST_INCIDENTS: usize = 20;
@@ -27,6 +27,9 @@ pub struct History {
     /// False if a crash may have kept rows out of the counts.
     pub exact: bool,
     pub children: BTreeMap<String, u64>,
+    /// `rows` under `retain_from`, as far as runs lived to log their summaries.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub rows_by_period: BTreeMap<String, u64>,
     pub rows_by_day: BTreeMap<Date, u64>,
     /// Each rule that was in force, from its first run on.
     pub rules: Vec<Rule>,
@@ -147,6 +150,8 @@ impl History {
             }
             Event::Run { policy, rule, summary, waived } if policy == name => {
                 self.runs += 1;
+                let periods = serde_json::from_value(summary["periods"].clone());
+                add(&mut self.rows_by_period, &periods.unwrap_or_default());
                 self.note_rule(at, rule);
                 let run = Run { at, by: by(), rule: rule.clone(), summary: summary.clone() };
                 if summary["outcome"] == "complete" {
@@ -209,6 +214,18 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    /// The shortest first, and then the rows whose period is not on record.
+    pub fn periods(&self) -> Vec<(&str, u64)> {
+        let mut periods: Vec<_> =
+            self.rows_by_period.iter().map(|(name, rows)| (&**name, *rows)).collect();
+        periods.sort_by_cached_key(|(name, _)| Retention::rough_length(name));
+        let others = periods.iter().fold(self.rows, |left, (_, rows)| left.saturating_sub(*rows));
+        periods.extend(
+            (others > 0).then_some(("Under another rule, or in a run that crashed", others)),
+        );
+        periods
     }
 
     fn count(&mut self, at: Timestamp, rows: u64) {

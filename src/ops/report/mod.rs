@@ -37,6 +37,8 @@ const SELECTING_KEYS: &[&str] = &[
     "before",
     "count_from",
     "year_ends",
+    "retain_from",
+    "keep_newest",
     "where",
 ];
 
@@ -177,7 +179,10 @@ impl PolicyReport {
             self.fail("Ebbtide does not destroy rows in a destination table.".into());
             return Ok(());
         }
-        let overdue = Selector { before: Some(policy.cutoff_of(period, now - GRACE)?), ..Selector::default() };
+        let overdue = Selector {
+            before: Some(policy.cutoff_of(period, now - GRACE)?),
+            ..Selector::default()
+        };
         let mut count = Sweep::new(config, policy, &log, None);
         // A renamed policy leaves its rows under the old name.
         let inherited = inventory.segments().filter(|one| !is_governed(one, config));
@@ -198,7 +203,8 @@ impl PolicyReport {
         for segment in ours {
             count.segment(segment, &overdue).await?;
         }
-        let (is_approved, period) = (is_approved(&log, policy, period), policy.describe_period(period));
+        let (is_approved, period) =
+            (is_approved(&log, policy, period), policy.describe_period(period));
         match (count.swept.rows, count.swept.held) {
             (0, 0) => self.basis.push(format!("The archive holds nothing older than {period}.")),
             (0, _) => self
@@ -231,10 +237,10 @@ impl PolicyReport {
             false if self.kept().is_empty() => format!("On {when}, a recount found no expired row in the database."),
             false => format!("On {when}, a recount found no expired row in the database, other than those kept below."),
         });
-        let selects_alike = SELECTING_KEYS.iter()
-            .all(|key| last.rule[key] == self.rule[key]);
+        let selects_alike = SELECTING_KEYS.iter().all(|key| last.rule[key] == self.rule[key]);
         let due = policy.schedule.as_ref().and_then(|schedule| schedule.next_after(last.at));
-        let moves = matches!(policy.expiry, Some(Expiry::Retain(_) | Expiry::Past));
+        let moves = matches!(policy.expiry, Some(Expiry::Retain(_) | Expiry::Past))
+            || policy.keep_newest.is_some();
         if !selects_alike {
             self.fail("The rule has changed since, and has not been run.".into());
         } else if self.history.refusals.last().is_some_and(|refusal| refusal.at > last.at) {

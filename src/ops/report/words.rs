@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::model::words::counted;
+
 pub fn moment(at: Timestamp) -> String {
     at.strftime("%Y-%m-%d %H:%M UTC").to_string()
 }
@@ -21,7 +23,15 @@ pub fn rule(rule: &Value) -> String {
         }
         None => format!("is more than {period} ago"),
     };
+    let settings = &rule["retain_from"];
     let age = match (text("retain"), text("before")) {
+        _ if let Some((table, days)) =
+            settings["table"].as_str().zip(settings["days"].as_str()) =>
+        {
+            let least = text("retain").map(|period| format!(", and at least {period},"));
+            let period = format!("the days in “{days}” of {table}{}", least.unwrap_or_default());
+            Some(format!("whose {column} {}", ago(&period)))
+        }
         (Some(period), _) => Some(format!("whose {column} {}", ago(period))),
         (_, Some(date)) => {
             Some(format!("whose {column} is before {}", date.trim_end_matches("T00:00:00Z")))
@@ -41,6 +51,20 @@ pub fn rule(rule: &Value) -> String {
     };
     let table = text("table").unwrap_or_default();
     let mut words = format!("Rows of {table}{} are {fate}.", which.join(" and"));
+    if !settings.is_null() {
+        words += &match settings["otherwise"].as_str() {
+            Some(period) => format!(" A row with no such setting stays for {period}."),
+            None => " A row with no such setting stays.".to_owned(),
+        };
+    }
+    if let Some(rows) = rule["keep_newest"]["rows"].as_u64() {
+        let per =
+            rule["keep_newest"]["per"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let per =
+            per.map(|name| format!("“{name}”")).reduce(|list, name| format!("{list} and {name}"));
+        let per = per.map(|columns| format!(" for each {columns}")).unwrap_or_default();
+        words += &format!(" This leaves out the newest {}{per}.", counted(rows, "row"));
+    }
     let children = rule["children"].as_array().into_iter().flatten();
     let children: Vec<_> =
         children.filter_map(|child| child.as_str().or(child["table"].as_str())).collect();
@@ -48,8 +72,7 @@ pub fn rule(rule: &Value) -> String {
         words += &format!(" Their rows in {} go with them.", children.join(" and "));
     }
     if let Some(period) = text("keep_archive") {
-        words +=
-            &format!(" Archived rows are destroyed once their {column} {}.", ago(period));
+        words += &format!(" Archived rows are destroyed once their {column} {}.", ago(period));
     }
     words
 }
@@ -61,6 +84,8 @@ pub fn kept(summary: &Value) -> Vec<(&'static str, u64)> {
         ("referenced", "Still referenced by another row"),
         ("no_age", "No readable age, so never expired"),
         ("highest_id", "The highest id, so that it is not used again"),
+        ("newest", "Among the newest of their group"),
+        ("no_period", "No valid retention period is set for them"),
         ("changed", "Changed by the application during the run"),
         ("locked", "Locked by the application"),
         ("failed", "Could not be moved"),

@@ -61,8 +61,8 @@ impl RestoreHome {
             self.release(&first, "no row was restored").await?;
             return Ok(None);
         }
-        // An age bounds the hold well enough, unless a clause picks among the rows of that age.
-        let is_by_age = self.policy.age.is_some() && self.policy.clause.is_none();
+        // An age bounds the hold well enough, unless the rule picks among the rows of that age.
+        let is_by_age = self.policy.has_one_cutoff() && self.policy.clause.is_none();
         let last = match is_by_age && self.runs.is_empty() && *wanted != Selector::default() {
             true => first.clone(),
             false => self.narrow(log, &first, wanted, keys).await?,

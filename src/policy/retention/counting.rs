@@ -35,7 +35,8 @@ impl CountFrom {
     /// Days start and end in `zone`.
     pub fn parse(text: &str, zone: TimeZone) -> Result<Self> {
         let lower = text.to_lowercase();
-        let words: Vec<_> = lower.split([' ', '_', '-']).filter(|it| !["", "the"].contains(it)).collect();
+        let words: Vec<_> =
+            lower.split([' ', '_', '-']).filter(|it| !["", "the"].contains(it)).collect();
         let unit = UNITS.into_iter().find(|(unit, _)| words == ["end", "of", unit]);
         let unit = unit.ok_or_else(|| {
             Error::refused(format!("{} is not the end of a period", shown(text)))
@@ -49,7 +50,9 @@ impl CountFrom {
             return Err(Error::refused("it has no effect on the end of a month"));
         }
         let number = |part: &str| part.trim().parse().ok();
-        let day = text.split_once('-').and_then(|(month, day)| Date::new(2024, number(month)?, number(day)?).ok());
+        let day = text
+            .split_once('-')
+            .and_then(|(month, day)| Date::new(2024, number(month)?, number(day)?).ok());
         let day = day.ok_or_else(|| {
             Error::refused(format!("{} is not a month and a day", shown(text)))
                 .advise("Write the month first, as in \"03-31\".")
@@ -72,7 +75,9 @@ impl CountFrom {
     /// The end of the last year, quarter or month since which the whole period has passed.
     pub fn cutoff(&self, period: Retention, now: Timestamp) -> Result<Timestamp> {
         let start = || {
-            let next = self.last_end_before(period.back_from(self.zone.to_datetime(now))?.date())?.tomorrow()?;
+            let next = self
+                .last_end_before(period.back_from(self.zone.to_datetime(now))?.date())?
+                .tomorrow()?;
             Ok::<_, jiff::Error>(next.to_zoned_datetime(self.zone.clone())?.timestamp())
         };
         start().or_kind(Kind::Refused, format_args!("cannot count {period} back from {now}"))

@@ -7,4 +7,4 @@ mod rules;
 
 pub use counting::{CountFrom, EndedPeriod};
 pub use period::Retention;
-pub use rules::Expiry;
+pub use rules::{Expiry, KeepNewest, RetainFrom};

@@ -93,6 +93,11 @@ impl Retention {
         Ok(months_first.min(now.checked_sub(rest)?.checked_sub(months)?))
     }
 
+    /// About how many seconds the period with this name lasts, to put names in order.
+    pub fn rough_length(name: &str) -> i64 {
+        Self::parse(name).map_or(i64::MAX, |it| it.months() * 2_629_746 + it.seconds())
+    }
+
     /// Whether it is the longer one in every month of a leap cycle.
     pub fn exceeds(self, other: Self) -> bool {
         let mut starts = (2024..2028).flat_map(|year| (1..=12).map(move |month| (year, month)));

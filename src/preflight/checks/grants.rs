@@ -16,12 +16,13 @@ pub async fn check(
     checks: &mut Checks<'_>,
     family: &Family,
     references: &[Reference],
+    settings: Option<&TableName>,
 ) -> Result<(Vec<String>, bool)> {
     let Some(account) = checks.driver.account().await? else { return Ok((Vec::new(), true)) };
     let rules = checks.driver.grant_rules();
     let locks = rules.needs_lock_privilege
         && checks.deletes()
-        && (family.has_children() || !references.is_empty());
+        && (family.has_children() || !references.is_empty() || checks.policy.keep_newest.is_some());
     let mut needs: Vec<(&TableName, Vec<Privilege>)> = Vec::new();
     for table in family.tables() {
         let mut privileges = on_members(checks);
@@ -29,9 +30,9 @@ pub async fn check(
         privileges.extend(locks.then(|| Privilege::Lock(column.name.clone())));
         needs.push((&table.name, privileges));
     }
-    for reference in references {
-        if needs.iter().all(|(table, _)| **table != reference.from) {
-            needs.push((&reference.from, vec![Privilege::Select]));
+    for read in references.iter().map(|reference| &reference.from).chain(settings) {
+        if needs.iter().all(|(table, _)| *table != read) {
+            needs.push((read, vec![Privilege::Select]));
         }
     }
 

@@ -9,7 +9,9 @@ pub const REPLICATION: &str = "replication";
 pub const DURABILITY: &str = "durability";
 pub const CHANGES: &str = "changes";
 pub const CHILD_INDEX: &str = "child_index";
-const ALL: [&str; 6] = [FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY, CHANGES, CHILD_INDEX];
+pub const GROUP_INDEX: &str = "group_index";
+const ALL: &[&str] =
+    &[FOREIGN_KEYS, TRIGGERS, REPLICATION, DURABILITY, CHANGES, CHILD_INDEX, GROUP_INDEX];
 
 pub fn check(checks: &mut Checks<'_>) {
     for name in checks.policy.waive.iter().filter(|name| !ALL.contains(&name.as_str())) {

@@ -86,7 +86,10 @@ pub fn setting(attempt: &Attempt) -> String {
 
 /// Publishes how long the oldest removable row has been expired.
 pub async fn measure_overdue(attempt: &Attempt, left: Option<Range>) -> Result<()> {
-    let Some(cutoff) = attempt.run.policy.cutoff(attempt.now())? else { return Ok(()) };
+    let policy = &attempt.run.policy;
+    let Some(cutoff) = policy.cutoff(attempt.now())?.filter(|_| policy.has_one_cutoff()) else {
+        return Ok(());
+    };
     let (range, window) = attempt.walk.search_for_oldest(left, attempt.run.sizes);
     let overdue =
         recount::overdue(&mut **attempt.reader.lock().await, range, cutoff, window).await?;

@@ -162,7 +162,8 @@ async fn run_pass(
 
 /// Classifies the remaining rows as failed, locked or changed.
 fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
-    let RowCounts { removable, held, referenced, highest_id, no_age, .. } = counts;
+    let RowCounts { removable, held, referenced, highest_id, no_age, newest, no_period, .. } =
+        counts;
     let is_idle = attempt.run.stats.totals(|totals| totals.deleted) == 0;
     if let Some(found) = recount::all_referenced(&attempt.selection, &counts).filter(|_| is_idle) {
         tracing::warn!("{}. {}", found.message, found.remedy.unwrap_or_default());
@@ -171,7 +172,17 @@ fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
     let locked = (removable - failed).min(spared.locked);
     let changed = removable - failed - locked;
     attempt.run.stats.totals(|totals| {
-        totals.kept = Kept { held, referenced, no_age, highest_id, changed, locked, failed };
+        totals.kept = Kept {
+            held,
+            referenced,
+            no_age,
+            highest_id,
+            changed,
+            locked,
+            failed,
+            newest,
+            no_period,
+        };
         totals.backlog = Some(removable);
     });
     let rows = |count| format!("{} of {}", counted(count, "expired row"), attempt.table());

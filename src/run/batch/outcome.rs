@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::rows::Batch;
-use crate::model::error::Error;
+use crate::db::source::PeriodCounts;
+use crate::model::error::{Error, Kind, Result};
 use crate::monitor::BatchEnd;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub struct BatchOutcome {
     pub elapsed: Duration,
     /// Rows deleted from each table of the family.
     pub counts: Vec<u64>,
+    /// Rows deleted from the policy's own table, under each period of `retain_from`.
+    pub periods: PeriodCounts,
     pub deleted: Vec<u32>,
     pub spared: Vec<(Spared, Vec<u32>)>,
     pub again: Vec<Batch>,
@@ -34,6 +37,7 @@ impl BatchOutcome {
         Self {
             end,
             elapsed: Duration::ZERO,
+            periods: PeriodCounts::new(),
             counts,
             deleted,
             spared,
@@ -41,6 +45,21 @@ impl BatchOutcome {
             table_is_locked: false,
             cause: None,
         }
+    }
+
+    /// Takes counts from just before the DELETE. If rows changed in between, they are good only
+    /// where one period had them all.
+    pub fn with_periods(self, counted: Option<PeriodCounts>) -> Result<Self> {
+        let Some(mut periods) = counted else { return Ok(self) };
+        let (counted, deleted) = (periods.values().sum::<u64>(), self.counts[0]);
+        if deleted == 0 {
+            periods.clear();
+        } else if periods.len() == 1 && deleted < counted {
+            periods.values_mut().for_each(|rows| *rows = deleted);
+        } else if deleted != counted {
+            return Err(Error::new(Kind::Deadlock, "a row or its period changed under the batch"));
+        }
+        Ok(Self { periods, ..self })
     }
 }
 

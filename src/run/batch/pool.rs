@@ -312,6 +312,7 @@ impl WorkerPool {
         }
         if outcome.end == BatchEnd::Committed {
             stats.count_deleted(family, &outcome.counts);
+            stats.count_periods(&outcome.periods);
             stats.count_batch(outcome.elapsed);
             (self.locked_since, self.failures_in_a_row, self.waits_in_a_row) = (None, 0, 0);
         } else {

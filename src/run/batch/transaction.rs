@@ -79,6 +79,7 @@ async fn delete_uncommitted(source: &mut dyn Source, batch: &Batch) -> Result<Ba
         },
     };
     source.begin().await?;
+    let periods = source.removable_by_period(span).await?;
     let outcome = match batch {
         Batch::Keys(listed) if listed.copies.is_some() => compare(listed, source.take(span).await?),
         _ => BatchOutcome {
@@ -94,7 +95,7 @@ async fn delete_uncommitted(source: &mut dyn Source, batch: &Batch) -> Result<Ba
         return Err(Error::new(Kind::Deadlock, "a row arrived in the batch's range"));
     }
     source.confirm(&outcome.counts).await?;
-    Ok(outcome)
+    outcome.with_periods(periods)
 }
 
 /// Commits only if every family taken is, to the byte, one that the segment holds.

@@ -38,6 +38,7 @@ pub struct Totals {
     pub unconfirmed: u64,
     pub copied: u64,
     pub children: BTreeMap<String, ChildCounts>,
+    pub periods: BTreeMap<String, u64>,
     pub partitions_dropped: u64,
     pub rows_in_partitions: u64,
     pub kept: Kept,
@@ -66,6 +67,12 @@ impl Stats {
 
     pub fn totals<T>(&self, change: impl FnOnce(&mut Totals) -> T) -> T {
         change(&mut self.totals.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn count_periods(&self, periods: &BTreeMap<String, u64>) {
+        for (period, rows) in periods {
+            self.totals(|totals| *totals.periods.entry(period.clone()).or_default() += rows);
+        }
     }
 
     /// Counts rows that have left, one number for each table of the family.

@@ -38,6 +38,7 @@ pub fn summarize(
         copied: totals.copied,
         kept: totals.kept,
         children: totals.children.clone(),
+        periods: totals.periods.clone(),
         partitions_dropped: totals.partitions_dropped,
         backlog: totals.backlog.or(now.expected.map(|expected| expected.saturating_sub(now.rows))),
         overdue_seconds: now.overdue_seconds,

@@ -10,7 +10,6 @@ each_engine!(
     a_repeated_hour_in_the_age_zone_never_expires_early,
     a_day_expires_only_when_all_of_it_has,
     a_column_with_no_readable_age_is_refused,
-    
     a_run_warns_when_every_expired_row_is_referenced,
 );
 each_server!(

@@ -152,10 +152,14 @@ fn stored(
         Form::Nanos => ((at * 1_000).to_string(), Span(at, at)),
         Form::Ticks => {
             let local = at + i64::from(zone.to_offset(instant(at)).seconds()) * SECOND;
-            ((local * 10 + 621_355_968_000_000_000 + random.i64(0..10)).to_string(), clock(zone, at).1)
+            (
+                (local * 10 + 621_355_968_000_000_000 + random.i64(0..10)).to_string(),
+                clock(zone, at).1,
+            )
         }
         Form::Digits(count, quote) => {
-            let (text, span) = if count == 8 { day(zone, at) } else { clock(zone, at - at % SECOND) };
+            let (text, span) =
+                if count == 8 { day(zone, at) } else { clock(zone, at - at % SECOND) };
             (format!("{quote}{}{quote}", text.replace(['-', ' ', ':'], "")), span)
         }
         Form::Go => {

@@ -97,9 +97,19 @@ fn keys_that_do_not_fit_together_are_refused() {
         ("expires_column = 'a'\ncount_from = 'end of year'", "needs a period"),
         ("expires_column = 'a'\nyear_ends = '03-31'", "needs a `count_from`"),
         ("age_column = 'a'\nretain = '1y'\ncount_from = 'end of week'", "end of quarter"),
-        ("age_column = 'a'\nretain = '1y'\ncount_from = 'end of year'\nyear_ends = '31-03'", "month first"),
-        ("age_column = 'a'\nretain = '1y'\ncount_from = 'end of month'\nyear_ends = '03-31'", "no effect"),
+        (
+            "age_column = 'a'\nretain = '1y'\ncount_from = 'end of year'\nyear_ends = '31-03'",
+            "month first",
+        ),
+        (
+            "age_column = 'a'\nretain = '1y'\ncount_from = 'end of month'\nyear_ends = '03-31'",
+            "no effect",
+        ),
     ] {
-        table(Engine::Sqlite, "a TEXT", &["NULL"]).policy(keys).ebbtide("check").exits(2).says(cause);
+        table(Engine::Sqlite, "a TEXT", &["NULL"])
+            .policy(keys)
+            .ebbtide("check")
+            .exits(2)
+            .says(cause);
     }
 }

@@ -16,37 +16,87 @@ const YEAR_2020: i64 = 1_577_836_800_000;
 fn a_value_that_is_no_date_keeps_its_row(engine: Engine) {
     let (uuid, ulid) = (uuid7(YEAR_2020, 7), ulid(YEAR_2020, 7));
     let texts = |texts: &[&str]| texts.iter().map(|text| format!("'{text}'")).collect::<Vec<_>>();
-    let days = ["20000229", "20190229", "19000229", "20190431", "20191301", "20190100", "0", "2019"];
+    let days =
+        ["20000229", "20190229", "19000229", "20190431", "20191301", "20190100", "0", "2019"];
     let mut cases = vec![
         ("yyyymmdd", "INTEGER", texts(&days)),
-        ("yyyymmdd", "VARCHAR(20)", texts(&["20160229", "", "2019010", "201901011", "2019-1-1", "20190101\n", "2019０101"])),
-        ("yyyymmddhhmmss", "VARCHAR(20)", texts(&["20190101235959", "20190101240000", "20190101006000", "20190101000060", "00000000000000", "infinity"])),
+        (
+            "yyyymmdd",
+            "VARCHAR(20)",
+            texts(&["20160229", "", "2019010", "201901011", "2019-1-1", "20190101\n", "2019０101"]),
+        ),
+        (
+            "yyyymmddhhmmss",
+            "VARCHAR(20)",
+            texts(&[
+                "20190101235959",
+                "20190101240000",
+                "20190101006000",
+                "20190101000060",
+                "00000000000000",
+                "infinity",
+            ]),
+        ),
         ("dotnet_ticks", "BIGINT", texts(&["637134335999999999", "0", "552877920000000000"])),
-        ("uuid7", "VARCHAR(40)", texts(&[&uuid.replace('-', ""), &uuid.replace("-7", "-4"), &uuid.replace("-800", "-c00"), &uuid7(0, 0), &uuid[1..], &uuid.replacen('e', "E", 1), ""])),
-        ("ulid", "VARCHAR(40)", texts(&[&ulid, &"0".repeat(26), &ulid[..25], &ulid.replace('7', "U"), &ulid.replacen('D', "d", 1)])),
+        (
+            "uuid7",
+            "VARCHAR(40)",
+            texts(&[
+                &uuid.replace('-', ""),
+                &uuid.replace("-7", "-4"),
+                &uuid.replace("-800", "-c00"),
+                &uuid7(0, 0),
+                &uuid[1..],
+                &uuid.replacen('e', "E", 1),
+                "",
+            ]),
+        ),
+        (
+            "ulid",
+            "VARCHAR(40)",
+            texts(&[
+                &ulid,
+                &"0".repeat(26),
+                &ulid[..25],
+                &ulid.replace('7', "U"),
+                &ulid.replacen('D', "d", 1),
+            ]),
+        ),
     ];
     if engine == Engine::Sqlite {
-        let go = ["2019-01-01 05:20:54.529941 +0000 UTC m=+2.85", "2019-01-01 05:20:54 UTC", "2019-02-30 05:20:54 +0000 UTC"];
+        let go = [
+            "2019-01-01 05:20:54.529941 +0000 UTC m=+2.85",
+            "2019-01-01 05:20:54 UTC",
+            "2019-02-30 05:20:54 +0000 UTC",
+        ];
         cases.push(("iso8601", "DATETIME", texts(&go)));
     }
     for (format, kind, ages) in cases {
         let s = table(engine, &format!("at {kind}"), &ages);
         s.policy(&format!("age_column = 'at'\nage_format = '{format}'\nretain = '1 year'"));
-        assert_eq!(s.ebbtide("plan --json").exits(0).json()["kept"]["no_age"], ages.len() - 1, "{ages:?}");
+        assert_eq!(
+            s.ebbtide("plan --json").exits(0).json()["kept"]["no_age"],
+            ages.len() - 1,
+            "{ages:?}"
+        );
         s.sql("CREATE INDEX by_age ON t (at)");
         s.run();
         assert_eq!(left(&s), Vec::from_iter(2..=ages.len() as i64), "{ages:?}");
 
         // A hold cannot rule out a row with no age.
         s.ebbtide("hold add old --since 2024-01-01 --reason r").exits(0);
-        assert_eq!(s.policy_where("t", "id > 0").unset("policies.old.age_format").run()["deleted"], 0);
+        assert_eq!(
+            s.policy_where("t", "id > 0").unset("policies.old.age_format").run()["deleted"],
+            0
+        );
     }
 }
 
 fn a_key_that_is_an_id_is_walked_as_the_age(engine: Engine) {
     let now = jiff::Timestamp::now().as_millisecond();
     let uuid_type = if engine == Engine::Mysql { "CHAR(36)" } else { "UUID" };
-    let cases: [(_, _, fn(i64, u64) -> String); 3] = [
+    type Spelling = fn(i64, u64) -> String;
+    let cases: [(_, _, Spelling); 3] = [
         ("uuid7", uuid_type, uuid7),
         ("ulid", "CHAR(26)", ulid),
         ("ulid", "CHAR(26)", |millis, random| ulid(millis, random).to_lowercase()),
@@ -55,8 +105,12 @@ fn a_key_that_is_an_id_is_walked_as_the_age(engine: Engine) {
         let s = Sandbox::new(engine);
         s.sql(&format!("CREATE TABLE events (uid {kind} NOT NULL PRIMARY KEY, id INTEGER)"));
         // The newest 30 are young, and none is near the cutoff.
-        let row = |n: i64| format!("('{}', {n})", id(now - n * 3 * 86_400_000 + 7_200_000, n as u64));
-        s.sql(&format!("INSERT INTO events VALUES {}", (1..=100).map(row).collect::<Vec<_>>().join(", ")));
+        let row =
+            |n: i64| format!("('{}', {n})", id(now - n * 3 * 86_400_000 + 7_200_000, n as u64));
+        s.sql(&format!(
+            "INSERT INTO events VALUES {}",
+            (1..=100).map(row).collect::<Vec<_>>().join(", ")
+        ));
         s.policy(&format!("age_column = 'uid'\nage_format = '{format}'")).batches_of(10);
         let plan = s.ebbtide("plan --json").exits(0).json();
         assert_eq!(plan["rows"], 70);
@@ -89,16 +143,24 @@ fn an_index_in_a_collation_that_misorders_ids_is_not_walked() {
 }
 
 #[test]
-fn a_partition_of_days_in_digits_is_dropped() {
-    let s = Sandbox::new(Engine::Postgres);
-    s.sql(
-        "CREATE TABLE events (id int, created_at int, PRIMARY KEY (id, created_at)) PARTITION BY RANGE (created_at);
-         CREATE TABLE older PARTITION OF events FOR VALUES FROM (20190101) TO (20200101);
-         CREATE TABLE newer PARTITION OF events FOR VALUES FROM (20200101) TO (29990101);
-         INSERT INTO events VALUES (1, 20191231), (2, 29000101)",
-    );
-    assert_eq!(s.policy("age_format = 'yyyymmdd'\ndrop_partitions = true").run()["partitions_dropped"], 1);
-    s.assert_each_event_once(2);
+fn a_partition_of_digits_or_of_ids_is_dropped() {
+    let ids = [-9, -1, 0, YEAR_2020, 2 * YEAR_2020]
+        .map(|later| format!("'{}'", uuid7(YEAR_2020 + later, 0)));
+    let days = [20190101, 20191231, 20200101, 29000101, 29990101].map(|day| day.to_string());
+    for (format, kind, [first, old, border, young, last]) in
+        [("yyyymmdd", "int", days), ("uuid7", "uuid", ids)]
+    {
+        let s = Sandbox::new(Engine::Postgres);
+        s.sql(&format!(
+            "CREATE TABLE events (id int, created_at {kind} PRIMARY KEY) PARTITION BY RANGE (created_at);
+             CREATE TABLE older PARTITION OF events FOR VALUES FROM ({first}) TO ({border});
+             CREATE TABLE newer PARTITION OF events FOR VALUES FROM ({border}) TO ({last});
+             INSERT INTO events VALUES (1, {old}), (2, {young})"
+        ));
+        s.policy(&format!("age_format = '{format}'\ndrop_partitions = true"));
+        assert_eq!(s.run()["partitions_dropped"], 1, "{format}");
+        s.assert_each_event_once(2);
+    }
 }
 
 fn init_knows_each_format_by_its_values(engine: Engine) {
@@ -108,10 +170,28 @@ fn init_knows_each_format_by_its_values(engine: Engine) {
         ("unix_nanos", "created BIGINT", "1700000000000000000".to_owned()),
         ("dotnet_ticks", "ticks BIGINT", "637134336000000000".to_owned()),
         ("yyyymmdd", "log_day INTEGER", "20250101".to_owned()),
-        ("yyyymmddhhmmss", &format!("rc_timestamp {}", engine.pick("text", "BINARY(14)", "BLOB")), "'20250101052054'".to_owned()),
-        ("uuid7", &format!("id {}", engine.pick("uuid", "BINARY(16)", "TEXT")), engine.pick(format!("'{uuid}'"), format!("X'{}'", uuid.replace('-', "")), format!("'{uuid}'"))),
+        (
+            "yyyymmddhhmmss",
+            &format!("rc_timestamp {}", engine.pick("text", "BINARY(14)", "BLOB")),
+            "'20250101052054'".to_owned(),
+        ),
+        (
+            "uuid7",
+            &format!("id {}", engine.pick("uuid", "BINARY(16)", "TEXT")),
+            engine.pick(
+                format!("'{uuid}'"),
+                format!("X'{}'", uuid.replace('-', "")),
+                format!("'{uuid}'"),
+            ),
+        ),
         ("ulid", "id CHAR(26)", format!("'{}'", ulid(YEAR_2020, 1))),
-        ("iso8601", "created VARCHAR(50)", engine.pick("'2025-01-01'", "'2025-01-01'", "'2025-01-01 05:20:54.5 +0000 UTC'").to_owned()),
+        (
+            "iso8601",
+            "created VARCHAR(50)",
+            engine
+                .pick("'2025-01-01'", "'2025-01-01'", "'2025-01-01 05:20:54.5 +0000 UTC'")
+                .to_owned(),
+        ),
     ];
     for (format, column, value) in &cases {
         s.sql(&format!("CREATE TABLE t_{format} (n INTEGER PRIMARY KEY, {column}); INSERT INTO t_{format} VALUES (1, {value})"));
@@ -119,7 +199,11 @@ fn init_knows_each_format_by_its_values(engine: Engine) {
     let text = draft(&s);
     let file: toml::Table = text.parse().unwrap();
     for (format, ..) in cases {
-        assert_eq!(file["policies"][&format!("old-t_{format}")]["age_format"].as_str(), Some(format), "{text}");
+        assert_eq!(
+            file["policies"][&format!("old-t_{format}")]["age_format"].as_str(),
+            Some(format),
+            "{text}"
+        );
     }
     s.write("ebbtide.toml", text.replace("retain = \"\"", "retain = \"90 days\""));
     let variable = format!("EBBTIDE_{}_URL", s.database.to_uppercase());

@@ -39,7 +39,7 @@ pub fn holds_numbers(column: &Column) -> bool {
 }
 
 /// The column as text that compares byte by byte.
-pub(super) fn plain_text(engine: Engine, c: &str, column: &Column) -> String {
+pub fn plain_text(engine: Engine, c: &str, column: &Column) -> String {
     match engine {
         Engine::Postgres if column.kind == Type::Bytes => {
             format!("encode({c}, 'escape') COLLATE \"C\"")
@@ -49,7 +49,9 @@ pub(super) fn plain_text(engine: Engine, c: &str, column: &Column) -> String {
         Engine::Mysql | Engine::Mariadb if column.kind == Type::Bytes => {
             format!("CONVERT({c} USING latin1) COLLATE latin1_bin")
         }
-        Engine::Mysql | Engine::Mariadb => format!("CONVERT({c} USING utf8mb4) COLLATE utf8mb4_bin"),
+        Engine::Mysql | Engine::Mariadb => {
+            format!("CONVERT({c} USING utf8mb4) COLLATE utf8mb4_bin")
+        }
         Engine::Sqlite => format!("{c} COLLATE BINARY"),
     }
 }

@@ -1,5 +1,7 @@
 //! UUIDv7 and ULID, as text, as 16 bytes or in a UUID type.
 
+use jiff::Timestamp;
+
 use super::conditions::{AgeTests, Narrowing, has_shape, plain_text};
 use crate::model::schema::{Column, Engine, Type};
 use crate::model::selector::Limit;
@@ -20,7 +22,13 @@ struct Storage {
     far: String,
 }
 
-pub fn tests(engine: Engine, c: &str, column: &Column, format: AgeFormat, limit: &Limit) -> AgeTests {
+pub fn tests(
+    engine: Engine,
+    c: &str,
+    column: &Column,
+    format: AgeFormat,
+    limit: &Limit,
+) -> AgeTests {
     let millis = limit.number.parse::<i64>().unwrap_or(0).clamp(0, MAX_MILLIS);
     let below = |end: &str| format!("{c} < {end}");
     let (text, upper_case) = as_text(engine, c, column, format, millis);
@@ -28,7 +36,9 @@ pub fn tests(engine: Engine, c: &str, column: &Column, format: AgeFormat, limit:
         Engine::Sqlite => {
             let blob = as_bytes(engine, c, column, format, millis);
             let either = |text: &str, blob: &str, other: &str| {
-                format!("CASE typeof({c}) WHEN 'text' THEN {text} WHEN 'blob' THEN {blob} ELSE {other} END")
+                format!(
+                    "CASE typeof({c}) WHEN 'text' THEN {text} WHEN 'blob' THEN {blob} ELSE {other} END"
+                )
             };
             let unused = format!("{c} >= X'' AND {}", below(&blob.end));
             let no_blobs = Narrowing { unused, range: below(&text.end) };
@@ -61,12 +71,24 @@ pub fn is_binary(column: &Column) -> bool {
     column.kind == Type::Bytes || column.declared_type().is(&["uuid"])
 }
 
+/// The last id of an instant, where the bounds of partitions can be compared with one.
+pub fn id_at(engine: Engine, column: &Column, format: AgeFormat, at: Timestamp) -> Option<String> {
+    let millis = at.as_millisecond().clamp(0, MAX_MILLIS);
+    (format.is_id() && engine == Engine::Postgres && column.kind == Type::Text).then(
+        || match format == AgeFormat::Ulid && !is_binary(column) {
+            true => format!("{:Z<26}", ulid_prefix(millis)),
+            false => format!("{:08x}-{:04x}-ffff-ffff-ffffffffffff", millis >> 16, millis & 0xffff),
+        },
+    )
+}
+
 /// Ids in rising order, on which a collation for some language, or an old UUID type, may disagree.
 pub fn in_order(column: &Column, format: AgeFormat) -> Vec<String> {
     let starts: &[&str] = match format {
-        AgeFormat::Ulid if !is_binary(column) => {
-            &["10A", "2AA", "9", "AA", "AB", "CH", "CJ", "CS", "CT", "DD", "DE", "S", "T", "VZ", "WA", "X", "Y", "Z"]
-        }
+        AgeFormat::Ulid if !is_binary(column) => &[
+            "10A", "2AA", "9", "AA", "AB", "CH", "CJ", "CS", "CT", "DD", "DE", "S", "T", "VZ",
+            "WA", "X", "Y", "Z",
+        ],
         _ => &["10a", "2aa", "9", "aa", "ab", "dd", "de", "f"],
     };
     let id = |(start, end): (&&str, usize)| format!("{start:0<8}-0000-7000-8000-{end:012}");
@@ -105,15 +127,21 @@ fn as_text(
     let text = plain_text(engine, c, column);
     let is_ulid = format == AgeFormat::Ulid;
     let (shaped, measure, bound) = if is_ulid {
-        let shaped = has_shape(engine, &text, &[("[0-7]", 1), ("[0-9A-HJKMNP-TV-Za-hjkmnp-tv-z]", 25)]);
+        let shaped =
+            has_shape(engine, &text, &[("[0-7]", 1), ("[0-9A-HJKMNP-TV-Za-hjkmnp-tv-z]", 25)]);
         let first = ulid_prefix(format.floor() + 1);
         let measure = format!("upper({text})");
         (format!("{shaped} AND {measure} >= '{first}'"), measure, ulid_prefix(millis))
     } else {
         let groups = [8, 4, 4, 4, 12].map(|length| [("-", 1), (HEX, length)]).concat();
-        let [grouped, bare] = [&groups[1..], &[(HEX, 32)]].map(|runs| has_shape(engine, &text, runs));
+        let [grouped, bare] =
+            [&groups[1..], &[(HEX, 32)]].map(|runs| has_shape(engine, &text, runs));
         let hex = without_hyphens(&text);
-        (format!("({grouped} OR {bare}) AND {}", is_dated(&hex, format)), hex, format!("{millis:012X}"))
+        (
+            format!("({grouped} OR {bare}) AND {}", is_dated(&hex, format)),
+            hex,
+            format!("{millis:012X}"),
+        )
     };
     let start = |millis| if is_ulid { ulid_prefix(millis) } else { high_digits(millis) };
     // The hyphen keeps SQLite from taking the literal for a number.
@@ -148,7 +176,9 @@ fn is_dated(hex: &str, format: AgeFormat) -> String {
     let is_set = format!("{hex} >= '{:012X}'", format.floor() + 1);
     match format {
         AgeFormat::Ulid => is_set,
-        _ => format!("{is_set} AND substr({hex}, 13, 1) = '7' AND substr({hex}, 17, 1) IN ('8', '9', 'A', 'B')"),
+        _ => format!(
+            "{is_set} AND substr({hex}, 13, 1) = '7' AND substr({hex}, 17, 1) IN ('8', '9', 'A', 'B')"
+        ),
     }
 }
 

@@ -4,7 +4,7 @@ mod conditions;
 mod digits;
 pub mod ids;
 
-pub use conditions::{AgeTests, holds_numbers};
+pub use conditions::{AgeTests, holds_numbers, plain_text};
 use jiff::Timestamp;
 
 use crate::model::error::{Error, Result};
@@ -12,6 +12,9 @@ use crate::model::row::Value;
 use crate::model::schema::{Column, Engine, Type};
 use crate::model::selector::age_column::{Age, AgeFormat};
 use crate::model::selector::{DAY_MICROS, Limit, Part, Period, Rounding, Selector};
+
+/// The start of the year 9000, for a rule that needs ages to be readable and nothing more.
+pub const END_OF_TIME: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
 /// A real day, perhaps with a time and an offset: text that a server can cast without an error.
 const ISO_8601: &str = "^([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])\
@@ -85,8 +88,10 @@ fn against(engine: Engine, c: &str, column: &Column, age: &Age, limit: &Limit) -
         }
         (Some(format), Engine::Sqlite) => sqlite_number(c, format, limit),
         (None, _) if !dated => {
-            return unfit("Name a date or time column. For text or an id, add age_format = \"iso8601\", \
-                 \"yyyymmdd\", \"yyyymmddhhmmss\", \"uuid7\" or \"ulid\".");
+            return unfit(
+                "Name a date or time column. For text or an id, add age_format = \"iso8601\", \
+                 \"yyyymmdd\", \"yyyymmddhhmmss\", \"uuid7\" or \"ulid\".",
+            );
         }
         (Some(_), _) if dated => return unfit("It needs no age_format: remove that key."),
         (None, Engine::Postgres) => postgres_typed(c, column.kind, limit),
@@ -135,7 +140,13 @@ fn postgres_typed(c: &str, kind: Type, limit: &Limit) -> AgeTests {
         _ => format!("TIMESTAMPTZ '{instant}+00'"),
     };
     let before = format!("{c} < {bound}");
-    AgeTests { before_range: before.clone(), before, measure: c.to_owned(), bound, ..AgeTests::default() }
+    AgeTests {
+        before_range: before.clone(),
+        before,
+        measure: c.to_owned(),
+        bound,
+        ..AgeTests::default()
+    }
 }
 
 fn mysql_local(c: &str, kind: Type, limit: &Limit) -> AgeTests {
@@ -148,7 +159,10 @@ fn mysql_local(c: &str, kind: Type, limit: &Limit) -> AgeTests {
         ageless: format!("{c} < '0001-01-01' OR MONTH({c}) * DAYOFMONTH({c}) = 0"),
         ageless_ranges: vec![format!("{c} < '{limit}'")],
         measure: c.to_owned(),
-        bound: format!("TIMESTAMP '{}'", if kind == Type::Date { format!("{day} 00:00:00") } else { clock.to_string() }),
+        bound: format!(
+            "TIMESTAMP '{}'",
+            if kind == Type::Date { format!("{day} 00:00:00") } else { clock.to_string() }
+        ),
         ..AgeTests::default()
     }
 }
@@ -266,8 +280,9 @@ fn postgres_text(column: &str, limit: &Limit) -> AgeTests {
     let c = format!("{column}::text COLLATE \"C\"");
     let cut = format!("regexp_replace({c}, '([.][0-9]{{6}})[0-9]+', E'\\\\1')");
     let has_offset = format!("{c} ~ '{OFFSET}'");
-    let reading =
-        format!("WHEN {has_offset} THEN {cut}::timestamptz AT TIME ZONE 'UTC' ELSE {cut}::timestamp");
+    let reading = format!(
+        "WHEN {has_offset} THEN {cut}::timestamptz AT TIME ZONE 'UTC' ELSE {cut}::timestamp"
+    );
     cast_text(column, [&format!("{c} ~ '{ISO_8601}'"), &has_offset, &reading], limit)
 }
 

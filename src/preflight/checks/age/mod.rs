@@ -1,5 +1,7 @@
 //! The age column: that it exists, what its values mean, and the index on it.
 
+pub mod newest;
+pub mod periods;
 mod values;
 
 use jiff::Timestamp;
@@ -42,8 +44,20 @@ pub async fn check(
         let message = "`before` is in the future, so rows written today are expired too";
         checks.add(Finding::warning("age_column", message).remedy("Check the year."));
     }
-    zone(checks, column, &age).await?;
-    let index = index(checks, root, column, &age, readable).await?;
+    let has_id_bounds = root.engine == Engine::Postgres && column.kind == Type::Text;
+    if checks.policy.drop_partitions && age.format.is_some_and(AgeFormat::is_id) && !has_id_bounds {
+        let message = format!(
+            "partitions go by batches, since their bounds cannot be compared with the ids in {}",
+            column.name
+        );
+        checks.add(Finding::warning("partitions", message));
+    }
+    // An age that only orders the rows has no cutoff to be in the wrong zone, or to walk up to.
+    let mut index = None;
+    if checks.policy.expiry.is_some() {
+        zone(checks, column, &age).await?;
+        index = self::index(checks, root, column, &age, readable).await?;
+    }
     if let (Some(format), true) = (age.format, readable && !root.key.is_empty()) {
         values::check(checks, root, column, format, &tests, index.is_some()).await?;
     }
@@ -52,8 +66,8 @@ pub async fn check(
 
 async fn zone(checks: &mut Checks<'_>, column: &Column, age: &Age) -> Result<()> {
     let name = &column.name;
-    let is_instant = column.kind == Type::TimestampUtc
-        || age.format.is_some_and(|format| !format.is_local());
+    let is_instant =
+        column.kind == Type::TimestampUtc || age.format.is_some_and(|format| !format.is_local());
     // A `before` with no offset is read in the zone too, and years end in it.
     let is_retained = !matches!(checks.policy.expiry, Some(Expiry::Before(_)))
         && checks.policy.count_from.is_none();
@@ -112,4 +126,3 @@ async fn index(
     };
     Ok(Some(best.name.clone()).filter(|name| !name.is_empty()))
 }
-

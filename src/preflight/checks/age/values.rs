@@ -27,7 +27,8 @@ pub async fn check(
     } else if values.iter().all(|value| value.ageless) {
         unreadable(checks, root, column, tests, (values, indexed)).await?;
     } else if checks.policy.has_own_expiry && are_durations(format, &values) {
-        let message = format!("{name} holds small numbers, which look like durations and not like times");
+        let message =
+            format!("{name} holds small numbers, which look like durations and not like times");
         let remedy = "Name a column that holds the time at which the row expires.";
         checks.add(Finding::refusal("age_format", message).remedy(remedy));
     } else if format.is_id() && age_sample::may_hold_bytes(root, column) {
