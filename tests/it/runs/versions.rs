@@ -124,3 +124,14 @@ fn a_damaged_record_of_restored_rows_is_named() {
     std::fs::remove_file(record).unwrap();
     s.ebbtide("verify").exits(4).says("is missing");
 }
+
+#[test]
+fn a_row_that_was_edited_after_a_crash_counts_once() {
+    let s = shop(Engine::Sqlite, "");
+    s.command("run").crash_at("opened").run().exits(137);
+    s.sql("UPDATE orders SET status = 'edited' WHERE id = 1");
+    s.lose_state();
+    assert_eq!(s.run()["unconfirmed"], 1);
+    assert_eq!(found(&s, "--match id=1 --all-versions"), ["1 closed", "1 edited"]);
+    assert_eq!(found(&s, "--match id=1"), ["1 edited"]);
+}
