@@ -43,10 +43,10 @@ pub struct Args {
     /// How long a hold keeps rows restored in place from being removed again
     #[arg(long, value_name = "DURATION", default_value = "30days", value_parser = crate::policy::parse_duration, requires = "in_place", conflicts_with_all = ["to", "archive"])]
     hold_for: std::time::Duration,
-    /// An archived column that has another name now
+    /// An archived column that has another name now. OLD may be TABLE.COLUMN
     #[arg(long, value_name = "OLD=NEW", value_parser = pair)]
     rename_column: Vec<(String, String)>,
-    /// An archived column to leave out
+    /// An archived column to leave out. It may be TABLE.COLUMN
     #[arg(long, value_name = "NAME")]
     skip_column: Vec<String>,
     /// An insert trigger that may fire
@@ -156,6 +156,12 @@ fn describe(report: &Report) -> String {
         && report.outcome == Outcome::Complete
     {
         lines.push("  No archived row matches.".to_owned());
+    }
+    if !report.other_policies.is_empty() {
+        let names = report.other_policies.join(", ");
+        lines.push(format!(
+            "  The rows that {names} archived were not searched. Restore them under that name."
+        ));
     }
     lines.extend(report.hold.iter().map(|id| format!("  The hold {id} keeps them from being removed again. `ebbtide hold list` shows until when.")));
     if let Some(Preview { creates, missing_grants, caveats, .. }) = &report.preview {

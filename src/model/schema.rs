@@ -239,6 +239,14 @@ impl Table {
         })
     }
 
+    /// Takes `COLUMN`, or `TABLE.COLUMN` with this table's name.
+    pub fn find_qualified(&self, typed: &str) -> Option<usize> {
+        let lower = typed.to_lowercase();
+        let unqualified = [&self.label, &self.name.name]
+            .map(|name| lower.strip_prefix(&format!("{}.", name.to_lowercase())));
+        [Some(typed)].into_iter().chain(unqualified).flatten().find_map(|name| self.find(name))
+    }
+
     /// Finds a column as a person would name it: exactly, or else in another letter case.
     pub fn find(&self, name: &str) -> Option<usize> {
         let lower = name.to_lowercase();

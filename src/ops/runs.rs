@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::archived::runs::{PastRun, RunList};
 use crate::archive::{Archive, Log};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::policy::Config;
 use crate::run::{self, job::unlogged};
 
@@ -47,6 +47,9 @@ pub async fn of_tables(archive: &Archive, names: &[String]) -> Result<Vec<PastRu
     }
     if names.is_empty() {
         tables = archive.store.tables().await?;
+    }
+    if tables.is_empty() {
+        return Err(Error::refused(format!("{} holds no archive", archive.location)));
     }
     for (database, table) in tables {
         runs.extend(logged(&*archive.log(&database, &table).await?).await?);

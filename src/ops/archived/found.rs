@@ -4,7 +4,7 @@ use crate::archive::Origin;
 use crate::model::row::{FamilyId, Row, Rows};
 
 /// A block of rows, with exactly their table's columns.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Found {
     pub rows: Rows,
     pub origins: Vec<Origin>,

@@ -90,6 +90,10 @@ impl LiveTables {
         key: &[String],
     ) -> Result<Rows> {
         let root = self.family.root();
+        // With no other key, a row returns under its rowid.
+        let rowid: Vec<String> =
+            root.key_columns().map(|at| root.columns[at].name.clone()).collect();
+        let key = if key.is_empty() { &rowid } else { key };
         if key.is_empty() || !key.iter().all(|name| is_comparable(root, table, name)) {
             return Ok(Rows::default());
         }

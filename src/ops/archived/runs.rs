@@ -185,6 +185,26 @@ impl RunList {
         self.of_origin.get(&origin.sequence).map(|position| &self.runs[*position])
     }
 
+    /// A run that carries on after an interrupted one is only a part of that work.
+    pub fn warn_if_continued(&self, run: &PastRun, chosen: &[&PastRun]) {
+        let earlier = self
+            .runs
+            .iter()
+            .filter(|other| other.policy == run.policy && other.started < run.started);
+        let previous =
+            earlier.filter(|other| other.outcome != "refused").max_by_key(|other| other.started);
+        if let Some(PastRun { run: id, outcome, archived: rows @ 1.., .. }) = previous
+            && outcome != "complete"
+            && chosen.iter().all(|other| other.run != *id)
+        {
+            let rows = counted(*rows, "row");
+            tracing::warn!(
+                "run {} carried on after run {id}, which took {rows}. To undo both, add --run {id}",
+                run.run
+            );
+        }
+    }
+
     /// `last` is the newest run that took rows, of those policies that `is_ours` accepts.
     pub fn find(&self, typed: &str, is_ours: impl Fn(&str) -> bool) -> Option<&PastRun> {
         let mut runs = self.runs.iter();
@@ -255,7 +275,7 @@ impl RunRows {
             ));
         } else if present < taken {
             tracing::warn!(
-                "{} of run {named} were erased or expired since",
+                "the archive has lost {} of run {named} to erasure or expiry",
                 counted(taken - present, "row")
             );
         }

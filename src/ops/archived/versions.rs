@@ -99,6 +99,21 @@ impl Versions {
         Ok(found.filtered(|_, at| !superseded[at]))
     }
 
+    /// For each of these rows, whether it has no newer version and never went back to its table.
+    pub async fn left_behind(&mut self, part: &Part, found: &Found) -> Result<Vec<bool>> {
+        let superseded = self.superseded(part, found).await?;
+        let (returns, label) = (self.returns_from(part), &part.table().label);
+        let (hasher, mut scratch) = (whole_row(part.table()), Vec::new());
+        let is_left_behind = |at: usize| {
+            let values = hasher.hash(found.rows.row(at), &mut scratch);
+            !superseded[at]
+                && !returns
+                    .iter()
+                    .any(|it| self.logs.returned[*it].has(label, values, &found.origins[at]))
+        };
+        Ok((0..found.rows.len()).map(is_left_behind).collect())
+    }
+
     /// The superseded rows of a file, by position. This usually reads no more than footers.
     #[expect(dead_code)]
     pub async fn superseded_positions(&mut self, part: &Part) -> Result<Vec<Range<u64>>> {

@@ -135,10 +135,5 @@ impl Conditions {
 
 /// The column that `COLUMN` or `TABLE.COLUMN` names in this table.
 fn column_in(table: &Table, typed: &str) -> Option<String> {
-    let lower = typed.to_lowercase();
-    let unqualified = [&table.label, &table.name.name]
-        .map(|name| lower.strip_prefix(&format!("{}.", name.to_lowercase())));
-    let position =
-        [Some(typed)].into_iter().chain(unqualified).flatten().find_map(|name| table.find(name))?;
-    Some(table.columns[position].name.to_lowercase())
+    Some(table.columns[table.find_qualified(typed)?].name.to_lowercase())
 }

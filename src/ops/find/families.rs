@@ -10,7 +10,7 @@ use crate::model::error::Result;
 use crate::model::row::{FamilyId, Rows, Value};
 use crate::model::schema::{Family, Table};
 use crate::model::selector::{IntegerRanges, Selector};
-use crate::ops::archived::{Found, Part, ValueHasher};
+use crate::ops::archived::{Found, Part, ValueHasher, Versions};
 
 /// Ranges only let a search skip other families' rows, so a few are enough.
 const MOST_RANGES: usize = 200;
@@ -63,7 +63,14 @@ impl Hits {
         }
     }
 
-    pub(super) async fn archived(part: &Part, found: Found, with_children: bool) -> Result<Self> {
+    /// Of the families in `superseded`, it takes only the children that were left behind.
+    pub(super) async fn archived(
+        part: &Part,
+        found: Found,
+        with_children: bool,
+        superseded: &HashSet<FamilyId>,
+        versions: &mut Versions,
+    ) -> Result<Self> {
         let location =
             if part.info.into.is_some() { Location::HistoryTable } else { Location::Files };
         let wanted: HashSet<FamilyId> =
@@ -81,11 +88,25 @@ impl Hits {
             let (mut blocks, mut children) =
                 (part.relative(index).read(&selector, None), Found::default());
             while let Some(found) = blocks.try_next().await? {
-                children.append(found.filtered(|found, at| wanted.contains(&found.families[at])));
+                let mut found = found.filtered(|found, at| wanted.contains(&found.families[at]));
+                if !superseded.is_empty() {
+                    let is_left_behind =
+                        versions.left_behind(&part.relative(index), &found).await?;
+                    found = found.filtered(|found, at| {
+                        is_left_behind[at] || !superseded.contains(&found.families[at])
+                    });
+                }
+                children.append(found);
             }
             hits.attach(index, children.rows, children.families);
         }
         Ok(hits)
+    }
+
+    /// The families that have any child row here.
+    pub(super) fn families_with_children(&self) -> impl Iterator<Item = FamilyId> {
+        let children = self.tables.iter().enumerate().filter(|(index, _)| *index != self.member);
+        children.flat_map(|(_, table)| table).flat_map(|table| table.families.iter().copied())
     }
 
     /// The searched table's rows.

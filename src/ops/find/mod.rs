@@ -21,6 +21,7 @@ use super::choice::RowChoice;
 use crate::archive::{Archive, Log, Segment};
 use crate::model::error::Result;
 use crate::model::failpoint;
+use crate::model::row::FamilyId;
 use crate::model::schema::Table;
 use crate::model::selector::age_column::Age;
 use crate::model::words::counted;
@@ -176,11 +177,15 @@ impl Search {
             // A row that left the table during that search is in the log by now.
             self.logs = self.logs.reread().await?;
         }
-        let mut versions = Versions::new(&self.logs);
-        if let Some(live) = &self.live {
-            versions = versions.with_lookups(live.clone(), since);
-        }
-        let mut reading = PartReading { versions, live_hits, printed: Printed::default() };
+        let live =
+            self.live.clone().map(|live| Versions::new(&self.logs).with_lookups(live, since));
+        let mut reading = PartReading {
+            versions: Versions::new(&self.logs),
+            trial: Versions::new(&self.logs),
+            live,
+            live_hits,
+            printed: Printed::default(),
+        };
         let mut left = VecDeque::from(self.parts(&self.logs));
         while let Some(part) = left.pop_front() {
             if self.why_skipped(&part)?.is_some() {
@@ -220,14 +225,20 @@ impl Search {
             {
                 let mut found = reading.printed.unseen(std::mem::take(&mut waiting));
                 let seen = Printed::digests(&found);
-                let mut superseded = Vec::new();
+                let (mut superseded, mut outdated) = (Vec::new(), HashSet::new());
                 if self.query.all_versions && !is_export {
-                    superseded = reading.versions.superseded(part, &found).await?;
+                    superseded = reading
+                        .live
+                        .as_mut()
+                        .unwrap_or(&mut reading.versions)
+                        .superseded(part, &found)
+                        .await?;
                 } else if !is_export && self.runs.is_none() {
-                    found = reading.live_hits.leave_out(part.table(), found);
-                    found = reading.versions.current(part, found).await?;
+                    (found, outdated) = self.current(part, found, reading).await?;
                 }
-                let mut hits = Hits::archived(part, found, has_children).await?;
+                let mut hits =
+                    Hits::archived(part, found, has_children, &outdated, &mut reading.versions)
+                        .await?;
                 hits.superseded = superseded;
                 hits.runs = hits
                     .origins
@@ -244,6 +255,39 @@ impl Search {
                 return Ok(true);
             }
         }
+    }
+
+    /// Leaves out superseded rows. Where children matter, it keeps and names those that have children
+    /// which no newer version has, since nothing else would show them.
+    async fn current(
+        &self,
+        part: &Part,
+        found: Found,
+        reading: &mut PartReading,
+    ) -> Result<(Found, HashSet<FamilyId>)> {
+        let found = reading.live_hits.leave_out(part.table(), found);
+        let superseded = reading.versions.superseded(part, &found).await?;
+        let (mut current, mut older) = (Found::default(), Found::default());
+        for (at, row) in found.rows.iter().enumerate() {
+            let to = if superseded[at] { &mut older } else { &mut current };
+            to.push(row, found.origins[at], found.families[at]);
+        }
+        if let Some(live) = &mut reading.live {
+            current = live.current(part, current).await?;
+        }
+        let mut outdated = HashSet::new();
+        if !older.rows.is_empty()
+            && part.member == 0
+            && (self.query.with_children || !self.conditions.children.is_empty())
+        {
+            let families = older.families.iter().copied().collect();
+
+            let hits =
+                Hits::archived(part, older.clone(), true, &families, &mut reading.trial).await?;
+            outdated.extend(hits.families_with_children());
+            current.append(older.filtered(|older, at| outdated.contains(&older.families[at])));
+        }
+        Ok((current, outdated))
     }
 
     fn why_skipped(&self, part: &Part) -> Result<Option<String>> {
@@ -309,6 +353,10 @@ impl Search {
 /// What one search remembers from part to part.
 struct PartReading {
     versions: Versions,
+    /// For a first look at children, which `versions` may be asked about only once.
+    trial: Versions,
+    /// Also compares with live rows.
+    live: Option<Versions>,
     live_hits: LiveHits,
     printed: Printed,
 }

@@ -27,7 +27,7 @@ pub(super) async fn restore(
     // For each member, the families that lack a row of it.
     let mut lacking: Vec<HashSet<FamilyId>> = Vec::new();
     for (index, member) in family.members.iter().enumerate() {
-        if index > 0 && selected.is_empty() {
+        if index > 0 && selected.is_empty() && !sieve.has_passed_over() {
             break;
         }
         let mapping = layout.mapping(member)?;
@@ -44,12 +44,19 @@ pub(super) async fn restore(
                 found = sieve.sift_roots(&root, found).await?;
                 selected.extend(found.families.iter().copied().filter(|_| family.has_children()));
             } else {
-                found = found.filtered(|found, at| selected.contains(&found.families[at]));
+                found = found.filtered(|found, at| {
+                    selected.contains(&found.families[at])
+                        || sieve.has_newer_root(&found.families[at])
+                });
+                found = sieve.sift_children(&root.relative(index), found).await?;
                 let wanted = found.rows.len();
                 found = found.filtered(|found, at| !orphaned.contains(&found.families[at]));
                 loader.count_orphans(&mapping, wanted - found.rows.len());
             }
             let rejected = loader.load(&mapping, &found.rows).await?;
+            if index == 0 {
+                sieve.note_roots(&member.table, &found, &rejected);
+            }
             if !loader.is_stopped() {
                 sieve
                     .note_returned(&member.table, &mapping.target.table, &found, &rejected)

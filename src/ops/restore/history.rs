@@ -105,7 +105,7 @@ impl Reading<'_> {
         // How many copies have come of the row whose first receipt is at each position.
         let mut seen: HashMap<usize, usize> = HashMap::new();
         let (mut is_found, mut lost) = (vec![false; receipted.len()], Vec::new());
-        let mut walk = HistoryScan::default();
+        let (mut walk, mut passed_over) = (HistoryScan::default(), Vec::new());
         loader.start_table(index == 0);
         while !loader.is_stopped()
             && let Some(block) = walk.next(target, history.driver(), Some(&filter)).await?
@@ -133,21 +133,30 @@ impl Reading<'_> {
                     None => loader.count_orphans(&mapping, 1),
                 }
             }
-            if let Some(part) = sieve.history_part(&self.segments[0]).filter(|_| index == 0) {
+            if let Some(part) = sieve.history_part(&self.segments[0]) {
                 let versions = taken
                     .iter()
                     .flat_map(|(_, families, row)| families.iter().map(|family| (*family, *row)));
-                let current = sieve.sift_roots(&part, self.found(versions)).await?;
+                let current = match index {
+                    0 => sieve.sift_roots(&part, self.found(versions)).await?,
+                    _ => sieve.sift_children(&part.relative(index), self.found(versions)).await?,
+                };
                 let current: HashSet<_> =
                     current.families.iter().zip(current.rows.iter()).collect();
                 taken.retain_mut(|(newest, families, row)| {
-                    families.retain(|family| current.contains(&(&self.locate(*family).1, *row)));
+                    let is_superseded = |family: &mut FamilyNumber| {
+                        !current.contains(&(&self.locate(*family).1, *row))
+                    };
+                    passed_over.extend(families.extract_if(.., is_superseded));
                     families.first().map(|first| *newest = *first).is_some()
                 });
             }
             taken.sort_by_key(|((segment, _), ..)| *segment);
             let found = self.found(taken.iter().map(|(newest, _, row)| (*newest, *row)));
             let rejected = loader.load(&mapping, &found.rows).await?;
+            if index == 0 {
+                sieve.note_roots(&members[0].table, &found, &rejected);
+            }
             if !loader.is_stopped() {
                 sieve
                     .note_returned(&members[index].table, &mapping.target.table, &found, &rejected)
@@ -158,6 +167,8 @@ impl Reading<'_> {
                 self.wanted.extend(taken.iter().flat_map(|(_, families, _)| families));
             }
         }
+        passed_over.retain(|family| index == 0 && sieve.has_newer_root(&self.locate(*family).1));
+        self.wanted.extend(passed_over);
         // The roots that a selector passes over are not missing.
         let is_complete = index > 0 || self.restore.selector == Selector::default();
         let unfound = receipted.iter().zip(is_found).filter(|(_, is_found)| !is_found);

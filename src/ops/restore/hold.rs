@@ -10,12 +10,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::keys::{Keys, MOST_VALUES};
-use crate::archive::Log;
+use crate::archive::{Log, Segment};
 use crate::model::error::{Context, Error, Kind, Result};
+use crate::model::schema::Member;
 use crate::model::selector::Selector;
 use crate::model::words::counted;
 use crate::ops::hold::{self, HoldOrder};
-use crate::policy::{Config, Policy};
+use crate::policy::{Child, Config, Policy};
 
 const REASON: &str = "restored in place";
 
@@ -35,11 +36,43 @@ pub(super) struct RestoreHold {
     until: Timestamp,
     /// An earlier restore placed it, so it may be keeping that one's rows.
     is_inherited: bool,
+    /// It was placed to undo the same runs, or like this restore to undo none.
+    has_our_reason: bool,
 }
 
 impl RestoreHome {
+    /// A child that the policy no longer lists comes back too, and may have a policy of its own.
+    pub(super) fn reach_children_of(&mut self, segments: &[Segment]) {
+        for family in segments.iter().map(|segment| &segment.info.family) {
+            for Member { table, parent, join, .. } in &family.members {
+                let is_it = |child: &Child| {
+                    [&table.label, &table.name.name]
+                        .iter()
+                        .any(|name| child.table.eq_ignore_ascii_case(name))
+                        || child
+                            .table
+                            .replace(['"', '`'], "")
+                            .to_lowercase()
+                            .ends_with(&format!(".{}", table.name.name.to_lowercase()))
+                        || child.table.trim_matches(['"', '`']) == table.name.name
+                };
+                let Some(parent) = parent.filter(|_| !self.policy.children.iter().any(is_it))
+                else {
+                    continue;
+                };
+                let parent = (parent > 0).then(|| family.members[parent].table.label.clone());
+                let child =
+                    Child { table: table.label.clone(), on: join.clone(), parent, clause: None };
+                Arc::make_mut(&mut self.policy).children.push(child);
+            }
+        }
+    }
+
     pub(super) async fn begin(&self, log: &Log, selector: Selector) -> Result<RestoreHold> {
-        match self.reusable(log, &selector).await?.pop() {
+        let mut reusable = self.reusable(log, &selector).await?;
+        // An undo takes only some of its selector's rows, so it must not narrow another restore's hold.
+        reusable.retain(|hold| hold.has_our_reason || self.runs.is_empty());
+        match reusable.pop() {
             Some(hold) => Ok(hold),
             None => Ok(self.place(selector).await?.0),
         }
@@ -63,7 +96,7 @@ impl RestoreHome {
         }
         // An age bounds the hold well enough, unless the rule picks among the rows of that age.
         let is_by_age = self.policy.has_one_cutoff() && self.policy.clause.is_none();
-        let last = match is_by_age && self.runs.is_empty() && *wanted != Selector::default() {
+        let last = match is_by_age && self.runs.is_empty() && wanted.before.is_some() {
             true => first.clone(),
             false => self.narrow(log, &first, wanted, keys).await?,
         };
@@ -116,8 +149,13 @@ impl RestoreHome {
         let until = self.after(self.hold_for)?;
         let order = HoldOrder { selector, reason: self.reason(), until: Some(until) };
         let added = hold::place(&self.config, &self.policy, &order).await?;
-        let hold =
-            RestoreHold { id: added.id, selector: order.selector, until, is_inherited: false };
+        let hold = RestoreHold {
+            id: added.id,
+            selector: order.selector,
+            until,
+            is_inherited: false,
+            has_our_reason: true,
+        };
         Ok((hold, added.live_rows))
     }
 
@@ -156,12 +194,14 @@ impl RestoreHome {
             if let Some(until) = record.until.filter(|_| is_ours) {
                 let selector = log.read_hold(&record).await?.selector;
                 // The wide hold of another undo that was killed keeps rows that this one does not know.
-                if record.reason == self.reason() || !selector.matches.is_empty() {
+                let has_our_reason = record.reason == self.reason();
+                if has_our_reason || !selector.matches.is_empty() {
                     holds.push(RestoreHold {
                         id: record.hold,
                         selector,
                         until,
                         is_inherited: true,
+                        has_our_reason,
                     });
                 }
             }

@@ -3,6 +3,7 @@
 //! A restore keeps no state. It looks for each row before it inserts it, so it can be stopped, killed
 //! or repeated, and it never overwrites.
 
+mod columns;
 mod files;
 mod history;
 mod hold;
@@ -63,10 +64,26 @@ impl Restore {
             self.home.iter_mut().for_each(|home| home.runs.clone_from(&runs.ids));
         }
         if segments.is_empty() {
-            return Err(Error::refused(format!("the archive holds no rows of {}", self.name))
-                .advise("Nothing was changed. Purged and copied rows cannot be restored."));
+            let others = segments::other_policies(&self, &sieve).join(", ");
+            let hint =
+                if others.is_empty() { others } else { format!(", but it has some of {others}") };
+            return Err(Error::refused(format!(
+                "the archive holds no rows of {}{hint}",
+                self.name
+            ))
+            .advise("Nothing was changed. Purged and copied rows cannot be restored."));
         }
         let mut writer = HistoryConnection::connect(&self.to).await?;
+        if self.shape.in_place {
+            columns::qualify(
+                &mut self.shape.skipped,
+                &mut self.shape.renamed,
+                &mut writer,
+                &segments,
+            )
+            .await?;
+            self.home.iter_mut().for_each(|home| home.reach_children_of(&segments));
+        }
         let layout = self.shape.lay_out(&mut writer, &segments).await?;
         Ok(Prepared { restore: self, segments, horizon, layout, sieve, writer })
     }
@@ -81,7 +98,7 @@ impl Prepared {
         if policy.age.is_none()
             || self.segments.iter().any(|segment| segment.info.age != policy.age)
         {
-            return Ok(selector);
+            return Ok(Selector { matches: selector.matches, ..Selector::default() });
         }
         let ages: Option<Vec<_>> =
             self.segments.iter().map(|segment| segment.file(0)?.ages).collect();
@@ -104,10 +121,19 @@ impl Prepared {
             let rows = segments.iter().map(|segment| segment.rows(0).max(segment.taken)).sum();
             restore.progress.update(|now| now.expected = Some(rows));
         }
+        let partitions = sieve.dropped_partitions(&segments).filter(|_| restore.shape.in_place);
+        partitions
+            .iter()
+            .filter(|_| !restore.shape.dry_run)
+            .for_each(|caveat| tracing::warn!("{caveat}"));
+        let unsearched = segments::other_policies(&restore, &sieve);
         let mut loader = Loader::new(&restore, writer);
         let mut copied =
             segments::restore(&restore, segments, horizon, &layout, &mut sieve, &mut loader).await;
-        let preview = restore.shape.dry_run.then(|| layout.preview(loader.caveats()));
+        let preview = restore
+            .shape
+            .dry_run
+            .then(|| layout.preview(loader.caveats().into_iter().chain(partitions).collect()));
         let returned = sieve.finish_record().await.unwrap_or_else(|error| {
             copied =
                 copied.clone().and(Err(error.during("cannot record which rows were restored")));
@@ -150,6 +176,7 @@ impl Prepared {
             children,
             runs,
             superseded,
+            other_policies: unsearched,
             not_covered,
             hold,
             head: None,

@@ -64,6 +64,15 @@ impl RestoreOrder {
             })?,
         };
         let is_home = self.shape.in_place && to.name == policy.database.name;
+        if self.shape.in_place
+            && !is_home
+            && config.policies.iter().any(|it| it.database.name == to.name)
+        {
+            tracing::warn!(
+                "no hold is placed in {}, so its policies may remove these rows",
+                to.name
+            );
+        }
         let log = match self.shape.dry_run {
             true => log_as_it_is(config, &policy).await?,
             false => settled_log(config, &policy, is_home).await?,

@@ -74,6 +74,9 @@ pub struct Report {
     pub runs: Vec<String>,
     /// Selected versions that were passed over, since the archive has a newer one of the same row.
     pub superseded: u64,
+    /// The table's other policies that have archived rows, which this restore did not look at.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_policies: Vec<String>,
     /// Rows of those runs that the log cannot identify, in words.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_covered: Vec<String>,

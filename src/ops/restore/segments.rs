@@ -25,6 +25,14 @@ pub(super) fn choose<'a>(
     oldest_first.rev().filter(is_ours).filter(has_rows).cloned().collect()
 }
 
+/// Those whose rows `choose` leaves out.
+pub(super) fn other_policies(restore: &Restore, sieve: &Sieve) -> Vec<String> {
+    let has_rows =
+        |name: &&String| sieve.logs.logs[0].inventory.segments().any(|it| it.info.policy == **name);
+    let names = restore.other_policies.iter().filter(|_| sieve.runs.is_none()).filter(has_rows);
+    Vec::from_iter(names.cloned().collect::<std::collections::BTreeSet<_>>())
+}
+
 pub(super) async fn restore(
     restore: &Restore,
     mut left: Vec<Segment>,
@@ -42,6 +50,7 @@ pub(super) async fn restore(
     'again: loop {
         for alike in std::mem::take(&mut left).chunk_by(share_a_table) {
             let segment = &alike[0];
+            sieve.begin_segment();
             if let Some(record) = &segment.info.into {
                 history::restore(restore, alike, record, layout, sieve, loader).await?;
                 begun.extend(

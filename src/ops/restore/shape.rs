@@ -67,7 +67,7 @@ impl Shape {
             }
         }
         for name in self.skipped.iter().chain(self.renamed.iter().map(|(old, _)| old)) {
-            if versions.iter().all(|member| member.table.find(name).is_none()) {
+            if versions.iter().all(|member| member.table.find_qualified(name).is_none()) {
                 return Err(Error::refused(format!("no archived table has a column {name}")));
             }
         }
@@ -144,7 +144,7 @@ impl Shape {
     /// A member as it is after renaming and skipping, and the archived columns that it keeps.
     fn adapt(&self, member: &Member) -> Result<(Member, Vec<usize>)> {
         let table = &member.table;
-        let is_named = |name: &String, column: usize| table.find(name) == Some(column);
+        let is_named = |name: &String, column: usize| table.find_qualified(name) == Some(column);
         let kept: Vec<usize> = (0..table.columns.len())
             .filter(|column| !self.skipped.iter().any(|name| is_named(name, *column)))
             .collect();
@@ -300,6 +300,7 @@ impl Layout {
         let real = self.tables.iter().find(|(archived, _)| archived == label);
         let (_, real) =
             real.ok_or_else(|| Error::failed(format!("{label} has no table to go to")))?;
+        let member = &*super::columns::without_rowid(member, real);
         let (mut adapted, mut columns) = self.shape.adapt(member)?;
         let own = |part: &KeyPart| {
             Some(KeyPart { column: adapted.table.find(&real.columns[part.column].name)?, ..*part })

@@ -1,5 +1,6 @@
 //! Which of the selected rows a restore takes, and the record of those that are back.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +9,11 @@ use tokio::time::Instant;
 use super::request::Restore;
 use crate::archive::{Log, Segment};
 use crate::model::error::Result;
+use crate::model::row::FamilyId;
 use crate::model::schema::Table;
 use crate::ops::archived::returned::Returned;
 use crate::ops::archived::runs::{RunRows, no_such_run};
-use crate::ops::archived::{ArchivedLogs, Found, Part, Versions};
+use crate::ops::archived::{ArchivedLogs, Found, Part, ValueHasher, Versions};
 
 /// The record is saved after this many rows, or this long.
 const SAVE_ROWS: usize = 250_000;
@@ -23,6 +25,11 @@ pub(super) struct Sieve {
     versions: Option<Versions>,
     /// Roots that were passed over for a newer version.
     pub superseded: u64,
+    /// Of the segment that is being read: each superseded family, with its root's key.
+    passed_over: HashMap<FamilyId, u64>,
+    /// By the hash of a root's key, whether every root with it is in the table. Kept only where a
+    /// superseded family may have children that its newer version lacks.
+    roots: Option<HashMap<u64, bool>>,
     record: Option<Record>,
 }
 
@@ -42,6 +49,7 @@ impl Sieve {
             own.runs.find(typed, is_ours).ok_or_else(|| no_such_run(typed, &restore.name))
         };
         let runs = restore.runs.iter().map(find).collect::<Result<Vec<_>>>()?;
+        runs.iter().for_each(|run| own.runs.warn_if_continued(run, &runs));
         let runs = (!runs.is_empty()).then(|| RunRows::new(&runs, &own.inventory)).transpose()?;
         let record = restore.home.as_ref().filter(|_| !restore.shape.dry_run).map(|_| Record {
             log: restore.log.clone(),
@@ -51,7 +59,47 @@ impl Sieve {
         });
         // A run's rows come back as that run took them.
         let versions = (runs.is_none() && !restore.all_versions).then(|| Versions::new(&logs));
-        Ok(Self { logs, runs, versions, superseded: 0, record })
+        let mut writers = logs.parts.iter().flat_map(Part::origins).map(|origin| origin.writer);
+        let has_several_runs =
+            writers.next().is_some_and(|first| writers.any(|other| other != first));
+        let has_children = logs.parts.iter().any(|part| part.member > 0);
+        let roots = (versions.is_some() && has_several_runs && has_children).then(HashMap::new);
+        drop(writers);
+        Ok(Self { logs, runs, versions, superseded: 0, passed_over: HashMap::new(), roots, record })
+    }
+
+    /// A caveat, if some of the rows left with partitions that may no longer exist.
+    pub fn dropped_partitions(&self, segments: &[Segment]) -> Option<String> {
+        let mut names: Vec<&str> =
+            segments.iter().filter_map(|segment| segment.info.partition.as_deref()).collect();
+        names.dedup();
+        (!names.is_empty()).then(|| format!("some rows left with dropped partitions ({:.500}). The table turns them down unless a partition takes them now", names.join(", ")))
+    }
+
+    pub fn has_passed_over(&self) -> bool {
+        !self.passed_over.is_empty()
+    }
+
+    pub fn begin_segment(&mut self) {
+        self.passed_over.clear();
+    }
+
+    /// Whether the family was passed over for a newer version, which is in the table.
+    pub fn has_newer_root(&self, family: &FamilyId) -> bool {
+        let key = self.passed_over.get(family);
+        key.zip(self.roots.as_ref()).is_some_and(|(key, roots)| roots.get(key) == Some(&true))
+    }
+
+    /// Of a superseded family, keeps only the children that never went back to their table. No newer
+    /// version has those.
+    pub async fn sift_children(&mut self, part: &Part, found: Found) -> Result<Found> {
+        let Some(versions) = self.versions.as_mut().filter(|_| !self.passed_over.is_empty()) else {
+            return Ok(found);
+        };
+        let is_left_behind = versions.left_behind(part, &found).await?;
+        Ok(found.filtered(|found, at| {
+            is_left_behind[at] || !self.passed_over.contains_key(&found.families[at])
+        }))
     }
 
     /// The root table of the history table that a segment went to.
@@ -65,10 +113,28 @@ impl Sieve {
             found = found.filtered(|found, at| runs.has(&found.origins[at]));
         }
         let Some(versions) = &mut self.versions else { return Ok(found) };
-        let selected = found.rows.len();
-        found = versions.current(part, found).await?;
-        self.superseded += (selected - found.rows.len()) as u64;
-        Ok(found)
+        let superseded = versions.superseded(part, &found).await?;
+        let (hasher, mut scratch) =
+            (ValueHasher::new(part.table(), part.table().key_columns()), Vec::new());
+        for at in (0..found.rows.len()).filter(|at| superseded[*at]) {
+            self.superseded += 1;
+            if self.roots.is_some() {
+                self.passed_over
+                    .insert(found.families[at], hasher.hash(found.rows.row(at), &mut scratch));
+            }
+        }
+        Ok(found.filtered(|_, at| !superseded[at]))
+    }
+
+    pub fn note_roots(&mut self, table: &Table, found: &Found, rejected: &[usize]) {
+        let Some(roots) = &mut self.roots else { return };
+        let (hasher, mut scratch) = (ValueHasher::new(table, table.key_columns()), Vec::new());
+        for row in found.rows.iter() {
+            roots.entry(hasher.hash(row, &mut scratch)).or_insert(true);
+        }
+        for at in rejected {
+            roots.insert(hasher.hash(found.rows.row(*at), &mut scratch), false);
+        }
     }
 
     /// All of these rows but the rejected ones are in `real` now.

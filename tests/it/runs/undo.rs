@@ -85,7 +85,7 @@ fn a_run_is_undone_after_a_merge_and_an_erasure() {
     s.ebbtide("erase old --match id=2 --match id=6 --reason asked --yes").exits(0);
     s.ebbtide(&format!("restore old --run {} --run {}", runs[0], runs[2].to_uppercase()))
         .exits(0)
-        .says("1 row of run");
+        .says("lost 1 row of run");
     assert_eq!(s.ints("SELECT id FROM orders_restored ORDER BY id"), [1, 3, 4, 5, 7]);
     assert_eq!((s.count("items_restored"), s.count("notes_restored")), (10, 20));
     s.ebbtide(&format!("restore old --run {}", runs[1])).exits(2).says("holds no row that run");
@@ -139,6 +139,70 @@ fn a_killed_run_is_listed_and_undone() {
     assert_ne!(everything(&s), before);
     s.ebbtide("restore old --run last --in-place").exits(0);
     assert_eq!(everything(&s), before);
+}
+
+#[test]
+fn the_hold_follows_the_rows_after_the_policy_is_corrected() {
+    let s = shop(Engine::Sqlite, "");
+    s.sql("ALTER TABLE orders ADD COLUMN closed_at TEXT DEFAULT '2015-01-01 00:00:00'");
+    s.sql("CREATE TABLE tags (id INTEGER PRIMARY KEY, order_id INTEGER); INSERT INTO tags VALUES (1, 1)");
+    s.policy("children = ['notes', 'items', { table = 'tags', on = { order_id = 'id' } }]").run();
+    s.policy("age_column = 'closed_at'\nchildren = ['notes', 'items']");
+    s.configure(
+        "[policies.tags]\ndatabase = 'main'\ntable = 'tags'\naction = 'purge'\nwhere = 'id > 0'",
+    );
+    s.ebbtide("restore old --before 2002-01-01 --in-place").exits(0);
+    s.ebbtide("run").exits(0);
+    assert_eq!((s.ints("SELECT id FROM orders"), s.count("tags")), (ids(1..=10), 1));
+}
+
+#[test]
+fn an_undo_leaves_an_earlier_restores_hold_alone() {
+    let s = shop(Engine::Sqlite, "");
+    let first = id_of(&s.unset("policies.old.before").policy_where("orders", "id = 1").run());
+    s.policy("where = 'id <= 2'").run();
+    let both = "restore old --in-place --match id=1 --match id=2";
+    s.ebbtide(both).exits(0);
+    s.ebbtide(&format!("{both} --run {first}")).exits(0);
+    assert_eq!(s.run()["kept"]["held"], 2);
+}
+
+#[test]
+fn a_changed_column_is_skipped_or_renamed_in_its_own_table_only() {
+    let s = shop(Engine::Sqlite, "");
+    s.sql("ALTER TABLE items ADD COLUMN status TEXT; UPDATE items SET status = 'precious'");
+    s.run();
+    s.sql("ALTER TABLE orders DROP COLUMN status; ALTER TABLE notes RENAME COLUMN id TO note_id");
+    s.ebbtide(
+        "restore old --run last --in-place --skip-column status --rename-column Notes.id=note_id",
+    )
+    .exits(0);
+    assert_eq!((s.count("items WHERE status = 'precious'"), s.count("notes")), (40, 80));
+}
+
+#[test]
+fn children_whose_rowids_were_taken_return_all_the_same() {
+    let s = shop(Engine::Sqlite, "");
+    s.sql("CREATE TABLE tags (order_id INTEGER REFERENCES orders, tag TEXT); CREATE INDEX tags_order ON tags (order_id)");
+    s.sql("INSERT INTO tags VALUES (1, 'a'), (1, 'a')");
+    s.policy("children = ['notes', 'items', 'tags']").run();
+    s.sql("INSERT INTO tags VALUES (20, 'b')");
+    for _ in 0..2 {
+        s.ebbtide("restore old --run last --in-place").exits(0);
+    }
+    assert_eq!(contents(&s, "tags"), [["1", "a"], ["1", "a"], ["20", "b"]]);
+}
+
+#[test]
+fn a_restore_names_the_work_that_it_did_not_look_at() {
+    let s = shop(Engine::Sqlite, "");
+    s.batches_of(15).command("run").crash_at("checkpointed").run().exits(137);
+    s.run();
+    s.ebbtide("restore old --run last").exits(0).says("To undo both, add --run");
+    s.configure("[policies.more]\ndatabase = 'main'\ntable = 'orders'\naction = 'archive'\nwhere = 'id = 20'\nchildren = ['notes', 'items']");
+    s.ebbtide("run more").exits(0);
+    s.ebbtide("restore old --match id=20").exits(0).says("The rows that more archived");
+    s.ebbtide("runs --archive nowhere").exits(2).says("holds no archive");
 }
 
 #[test]

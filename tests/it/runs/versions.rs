@@ -135,3 +135,32 @@ fn a_row_that_was_edited_after_a_crash_counts_once() {
     assert_eq!(found(&s, "--match id=1 --all-versions"), ["1 closed", "1 edited"]);
     assert_eq!(found(&s, "--match id=1"), ["1 edited"]);
 }
+
+#[test]
+fn children_that_never_returned_are_not_hidden_by_their_parents_newer_version() {
+    for is_in_table in [false, true] {
+        let s = shop(Engine::Sqlite, "");
+        if is_in_table {
+            archive_into_history(&s, "orders");
+        }
+        let before = contents(&s, "notes");
+        s.run();
+        s.command("restore old --in-place").crash_at("restored").run().exits(137);
+        let hold = s.ebbtide("hold list --json").json()["id"].clone();
+        s.ebbtide(&format!("hold release {} --reason done", hold.as_str().unwrap())).exits(0);
+        assert_eq!(s.run()["children"]["notes"]["archived"].as_u64().unwrap_or(0), 0);
+        assert_eq!(found(&s, "--match id=1"), ["1 closed"]);
+        assert_eq!(found(&s, "--match notes.id=1"), ["1 closed"]);
+        s.ebbtide("restore old --in-place").exits(0);
+        assert_eq!(contents(&s, "notes"), before);
+    }
+}
+
+#[test]
+fn a_restored_row_with_no_key_is_found_once_beside_the_live_rows() {
+    let s = Sandbox::new(Engine::Sqlite);
+    s.sql("CREATE TABLE t (id INTEGER, status TEXT); INSERT INTO t VALUES (1, 'a'), (1, 'a'), (2, 'b')");
+    s.policy_where("t", "id > 0").run();
+    s.ebbtide("restore old --run last --in-place").exits(0);
+    assert_eq!(found(&s, "--live"), ["1 a", "1 a", "2 b"]);
+}
