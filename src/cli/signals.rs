@@ -1,5 +1,7 @@
 //! SIGTERM and Ctrl-C.
 
+use std::task::Poll;
+
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -27,4 +29,16 @@ pub fn on_termination() -> CancellationToken {
         }
     });
     stop
+}
+
+/// Resolves at SIGTERM, Ctrl-C or a hang-up, for a command that has nothing to finish first.
+pub fn ended() -> impl Future<Output = ()> + Send {
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+    let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
+    std::future::poll_fn(move |context| {
+        match signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        }
+    })
 }

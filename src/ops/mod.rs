@@ -12,6 +12,7 @@ pub mod plan;
 pub mod report;
 pub mod restore;
 pub mod runs;
+pub mod sql;
 pub mod verify;
 
 use crate::archive::Archive;

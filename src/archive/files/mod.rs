@@ -3,4 +3,5 @@
 pub mod columnar;
 pub mod draft;
 pub mod reader;
+pub mod temporary;
 pub mod text;

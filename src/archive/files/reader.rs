@@ -126,7 +126,7 @@ impl FileBytes {
         compute(move || Footer::parse(layout, &bytes)).await.map_err(|error| self.decoding(error))
     }
 
-    async fn footer(&self) -> Result<Bytes> {
+    pub async fn footer(&self) -> Result<Bytes> {
         let size = self.file.bytes;
         let footer = self.file.footer.as_ref();
         let footer = footer.filter(|footer| (1..=size.min(LARGEST_FOOTER)).contains(&footer.bytes));

@@ -19,7 +19,7 @@ pub fn csv_row(columns: &Columns, row: Row<'_>, guard_formulas: bool, out: &mut 
 
 /// RFC 4180. NULL is an empty field and the empty string is `""`, which is why the `csv` crate,
 /// with its one quoting rule for all fields, does not write this.
-fn csv_record<'a>(
+pub fn csv_record<'a>(
     values: impl Iterator<Item = (Value<'a>, Type)>,
     guard_formulas: bool,
     out: &mut Vec<u8>,
@@ -31,7 +31,9 @@ fn csv_record<'a>(
         match value {
             Value::Null => {}
             Value::Text(text) => {
-                let guard = guard_formulas && is_formula(text);
+                let is_number =
+                    || kind.is_number() && text.parse::<f64>().is_ok_and(f64::is_finite);
+                let guard = guard_formulas && is_formula(text) && !is_number();
                 if !guard && !text.is_empty() && !text.contains([',', '"', '\r', '\n']) {
                     out.extend_from_slice(text.as_bytes());
                     continue;

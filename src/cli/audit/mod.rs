@@ -7,6 +7,7 @@ mod hold;
 mod report;
 mod rows;
 mod runs;
+mod sql;
 mod text;
 mod verify;
 
@@ -27,6 +28,8 @@ pub enum Command {
     Runs(runs::Args),
     /// Print archived rows
     Find(find::Args),
+    /// Query archived rows with SQL, through DuckDB
+    Sql(sql::Args),
     /// Place, list and release legal holds
     #[command(subcommand)]
     Hold(hold::Command),
@@ -53,6 +56,7 @@ impl Command {
             Self::Verify(args) => verify::execute(args, globals).await,
             Self::Runs(args) => runs::execute(args, globals).await,
             Self::Find(args) => find::execute(args, globals).await,
+            Self::Sql(args) => sql::execute(args, globals).await,
             Self::Hold(command) => command.execute(globals).await,
             Self::Erase(args) => destroy::erase(args, globals).await,
             Self::Expire(args) => destroy::expire(args, globals).await,

@@ -9,9 +9,9 @@ use super::guard::Guard;
 use super::periods::{PeriodCounts, count_by_period};
 use super::traits::{Locks, Source};
 use crate::db::connect::connect;
-use crate::db::driver::{Driver, Role, Server};
+use crate::db::driver::{Driver, Role, Server, Sink};
 use crate::db::selection::Selection;
-use crate::db::sql::{Order, Range, SqlBuilder, key_lists};
+use crate::db::sql::{Order, Range, SqlBuilder, all_columns, key_lists};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::policy::Endpoint;
@@ -40,6 +40,13 @@ impl Session {
 
     pub fn driver(&mut self) -> &mut dyn Driver {
         &mut *self.driver
+    }
+
+    /// Streams every row of the root table, in no order.
+    pub async fn read_whole(&mut self, sink: Sink<'_>) -> Result<()> {
+        let SqlBuilder { dialect, selection, from, .. } = &self.sql;
+        let columns = all_columns(&**dialect, None, selection.family.root());
+        self.driver.fetch(&dialect.select(&columns, from), sink).await
     }
 
     /// The statement that reads a range, for `plan`.

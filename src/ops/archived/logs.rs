@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::history::{Databases, HistoryRows};
 use super::part::Part;
 use super::returned::Returned;
 use super::runs::{RunList, RunListBuilder};
-use crate::archive::{Entry, Event, Inventory, Log, Origin, Segment, escape};
+use crate::archive::{Entry, Event, Inventory, Log, Origin, Segment, SegmentInfo, escape};
 use crate::model::error::{Error, Kind, Result};
 use crate::policy::Config;
 
@@ -24,6 +26,10 @@ pub struct ReadLog {
     pub log: Arc<Log>,
     pub inventory: Inventory,
     pub runs: RunList,
+    /// When the newest archived segment was opened, and its description. Its rows may be erased.
+    pub last_archived: Option<(Timestamp, Arc<SegmentInfo>)>,
+    /// The number of the newest entry about a partition, or 0.
+    pub partition_step: u64,
 }
 
 impl ArchivedLogs {
@@ -38,14 +44,23 @@ impl ArchivedLogs {
         };
         for log in logs {
             let mut runs = RunListBuilder::default();
+            let (mut last_archived, mut partition_step) = (None, 0);
             let inventory = Inventory::read_with(&log, |entry| {
+                match &entry.event {
+                    Event::Open { info, .. } if info.action.archives() => {
+                        last_archived = Some((entry.at, info.clone()));
+                    }
+                    Event::Partition { .. } => partition_step = entry.sequence,
+                    _ => {}
+                }
                 runs.note(entry);
                 all.unrecorded.extend(is_unrecorded_restore(entry).then(|| Origin::of(entry)));
             })
             .await?;
             all.add_parts(&log, &inventory);
             all.returned.extend(Returned::read_all(&log).await?);
-            all.logs.push(ReadLog { log, inventory, runs: runs.finish() });
+            let runs = runs.finish();
+            all.logs.push(ReadLog { log, inventory, runs, last_archived, partition_step });
         }
         Ok(Arc::new(all))
     }

@@ -14,6 +14,6 @@ mod versions;
 pub use found::{Found, history_family};
 pub use identity::ValueHasher;
 pub use live::LiveTables;
-pub use logs::ArchivedLogs;
+pub use logs::{ArchivedLogs, ReadLog};
 pub use part::Part;
 pub use versions::Versions;

@@ -66,7 +66,6 @@ impl Versions {
 
     /// Live rows supersede archived ones too. These are in files, whose export began at `since`,
     /// before the logs were read.
-    #[expect(dead_code)]
     pub fn with_export(mut self, segments: &[Segment], since: Timestamp) -> Self {
         for mut segment in segments.iter().cloned() {
             segment.spans = vec![Span { rows: segment.rows(0), origins: vec![Origin::LIVE] }];
@@ -115,7 +114,6 @@ impl Versions {
     }
 
     /// The superseded rows of a file, by position. This usually reads no more than footers.
-    #[expect(dead_code)]
     pub async fn superseded_positions(&mut self, part: &Part) -> Result<Vec<Range<u64>>> {
         let (mut ranges, mut position): (Vec<Range<u64>>, _) = (Vec::new(), 0);
         if !self.may_be_superseded(part).await? {

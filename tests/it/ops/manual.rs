@@ -113,9 +113,11 @@ fn follow_sections(page: &str, is_chosen: impl Fn(&str) -> bool) -> usize {
 }
 
 const PAGES_OF_RECIPES: [&str; 2] = ["docs/recipes.md", "docs/finding-and-restoring.md"];
+/// All of its examples need DuckDB.
+const SQL_PAGE: &str = "docs/sql.md";
 
 fn needs_duckdb(section: &str) -> bool {
-    section.contains("\n$ duckdb ")
+    section.contains("\n$ duckdb ") || section.contains("\n$ ebbtide sql ")
 }
 
 #[test]
@@ -136,6 +138,7 @@ fn each_recipe_works() {
 fn each_recipe_with_duckdb_works() {
     let commands = PAGES_OF_RECIPES.map(|page| follow_sections(page, needs_duckdb));
     assert!(commands.iter().sum::<usize>() > 0);
+    assert!(follow_sections(SQL_PAGE, |_| true) > 0);
 }
 
 #[test]

@@ -33,7 +33,10 @@ impl Command {
             [wrapper, &[other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_ebbtide"))]].concat();
         let mut inner = std::process::Command::new(words[0]);
         inner.args(&words[1..]).args(shlex::split(arguments).unwrap()).current_dir(folder);
-        inner.env_clear().env("HOME", folder).env("PATH", std::env::var_os("PATH").unwrap());
+        let duckdb = PathBuf::from(std::env::var_os("EBBTIDE_TEST_DUCKDB").unwrap_or_default());
+        let path = std::env::var_os("PATH").unwrap();
+        let path = std::env::split_paths(&path).chain(duckdb.parent().map(Path::to_owned));
+        inner.env_clear().env("HOME", folder).env("PATH", std::env::join_paths(path).unwrap());
         inner.envs(bucket::aws_variables());
         Self { inner, scratch: TempDir::new().unwrap(), fail_points: Vec::new() }
     }

@@ -5,6 +5,7 @@ mod builder;
 mod decode;
 mod encode;
 mod exact;
+mod survey;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 pub use bounds::Extent;
 pub use decode::{Footer, GroupReader};
 pub use encode::ParquetEncoder;
+pub use survey::{Observed, survey};
 
 use crate::model::schema::{Table, Type};
 
@@ -51,6 +53,11 @@ impl FileLayout {
 
     pub fn only(&self, columns: Vec<usize>) -> Arc<Self> {
         Arc::new(Self { only: Some(columns), ..self.clone() })
+    }
+
+    /// The name of the column of exact values.
+    pub fn exact_column(&self) -> &str {
+        self.schema.field(self.columns.len()).name()
     }
 }
 

@@ -1,0 +1,7 @@
+//! The source's own rows, for `--live`.
+
+mod discover;
+mod export;
+
+pub use discover::discover;
+pub use export::{ExportedTable, LiveExport};
