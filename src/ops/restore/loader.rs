@@ -125,6 +125,12 @@ impl<'a> Loader<'a> {
         added
     }
 
+    pub(super) fn forget_present_since(&mut self, before: &Reports) {
+        for (table, report) in &mut self.reports {
+            report.present = before.get(table).map_or(0, |before| before.present);
+        }
+    }
+
     /// Says that the rows behind these counts will come once more, from another file.
     pub(super) fn expect_again(&mut self, counted: &Reports) {
         for (table, counted) in counted {

@@ -60,6 +60,10 @@ pub(super) async fn restore(
             }
             let before = loader.reports().clone();
             let outcome = files::restore(segment, &restore.selector, layout, sieve, loader).await;
+            // The restore would settle it first, which drops the copies of rows that never left.
+            if restore.shape.dry_run && restore.home.is_some() && !segment.sealed {
+                loader.forget_present_since(&before);
+            }
             begun.insert(segment.id.clone(), (segment.clone(), loader.added_since(&before)));
             let Err(error) = outcome else { continue };
 

@@ -204,10 +204,12 @@ fn a_family_moves_to_another_engine_through_kills_and_returns(engine: Engine) {
     );
     sandbox.ebbtide("verify").exits(0);
 
+    let found = sandbox.ebbtide("find old --match id=3 --children --json").exits(0).json();
+    assert_eq!(found["_children"]["items"].as_array().unwrap().len(), 2, "{found}");
     sandbox.ebbtide("restore old --match id=3 --match id=4 --before 2001-01-02").exits(0);
     sandbox.ebbtide("restore old --since 2001-01-02").exits(0).says("No archived row");
     assert_eq!(tables.map(|table| sandbox.count(&format!("{table}_restored"))), [2, 4, 8]);
-    sandbox.ebbtide("restore old --in-place").exits(0);
+    restore_as_foreseen(&sandbox, "--in-place", 0);
     assert_eq!(tables.map(|table| contents(&sandbox, table)), before);
     other.sql("UPDATE notes SET body = 'edited' WHERE id = 1");
     sandbox.ebbtide("verify").exits(4).says("notes");

@@ -72,6 +72,17 @@ fn it_foresees_taken_keys_unique_values_lost_parents_and_nulls(engine: Engine) {
     assert_eq!(dry["caveats"].as_array().unwrap().len(), 1);
 }
 
+#[test]
+fn after_a_crash_it_settles_nothing_and_counts_as_if_it_had() {
+    let sandbox = shop(Engine::Sqlite, "");
+    sandbox.batches_of(7).command("run").crash_at("checkpointed@3").run().exits(137);
+    let taken = 20 - sandbox.count("orders");
+    let [dry, _] = restore_as_foreseen(&sandbox, "--in-place", 0);
+    assert!((1..10).contains(&taken));
+    assert_eq!([&dry["restored"], &dry["present"]], [taken, 0]);
+    assert_eq!(dry["caveats"].as_array().unwrap().len(), 1);
+}
+
 fn it_lists_every_missing_grant(engine: Engine) {
     let (sandbox, other) = (shop(engine, ""), shop(engine, ""));
     sandbox.run();
