@@ -12,7 +12,7 @@ const OF_BEGINNINGS: [&str; 7] =
 const OF_CHANGES: [&str; 3] = ["updat", "modif", "chang"];
 /// Dates that say nothing of how old the row is.
 const OF_OTHER_THINGS: [&str; 4] = ["birth", "dob", "due", "next"];
-const OF_TIMES: [&str; 7] = ["time", "date", "stamp", "epoch", "tick", "clock", "day"];
+const OF_TIMES: [&str; 7] = ["time", "date", "stamp", "epoch", "ticks", "clock", "day"];
 
 pub struct AgeColumn {
     pub name: String,

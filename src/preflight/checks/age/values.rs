@@ -19,9 +19,18 @@ pub async fn check(
 ) -> Result<()> {
     let name = &column.name;
     let values = age_sample::ages(checks.driver, root, column, tests, indexed).await?;
-    if let Some(other) = other_format(format, &values).map(AgeFormat::name) {
-        let message =
-            format!("{name} holds numbers that are dates only as {other}, against its age_format");
+    if let Some(other) = other_format(format, &values) {
+        let meaning = match other {
+            AgeFormat::UnixNanos => " (nanoseconds)",
+            AgeFormat::Yyyymmdd | AgeFormat::Yyyymmddhhmmss => {
+                " (spelt in digits, such as 20261225)"
+            }
+            _ => "",
+        };
+        let other = other.name();
+        let message = format!(
+            "{name} holds numbers that are dates only as {other}{meaning}, against its age_format"
+        );
         let remedy = format!("Set age_format = {other:?}, or mend the rows if it holds both.");
         checks.add(Finding::refusal("age_format", message).remedy(remedy));
     } else if values.iter().all(|value| value.ageless) {
