@@ -11,12 +11,13 @@ use crate::model::row::{Row, Rows, Value};
 use crate::model::schema::{Family, KeyPart, Member, Table};
 use crate::model::selector::age_column::Age;
 use crate::model::selector::{Hold, Selector};
-use crate::policy::Policy;
+use crate::policy::{Endpoint, Policy};
 
 pub struct LiveTables {
     connection: Mutex<HistoryConnection>,
     /// As the tables are now.
     pub family: Arc<Family>,
+    pub(super) source: Endpoint,
 }
 
 impl LiveTables {
@@ -35,7 +36,22 @@ impl LiveTables {
             true => crate::preflight::family(connection.driver(), policy).await?,
             false => Family::lone(root),
         };
-        Ok(Self { connection: connection.into(), family: Arc::new(family) })
+        Ok(Self {
+            connection: connection.into(),
+            family: Arc::new(family),
+            source: policy.database.url.clone(),
+        })
+    }
+
+    /// One table, or `None` if it is gone.
+    pub(super) async fn lone(source: &Endpoint, label: &str) -> Result<Option<Self>> {
+        let mut connection = HistoryConnection::for_reading(source).await?;
+        let family = connection.driver().find_table(label).await?.map(Family::lone);
+        Ok(family.map(|family| Self {
+            connection: connection.into(),
+            family: Arc::new(family),
+            source: source.clone(),
+        }))
     }
 
     pub async fn search(

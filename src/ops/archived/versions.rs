@@ -24,6 +24,7 @@ use crate::model::error::Result;
 use crate::model::row::FamilyId;
 use crate::model::schema::Table;
 use crate::model::selector::Selector;
+use crate::policy::Endpoint;
 
 pub struct Versions {
     logs: Arc<ArchivedLogs>,
@@ -37,6 +38,8 @@ pub struct Versions {
 struct LiveRows {
     exported: Vec<Part>,
     tables: Option<Arc<LiveTables>>,
+    /// Where to look a parent up, if only its children's live rows are at hand.
+    source: Option<Endpoint>,
     /// When reading them began. A segment that was open after that may have rows that are among them.
     since: Timestamp,
 }
@@ -66,7 +69,13 @@ impl Versions {
 
     /// Live rows supersede archived ones too. These are in files, whose export began at `since`,
     /// before the logs were read.
-    pub fn with_export(mut self, segments: &[Segment], since: Timestamp) -> Self {
+    pub fn with_export(
+        mut self,
+        segments: &[Segment],
+        since: Timestamp,
+        source: Option<&Endpoint>,
+    ) -> Self {
+        self.live.source = source.cloned();
         for mut segment in segments.iter().cloned() {
             segment.spans = vec![Span { rows: segment.rows(0), origins: vec![Origin::LIVE] }];
             self.live.exported.extend(Part::in_files(&segment));
@@ -77,6 +86,7 @@ impl Versions {
 
     /// The same, looking each key up in the root table.
     pub fn with_lookups(mut self, tables: Arc<LiveTables>, since: Timestamp) -> Self {
+        self.live.source = Some(tables.source.clone());
         (self.live.tables, self.live.since) = (Some(tables), since);
         self
     }
@@ -158,8 +168,7 @@ impl Versions {
         let (label, hasher, mut scratch) =
             (&part.table().label, whole_row(part.table()), Vec::new());
         let (since, mut verdicts) = (self.live.since, Vec::new());
-        let root = &part.info.family.root().label;
-        let knows_live_roots = self.live.exported.iter().any(|live| live.table().label == *root);
+
         for (at, own) in own.into_iter().enumerate() {
             let origin = &found.origins[at];
             let values =
@@ -190,9 +199,9 @@ impl Versions {
                     || (may_have_returned || has_key && origin.has_unconfirmed)
                         && own.anchor != 0
                         && own.anchor == other.anchor;
-                let needs_no_parent = part.member == 0 || is_live && !knows_live_roots;
+
                 sure +=
-                    usize::from(was_returned || was_never_deleted || is_alike && needs_no_parent);
+                    usize::from(was_returned || was_never_deleted || is_alike && part.member == 0);
                 likely += usize::from(is_alike);
             }
             // A child with no key cannot be followed through an edit, so it goes with its parent.
@@ -252,8 +261,9 @@ impl Versions {
                 (HashSet::new(), root.read(&Selector::default(), None));
             // These roots may be asked about again, so they must not use up their matches.
             let matched = std::mem::take(&mut self.table(&root).matched);
+            let mut by_lookup = self.by_lookup(&root.table().label).await?;
             while let Some(found) = blocks.try_next().await? {
-                let superseded = self.judge(&root, &found).await?;
+                let superseded = by_lookup.as_mut().unwrap_or(self).judge(&root, &found).await?;
                 families.extend(
                     found.families.iter().zip(superseded).filter(|(_, is)| *is).map(|(id, _)| *id),
                 );
@@ -262,6 +272,20 @@ impl Versions {
             Ok(self.superseded_families.entry(root.id()).or_insert(Arc::new(families)).clone())
         }
         .boxed()
+    }
+
+    /// For a table whose live rows count, and are not at hand.
+    async fn by_lookup(&self, label: &str) -> Result<Option<Self>> {
+        let exported = self.live.exported.iter().map(Part::table);
+        let mut at_hand = exported.chain(self.live.tables.iter().map(|live| live.family.root()));
+        let Some(source) =
+            self.live.source.as_ref().filter(|_| at_hand.all(|table| table.label != label))
+        else {
+            return Ok(None);
+        };
+        let tables = LiveTables::lone(source, label).await?;
+        Ok(tables
+            .map(|tables| Self::new(&self.logs).with_lookups(Arc::new(tables), self.live.since)))
     }
 
     /// The positions of the records that list rows of this part.

@@ -218,8 +218,14 @@ impl Inquiry<'_> {
             let exported =
                 self.live.iter().filter(|((database, _), _)| *database == known.database);
             let segments: Vec<_> = exported.flat_map(|(_, it)| it.segments.clone()).collect();
+            let source = self
+                .request
+                .config
+                .as_ref()
+                .and_then(|it| it.databases.get(&known.database))
+                .map(|it| &it.url);
             gathering.versions =
-                gathering.versions.map(|it| it.with_export(&segments, self.export_began));
+                gathering.versions.map(|it| it.with_export(&segments, self.export_began, source));
         }
         let mut files = gathering.files().await?;
         files.extend(gathering.export_history(&self.scratch).await?);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::names::KnownTable;
 use crate::archive::Archive;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::ops::archived::{ArchivedLogs, Part, ReadLog};
 use crate::policy::Config;
 
@@ -20,6 +20,9 @@ impl ArchiveContents {
     /// file, history tables are out of reach.
     pub async fn read(archive: &Archive, config: Option<&Config>) -> Result<Self> {
         let (tables, none) = (archive.store.tables().await?, BTreeMap::new());
+        if tables.is_empty() && config.is_none() {
+            return Err(Error::refused(format!("{} holds no archive", archive.location)));
+        }
         let mut all = BTreeMap::new();
         for database in tables.iter().map(|(database, _)| database).collect::<BTreeSet<_>>() {
             let own = tables.iter().filter(|(other, _)| other == database);

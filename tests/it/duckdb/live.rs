@@ -93,3 +93,30 @@ fn the_export_waits_for_the_throttle() {
     s.sql("UPDATE busy SET level = 0");
     assert_eq!(rows_of(query.wait()), "40");
 }
+
+#[test]
+fn an_equal_child_counts_once_only_under_the_same_parent() {
+    let s = shop(Engine::Sqlite);
+    s.run();
+    // Order 1 is another order that reuses the key. Order 2 was loaded from a backup.
+    s.sql("INSERT INTO orders VALUES (1, 9, 'new', '2030-01-01 00:00:00'), (2, 2.25, 'n2', '2001-06-01 12:00:00')");
+    s.sql("INSERT INTO items VALUES (10, 1, 1), (20, 2, 1)");
+    let query = "SELECT id FROM items WHERE id IN (10, 20)";
+    assert_eq!(ask(&s, "--live", &format!("{query} ORDER BY id")), "10|10|20");
+    assert_eq!(
+        ask(&s, "--live", &format!("{query} AND EXISTS (FROM orders) ORDER BY id")),
+        "10|10|20"
+    );
+}
+
+#[test]
+fn a_code_keeps_its_zeros_when_its_column_becomes_a_number() {
+    let s = shop(Engine::Sqlite);
+    s.sql("UPDATE orders SET note = '00501'");
+    s.run();
+    s.sql(
+        "ALTER TABLE orders DROP COLUMN note; ALTER TABLE orders ADD COLUMN note integer DEFAULT 7",
+    );
+    assert_eq!(ask(&s, "--live", "SELECT DISTINCT note FROM orders ORDER BY note"), "00501|7");
+    sql(&s, "--archive nowhere", "SHOW TABLES").run().exits(2).says("holds no archive");
+}

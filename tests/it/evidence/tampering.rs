@@ -298,7 +298,7 @@ fn a_child_may_have_a_policy_and_a_log_of_its_own() {
     for command in ["verify", "verify old", "verify lines", "verify --archive archive main/items"] {
         s.ebbtide(command).exits(0);
     }
-    s.ebbtide("find lines").exits(0).says("1 row").says("another table's policy");
+    s.ebbtide("find lines").exits(0).says("41 rows");
 }
 
 #[test]
@@ -309,7 +309,7 @@ fn a_destination_table_is_checked_against_its_receipts() {
     s.policy("into = { database = 'history', table = 'orders' }").run();
     s.ebbtide("verify").exits(0).says("20 rows in a history table");
     s.ebbtide("verify --archive archive").exits(0).says("not checked: 20 rows");
-    s.ebbtide("find old").exits(0).says("not searched: the rows in the table orders of history");
+    s.ebbtide("find old").exits(0).says("20 rows");
     s.ebbtide("erase old --match id=1 --reason r --yes").exits(0).says("not covered: the rows in");
 
     Session::new(&format!("sqlite:{}", s.path("history.db").display()))

@@ -68,7 +68,9 @@ impl Observed {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-        if !whole.is_empty() && is_digits(whole) && is_digits(fraction) {
+        // A code such as 00501 would lose its zeros as a number.
+        let is_plain = whole == "0" || whole.starts_with(|first| first != '0');
+        if is_plain && is_digits(whole) && is_digits(fraction) {
             self.whole_digits = self.whole_digits.max(whole.trim_start_matches('0').len());
             self.scale = self.scale.max(fraction.len());
         } else if is_non_finite(text) {
