@@ -256,10 +256,7 @@ impl Inventory {
             Event::Seal { segment, deleted, unconfirmed, receipt, change, .. } => {
                 self.replace(std::slice::from_ref(segment), change, &[], |segment| {
                     let origins = segment.spans.iter_mut().flat_map(|span| &mut span.origins);
-                    for origin in origins {
-                        (origin.sealed, origin.has_unconfirmed) =
-                            (Some(entry.at), *unconfirmed > 0);
-                    }
+                    origins.for_each(|origin| origin.sealed = Some(entry.at));
                     segment.taken = deleted.saturating_add(*unconfirmed);
                     segment.receipt = receipt.clone();
                 })

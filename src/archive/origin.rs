@@ -18,23 +18,15 @@ pub struct Origin {
     pub writer: u64,
     /// When deleting from its segment was over.
     pub sealed: Option<Timestamp>,
-    /// Its seal kept copies of rows that a crash left in doubt, and that may never have been deleted.
-    pub has_unconfirmed: bool,
 }
 
 impl Origin {
     /// For rows that are in the source, which are newer than any archived row.
-    pub const LIVE: Self = Self {
-        log: 0,
-        sequence: u64::MAX,
-        at: Timestamp::MAX,
-        writer: 0,
-        sealed: None,
-        has_unconfirmed: false,
-    };
+    pub const LIVE: Self =
+        Self { log: 0, sequence: u64::MAX, at: Timestamp::MAX, writer: 0, sealed: None };
 
     pub fn new(table: &str, sequence: u64, at: Timestamp) -> Self {
-        Self { log: xxh3_64(table.as_bytes()), sequence, at, ..Self::LIVE }
+        Self { log: xxh3_64(table.as_bytes()), sequence, at, writer: 0, sealed: None }
     }
 
     pub fn of(entry: &Entry) -> Self {

@@ -196,10 +196,7 @@ impl Versions {
                 // Equal rows of a table with no key may be twins, unless their parents say otherwise.
                 let is_alike = own.values == other.values
                     && (has_key || part.member > 0 || may_have_returned)
-                    || (may_have_returned || has_key && origin.has_unconfirmed)
-                        && own.anchor != 0
-                        && own.anchor == other.anchor;
-
+                    || may_have_returned && own.anchor != 0 && own.anchor == other.anchor;
                 sure +=
                     usize::from(was_returned || was_never_deleted || is_alike && part.member == 0);
                 likely += usize::from(is_alike);
@@ -305,7 +302,6 @@ impl Versions {
             return Ok(Arc::default());
         };
         let may_be_edited = !self.returns_from(part).is_empty()
-            || part.origins().any(|origin| origin.has_unconfirmed)
             || self.logs.unrecorded.iter().any(|restore| oldest.precedes(restore));
         let was_open =
             part.origins().any(|origin| origin.sealed.is_none_or(|sealed| sealed >= since));

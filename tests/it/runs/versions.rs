@@ -126,17 +126,6 @@ fn a_damaged_record_of_restored_rows_is_named() {
 }
 
 #[test]
-fn a_row_that_was_edited_after_a_crash_counts_once() {
-    let s = shop(Engine::Sqlite, "");
-    s.command("run").crash_at("opened").run().exits(137);
-    s.sql("UPDATE orders SET status = 'edited' WHERE id = 1");
-    s.lose_state();
-    assert_eq!(s.run()["unconfirmed"], 1);
-    assert_eq!(found(&s, "--match id=1 --all-versions"), ["1 closed", "1 edited"]);
-    assert_eq!(found(&s, "--match id=1"), ["1 edited"]);
-}
-
-#[test]
 fn children_that_never_returned_are_not_hidden_by_their_parents_newer_version() {
     for is_in_table in [false, true] {
         let s = shop(Engine::Sqlite, "");
