@@ -21,7 +21,7 @@ impl ArchiveContents {
     pub async fn read(archive: &Archive, config: Option<&Config>) -> Result<Self> {
         let (tables, none) = (archive.store.tables().await?, BTreeMap::new());
         if tables.is_empty() && config.is_none() {
-            return Err(Error::refused(format!("{} holds no archive", archive.location)));
+            return Err(Error::refused(format!("{} holds no archived rows", archive.location)));
         }
         let mut all = BTreeMap::new();
         for database in tables.iter().map(|(database, _)| database).collect::<BTreeSet<_>>() {
