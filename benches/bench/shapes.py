@@ -34,6 +34,22 @@ def uuid_keys(lab: Lab, engine: str) -> None:
     against_one_delete(lab, lab.table(engine, reshape=reshape))
 
 
+def no_key(lab: Lab, engine: str) -> None:
+    """purging a table that has no key, by physical position"""
+    table = lab.table(engine, 4 * MILLION, "ALTER TABLE events DROP CONSTRAINT events_pkey;")
+    peer, purge, archive = in_turn(
+        lab.runs,
+        {
+            "One DELETE": table.statement(f"DELETE FROM events WHERE {table.is_expired()}"),
+            "Ebbtide, purge": lab.ebbtide(table, "purge"),
+            "Ebbtide, archive": lab.ebbtide(table, "archive"),
+        },
+    )
+    report("purge's rate against one DELETE", ratio(peer, purge), least=0.7)
+    report("archive's rate against one DELETE", ratio(peer, archive))
+    report_memory(purge, archive)
+
+
 def wide_rows(lab: Lab, engine: str) -> None:
     """100,000 rows of 4 KiB"""
     if engine == "postgres":

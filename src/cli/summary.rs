@@ -48,6 +48,7 @@ pub fn describe(summary: &Summary) -> String {
         ),
     );
     field("periods", periods(&summary.periods));
+    field("unlinked", (summary.unlinked > 0).then(|| counted(summary.unlinked, "reference")));
     field("partitions", unless_zero(summary.partitions_dropped, " dropped"));
     field(
         "unconfirmed",

@@ -25,5 +25,5 @@ pub use dialect::age::holds_numbers;
 #[cfg(test)]
 pub use driver::DurabilityRisk;
 pub use driver::{Driver, Partition, Role, Server, ServerId, TriggerEvent};
-pub use selection::{NewestRule, PeriodRule, Reference, Selection};
+pub use selection::{Clearing, LargeObjects, NewestRule, PeriodRule, Reference, Selection};
 pub use sql::{MAX_KEY_LIST, Order, PartitionView, Range, Span, key_lists};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::driver::Counter;
+use super::driver::{Counter, OidColumn};
 use crate::model::schema::{Family, Join, Table, TableName};
 use crate::model::selector::age_column::Age;
 use crate::policy::{Policy, Retention};
@@ -33,6 +33,23 @@ pub struct Selection {
     pub reads_itself: bool,
     /// Two batches at once would meet each other's locks, or miss each other's changes.
     pub needs_one_worker: bool,
+    pub large_objects: Option<LargeObjects>,
+}
+
+/// The large objects that a batch unlinks.
+#[derive(Clone, Debug)]
+pub struct LargeObjects {
+    /// The members, and the positions of their columns, that name those objects.
+    pub columns: Vec<(usize, usize)>,
+    /// Every column of the database in which a row that stays may name one too.
+    pub sharers: Vec<OidColumn>,
+}
+
+impl LargeObjects {
+    /// Unlinking an object takes one of the server's locks, of which all sessions together have
+    /// only some thousands. This bounds a batch's rows, and `MAX_OBJECTS` one family's objects.
+    pub const MAX_BATCH: usize = 250;
+    pub const MAX_OBJECTS: usize = 1_000;
 }
 
 /// `retain_from`: where each row's period is set.
@@ -74,6 +91,24 @@ pub struct Reference {
     pub join: Join,
     /// Its ON DELETE rule changes the rows that use it.
     pub has_action: bool,
+    /// Set where a batch sets the key to NULL before it deletes the rows that it references.
+    pub clearing: Option<Clearing>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Clearing {
+    pub columns: Vec<String>,
+    /// The columns that MySQL sets to the current time in any UPDATE that does not name them.
+    pub self_updating: Vec<String>,
+    /// Under `unlink`, rows that stay are cleared too, and so keep nothing in place. Otherwise the
+    /// key is a pointer within a family, and is cleared only in rows that are about to go.
+    pub is_unlinked: bool,
+}
+
+impl Reference {
+    pub fn is_unlinked(&self) -> bool {
+        self.clearing.as_ref().is_some_and(|clearing| clearing.is_unlinked)
+    }
 }
 
 impl Selection {
@@ -81,8 +116,26 @@ impl Selection {
     pub fn self_references_with_action(&self, member: usize) -> Vec<&Join> {
         let table = &self.family.members[member].table.name;
         let own = self.references.iter().filter(|it| it.member == member && it.from == *table);
-        own.filter(|it| it.has_action).map(|it| &it.join).collect()
+        own.filter(|it| it.has_action && it.clearing.is_none()).map(|it| &it.join).collect()
     }
+
+    /// The keys of `unlink` that start in the family, each with the member that it starts in.
+    pub fn inner_unlinks(&self) -> impl Iterator<Item = (&Reference, usize)> {
+        let unlinked = self.references.iter().filter(|it| it.is_unlinked());
+        unlinked.filter_map(|it| Some((it, self.family.position_of(&it.from)?)))
+    }
+
+    /// The family's tables, and then the others that `unlink` changes.
+    pub fn changed_tables(&self) -> Vec<TableName> {
+        let mut tables: Vec<_> = self.family.tables().map(|table| table.name.clone()).collect();
+        for reference in self.references.iter().filter(|it| it.is_unlinked()) {
+            if !tables.contains(&reference.from) {
+                tables.push(reference.from.clone());
+            }
+        }
+        tables
+    }
+
     /// Every row of a family, for work that locks or reads it and has no rule of its own.
     pub fn everything(family: Arc<Family>) -> Self {
         let (age, age_index, clause, references, highest_id, fingerprint) = Default::default();
@@ -101,6 +154,7 @@ impl Selection {
             counts_cascades,
             reads_itself,
             needs_one_worker: false,
+            large_objects: None,
         }
     }
 
@@ -112,6 +166,9 @@ impl Selection {
     /// Whether a statement may take whatever is removable in a range, with no list of keys.
     /// A reference must be checked under row locks, and a first match is known only by its keys.
     pub fn allows_ranges(&self) -> bool {
-        self.references.is_empty() && !self.reads_itself
+        self.references.is_empty()
+            && self.large_objects.is_none()
+            && !self.family.is_walked_by_index()
+            && !self.reads_itself
     }
 }

@@ -14,6 +14,7 @@ pub fn counts(family: &Family, rows: &[u64]) -> Counts {
         deleted: rows.first().copied().unwrap_or_default(),
         unconfirmed: 0,
         children,
+        unlinked: family.unlinked_in(rows),
         exact: true,
         receipt: None,
     }

@@ -84,8 +84,8 @@ impl DurableSegment for OpenSegment {
         false
     }
 
-    async fn seal(self: Box<Self>, fates: &[Fate]) -> Result<()> {
-        OpenSegment::seal(*self, fates).await.map(drop)
+    async fn seal(self: Box<Self>, fates: &[Fate], unlinked: u64) -> Result<()> {
+        OpenSegment::seal(*self, fates, unlinked).await.map(drop)
     }
 }
 
@@ -115,7 +115,7 @@ impl LeftOpenSegment for LeftOpenFiles {
         false
     }
 
-    async fn seal(self: Box<Self>, fates: &[Fate]) -> Result<()> {
-        self.segment.seal(fates).await.map(drop)
+    async fn seal(self: Box<Self>, fates: &[Fate], unlinked: u64) -> Result<()> {
+        self.segment.seal(fates, unlinked).await.map(drop)
     }
 }

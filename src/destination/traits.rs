@@ -62,7 +62,7 @@ pub trait DurableSegment: Send + Sync {
     fn rejects(&self, family: usize) -> bool;
 
     /// Takes one fate for each family of the roster, and drops the copies of the spared.
-    async fn seal(self: Box<Self>, fates: &[Fate]) -> Result<()>;
+    async fn seal(self: Box<Self>, fates: &[Fate], unlinked: u64) -> Result<()>;
 }
 
 /// Lets each batch ask whether its rows' copies are still where they were put.
@@ -82,5 +82,5 @@ pub trait LeftOpenSegment: Send + Sync {
     /// Whether another policy may have deleted a row because this segment's copy of it was there.
     async fn may_serve_another_policy(&self) -> bool;
 
-    async fn seal(self: Box<Self>, fates: &[Fate]) -> Result<()>;
+    async fn seal(self: Box<Self>, fates: &[Fate], unlinked: u64) -> Result<()>;
 }

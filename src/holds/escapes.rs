@@ -24,8 +24,25 @@ impl TablesInUse<'_> {
         if !policy.action.changes_source() {
             return Ok(None);
         }
-        let relatives = driver.relatives(self.family).await?;
+        let mut relatives = driver.relatives(self.family).await?;
         self.refuse_shared(index, &relatives)?;
+        // A run reads only the holds of its family, so it must not change another held table.
+        for (spelling, _) in policy.unlink.iter().filter_map(|name| name.rsplit_once('.')) {
+            let table = driver.find_table(spelling.trim()).await?;
+            let Some(table) = table.filter(|it| self.family.position_of(&it.name).is_none()) else {
+                continue;
+            };
+            let here = index.places.iter().filter(|it| it.may_be_on(self.naming, self.server));
+            for place in here {
+                if let Some(held) = place.tables.iter().find(|held| held.name == table.name) {
+                    return Err(refusal(place, held, "whose rows `unlink` would change").advise(
+                        "Nothing was changed. While the hold lasts, move that table from unlink to \
+                         keep_referenced_by.",
+                    ));
+                }
+            }
+            relatives.push(table.name);
+        }
         self.refuse_renamed(index, policy, driver).await?;
         self.refuse_lost(index, policy).await?;
         Ok(Some(relatives))

@@ -98,9 +98,31 @@ pub struct Column {
     /// SQLite's rowid, where no declared column stands for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub implicit: bool,
+    /// Set where the table has no such column, and a run reads it beside the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derived: Option<Derived>,
+}
+
+/// What a run on PostgreSQL archives beside a row's own columns.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Derived {
+    /// The row's `ctid`.
+    Position,
+    /// Its table's file and its `xmin`, which tell it from a twin that later has its position.
+    Version,
+    /// The inheriting table that stores it.
+    Heir,
+    /// The bytes of the large object that this column names.
+    LargeObject(String),
 }
 
 impl Column {
+    /// Whether it says where the row was stored, and is no part of the row's content.
+    pub fn is_bookkeeping(&self) -> bool {
+        let is_place = |derived| !matches!(derived, &Derived::LargeObject(_));
+        self.implicit || self.derived.as_ref().is_some_and(is_place)
+    }
     pub fn new(name: &str, declared: &str, kind: Type) -> Self {
         Self {
             name: name.to_owned(),
@@ -114,6 +136,7 @@ impl Column {
             operator_schema: None,
             generated: false,
             implicit: false,
+            derived: None,
         }
     }
 
@@ -225,6 +248,16 @@ impl Table {
         self.key.iter().map(|part| part.column)
     }
 
+    /// Adds a derived column under a name that is free, and returns its position.
+    pub fn derive(&mut self, name: &str, declared: &str, kind: Type, derived: Derived) -> usize {
+        let mut name = name.to_owned();
+        while self.find(&name).is_some() {
+            name.insert(0, '_');
+        }
+        self.columns.push(Column { derived: Some(derived), ..Column::new(&name, declared, kind) });
+        self.columns.len() - 1
+    }
+
     /// The column that seems to say which table an id points at, as `owner_type` does for
     /// `owner_id`, and `content_type_id` for `object_id`.
     pub fn kind_column_of(&self, id: &str) -> Option<&Column> {
@@ -283,11 +316,31 @@ pub struct Member {
     /// Only the joined rows that meet it belong to the parent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub condition: Option<Condition>,
+    /// Columns that may reference rows which are restored later, and so are filled in last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pointers: Vec<String>,
+    /// Set for a root whose table has no key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keyless: Option<Keyless>,
+}
+
+/// What stands in for a key. Several rows may share one of its values, and then go together.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Keyless {
+    /// What the table is walked and deleted by: an index on InnoDB, the position on PostgreSQL.
+    pub walk: Vec<KeyPart>,
+    /// The columns by which rows are found in a history table. No archived row is NULL in them.
+    pub in_history: Vec<usize>,
+    /// The columns by which a restore looks for equal rows. None is derived.
+    pub in_restore: Vec<usize>,
+    /// The rows are in partitions or heirs, each of which has positions of its own.
+    pub spans_tables: bool,
 }
 
 impl Member {
     pub fn new(table: Table, parent: Option<usize>, join: Join) -> Self {
-        Self { table, parent, join, also_references: Vec::new(), condition: None }
+        let (also_references, condition, pointers, keyless) = Default::default();
+        Self { table, parent, join, also_references, condition, pointers, keyless }
     }
 
     /// The positions of the members that its rows may reference.
@@ -311,6 +364,28 @@ impl Family {
         &self.members[0].table
     }
 
+    pub fn keyless(&self) -> Option<&Keyless> {
+        self.members[0].keyless.as_ref()
+    }
+
+    /// The root's key, or what stands in for it.
+    pub fn key(&self) -> &[KeyPart] {
+        self.keyless().map_or(&self.root().key, |keyless| &keyless.walk)
+    }
+
+    pub fn key_columns(&self) -> impl Iterator<Item = usize> + Clone + '_ {
+        self.key().iter().map(|part| part.column)
+    }
+
+    pub fn is_walked_by_position(&self) -> bool {
+        self.key_columns().any(|column| self.root().columns[column].derived.is_some())
+    }
+
+    /// Whether the root has no key, and an index that may repeat stands in for it.
+    pub fn is_walked_by_index(&self) -> bool {
+        self.keyless().is_some() && !self.is_walked_by_position()
+    }
+
     pub fn has_children(&self) -> bool {
         self.members.len() > 1
     }
@@ -320,6 +395,16 @@ impl Family {
         let own = &self.members[member];
         own.condition.as_ref().is_some_and(|condition| condition.has_subquery)
             || own.parent.is_some_and(|parent| self.is_reached_by_subquery(parent))
+    }
+
+    pub fn position_of(&self, name: &TableName) -> Option<usize> {
+        self.tables().position(|table| table.name == *name)
+    }
+
+    /// A batch's counts have the rows of each member, and may then have the references that
+    /// `unlink` cleared. This gives those.
+    pub fn unlinked_in(&self, counts: &[u64]) -> u64 {
+        counts.get(self.members.len()).copied().unwrap_or_default()
     }
 
     pub fn is_referenced(&self, member: usize) -> bool {

@@ -157,7 +157,7 @@ async fn look(
             preview.findings.push(Finding::warning("partitions", message).remedy(remedy));
         }
     }
-    session.set_scope(&Scope { cutoff: preview.cutoff, holds, first_match: None }).await?;
+    session.set_scope(&Scope { cutoff: preview.cutoff, holds, ..Scope::default() }).await?;
     let walk = Walk::choose(selection, policy.action);
     let order = walk.order();
     preview.index = walk.index(selection);

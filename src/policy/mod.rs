@@ -114,6 +114,10 @@ pub struct Policy {
     pub children: Vec<Child>,
     pub allow_triggers: Vec<String>,
     pub keep_referenced_by: Vec<String>,
+    /// As `table.column`: the references that are set to NULL in the rows that stay.
+    pub unlink: Vec<String>,
+    /// As `column` or `table.column`: the `oid` columns whose objects leave with their rows.
+    pub large_objects: Vec<String>,
     pub waive: Vec<String>,
     pub max_rows: Option<u64>,
     /// From 0 to 1.
@@ -211,6 +215,8 @@ impl Policy {
             "children": self.children.iter().map(child).collect::<Value>(),
             "allow_triggers": self.allow_triggers,
             "keep_referenced_by": self.keep_referenced_by,
+            "unlink": self.unlink,
+            "large_objects": self.large_objects,
             "waive": self.waive,
             "max_rows": self.max_rows,
             "max_share": self.max_share,

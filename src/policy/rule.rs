@@ -37,6 +37,8 @@ pub const KEYS: &[&str] = &[
     "schedule_zone",
     "allow_triggers",
     "keep_referenced_by",
+    "unlink",
+    "large_objects",
     "waive",
     "max_rows",
     "max_share",
@@ -83,6 +85,8 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
             .unwrap_or_default(),
         allow_triggers: names("allow_triggers")?,
         keep_referenced_by: names("keep_referenced_by")?,
+        unlink: names("unlink")?,
+        large_objects: names("large_objects")?,
         waive: names("waive")?,
         max_rows: section.read("max_rows", |field| field.whole(1, u64::MAX))?,
         max_share: section.read("max_share", |field| field.parsed(parse_share))?,
@@ -172,6 +176,7 @@ fn check_keys_fit_action(section: &Section<'_>, policy: &Policy) -> Result<()> {
         let keys = [
             "allow_triggers",
             "keep_referenced_by",
+            "unlink",
             "keep_highest_id",
             "max_rows",
             "max_share",
@@ -226,6 +231,13 @@ fn check_keys_agree(section: &Section<'_>, policy: &Policy) -> Result<()> {
             &["keep_archive"],
             "must be longer than `retain`: both count from a row's age",
         )?;
+    }
+    if let Some(name) = policy.unlink.iter().find(|name| !name.contains('.')) {
+        section.forbid(&["unlink"], &format!("names {}, and needs TABLE.COLUMN", shown(name)))?;
+    }
+    if policy.drop_partitions {
+        section
+            .forbid(&["unlink", "large_objects"], "cannot be combined with `drop_partitions`")?;
     }
     let is_child = |name: &&String| policy.children.iter().any(|child| child.table == **name);
     if let Some(name) = policy.keep_referenced_by.iter().find(is_child) {

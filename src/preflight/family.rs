@@ -11,6 +11,8 @@ pub struct Resolved {
     pub family: Family,
     /// The foreign keys into each member.
     pub inbound: Vec<Vec<ForeignKey>>,
+    /// The tables and columns of `unlink`.
+    pub unlinked: Vec<(Table, String)>,
     /// Whether the account can see every such key.
     pub sees_all_keys: bool,
     /// Taken before anything that it covers was last read, so that no change goes unnoticed.
@@ -61,6 +63,7 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
         });
     }
 
+    let unlinked = unlinked(driver, policy).await?;
     let order = order(&tables, &inbound, &links)?;
     let member = |own: &usize| {
         let (parent, join) = links[*own].clone().unzip();
@@ -71,12 +74,63 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
         let also_references =
             earlier.filter(|it| Some(*it) != parent && is_referenced(order[*it])).collect();
         let condition = conditions[*own].clone();
-        Member { table, parent, join: join.unwrap_or_default(), also_references, condition }
+        let later = order.iter().skip_while(|other| *other != own).skip(1);
+        let downward =
+            later.flat_map(|other| &inbound[*other]).filter(|key| key.from == table.name);
+        let mut pointers: Vec<_> =
+            downward.flat_map(|key| clearable(&tables, &links, *own, key)).collect();
+        let named = unlinked.iter().filter(|(other, _)| other.name == table.name);
+        pointers.extend(named.map(|(_, column)| column.clone()));
+        pointers.sort();
+        pointers.dedup();
+        Member {
+            table,
+            parent,
+            join: join.unwrap_or_default(),
+            also_references,
+            condition,
+            pointers,
+            keyless: None,
+        }
     };
     let family = Family { members: order.iter().map(member).collect() };
     let inbound: Vec<_> = order.iter().map(|own| inbound[*own].clone()).collect();
     let fingerprint = pin(driver, &family, &inbound).await?;
-    Ok(Resolved { family, inbound, sees_all_keys, fingerprint })
+    Ok(Resolved { family, inbound, unlinked, sees_all_keys, fingerprint })
+}
+
+async fn unlinked(driver: &mut dyn Driver, policy: &Policy) -> Result<Vec<(Table, String)>> {
+    let mut unlinked = Vec::new();
+    for (table, column) in policy.unlink.iter().filter_map(|name| name.rsplit_once('.')) {
+        let table = find(driver, policy, table.trim()).await?;
+        let column = spelt(&table, column.trim().trim_matches(['"', '`']))?;
+        let entry = (table, column);
+        if !unlinked.contains(&entry) {
+            unlinked.push(entry);
+        }
+    }
+    Ok(unlinked)
+}
+
+/// The columns of a table's key that can be set to NULL, and that hold no family together.
+/// Restoring them takes a key to find the row by.
+fn clearable(
+    tables: &[Table],
+    links: &[Option<ParentJoin>],
+    own: usize,
+    key: &ForeignKey,
+) -> Vec<String> {
+    let table = &tables[own];
+    let upward = links[own].iter().flat_map(|(_, join)| join).map(|(column, _)| column);
+    let below = links.iter().flatten().filter(|(parent, _)| *parent == own);
+    let joined: Vec<_> = upward.chain(below.flat_map(|(_, join)| join).map(|(_, it)| it)).collect();
+    let columns = key.join.iter().filter_map(|(name, _)| Some(&table.columns[table.find(name)?]));
+    columns
+        .filter(|it| {
+            it.nullable && !it.generated && !joined.contains(&&it.name) && !table.key.is_empty()
+        })
+        .map(|column| column.name.clone())
+        .collect()
 }
 
 /// Takes the fingerprint, and then makes sure that it is of the tables that were described.
@@ -155,23 +209,31 @@ async fn by_named_join(
     Ok((parent, child.on.iter().map(pair).collect::<Result<_>>()?))
 }
 
-/// The tables' positions, each after all that it references.
+/// The tables' positions, each after all that it references. A circle is broken at a key that can
+/// be set to NULL, such as a parent's pointer to its current child.
 fn order(
     tables: &[Table],
     inbound: &[Vec<ForeignKey>],
     links: &[Option<ParentJoin>],
 ) -> Result<Vec<usize>> {
-    let references = |own: usize, other: usize| {
+    let references = |own: usize, other: usize, clears: bool| {
+        let binds = |key: &ForeignKey| {
+            key.from == tables[own].name
+                && (!clears || clearable(tables, links, own, key).is_empty())
+        };
         links[own].as_ref().is_some_and(|(parent, _)| *parent == other)
-            || (own != other && inbound[other].iter().any(|key| key.from == tables[own].name))
+            || (own != other && inbound[other].iter().any(binds))
     };
     let mut order = Vec::new();
     let mut waiting: Vec<usize> = (0..tables.len()).collect();
     while !waiting.is_empty() {
-        let blocker = |own: usize| waiting.iter().copied().find(|other| references(own, *other));
-        let Some(free) = waiting.iter().position(|own| blocker(*own).is_none()) else {
+        let blocker = |own: usize, clears| {
+            waiting.iter().copied().find(|other| references(own, *other, clears))
+        };
+        let first_free = |clears| waiting.iter().position(|own| blocker(*own, clears).is_none());
+        let Some(free) = first_free(false).or_else(|| first_free(true)) else {
             let mut path = vec![waiting[0]];
-            while let Some(next) = path.last().and_then(|last| blocker(*last)) {
+            while let Some(next) = path.last().and_then(|last| blocker(*last, true)) {
                 let seen = path.iter().position(|own| *own == next);
                 path.push(next);
                 if let Some(start) = seen {
@@ -188,6 +250,8 @@ fn order(
 
 fn cycle(labels: &[&String]) -> Error {
     let path: Vec<_> = labels.iter().map(|label| label.as_str()).collect();
-    Error::refused(format!("the policy's tables form a cycle: {}", path.join(" -> ")))
-        .advise("No table of a cycle can go first. Move one from children to keep_referenced_by.")
+    Error::refused(format!("the policy's tables form a cycle: {}", path.join(" -> "))).advise(
+        "No table of the cycle can go first, since none of its keys can be set to NULL. \
+             Move one from children to keep_referenced_by.",
+    )
 }

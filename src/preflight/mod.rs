@@ -7,6 +7,7 @@ mod family;
 mod finding;
 mod mentions;
 mod shapes;
+mod stand_in;
 
 use std::sync::Arc;
 
@@ -14,16 +15,16 @@ pub use checks::waivers::DURABILITY;
 pub use finding::{Finding, Inspection, Level, Plan};
 
 use self::checks::{
-    age, changes, clause, grants, keys, large_objects, overlap, references, self_reading, server,
-    storage, tables, triggers, waivers,
+    age, changes, clause, grants, keys, overlap, references, self_reading, server, storage, tables,
+    triggers, waivers,
 };
 use self::context::Checks;
 use self::family::Resolved;
-use self::shapes::polymorphic;
+use self::shapes::{keyless, large_objects, polymorphic, unlink};
 use crate::db::{self, Driver, Role, Selection};
 use crate::model::error::Result;
 use crate::model::failpoint;
-use crate::model::schema::Family;
+use crate::model::schema::{Family, Table};
 use crate::policy::{Config, Policy};
 
 /// Makes every check, and changes nothing. Fails only if it cannot look.
@@ -39,7 +40,15 @@ pub async fn inspect(config: &Config, policy: &Policy) -> Result<Inspection> {
 /// The policy's table and its children, with no check of what deleting from them would do.
 pub async fn family(driver: &mut dyn Driver, policy: &Policy) -> Result<Family> {
     let root = family::find(driver, policy, &policy.table).await?;
-    Ok(family::resolve(driver, policy, root).await?.family)
+    Ok(resolve(driver, policy, root).await?.family)
+}
+
+/// The family as a run reads it, with the columns that it derives.
+async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> Result<Resolved> {
+    let mut resolved = family::resolve(driver, policy, root).await?;
+    stand_in::choose(driver, policy, &mut resolved.family.members[0]).await?;
+    large_objects::add_columns(policy, &mut resolved.family);
+    Ok(resolved)
 }
 
 async fn run_checks(
@@ -59,7 +68,7 @@ async fn run_checks(
     let mut resolved = None;
     if let Some(root) = checks.unless_refused("table", root)? {
         inspection.label = Some(root.label.clone());
-        let family = family::resolve(checks.driver, policy, root).await;
+        let family = resolve(checks.driver, policy, root).await;
         resolved = checks.unless_refused("children", family)?;
     }
     match resolved {
@@ -79,11 +88,12 @@ async fn check_family(
     let family = &resolved.family;
     let root = family.root();
     let references = references::check(checks, &resolved).await?;
+    unlink::check(checks, &resolved, &references);
     let standing = tables::check(checks, family, &references).await?;
     if !standing.are_tables {
         return Ok(());
     }
-    let accepted = triggers::check(checks, family).await?;
+    let accepted = triggers::check(checks, family, &references).await?;
     let periods = age::periods::resolve(checks, family, inspection.server.now).await?;
     let settings = periods.as_ref().map(|rule| &rule.settings.name);
     let mut readable = false;
@@ -91,9 +101,13 @@ async fn check_family(
         (inspection.grants, readable) =
             grants::check(checks, family, &references, settings).await?;
     }
+    let mut large_objects = None;
     if readable {
-        large_objects::check(checks, family).await?;
+        let grants;
+        (large_objects, grants) = large_objects::check(checks, family).await?;
+        inspection.grants.extend(grants);
     }
+    keyless::check(checks, family, &references, readable).await?;
     let scans_children = keys::check(checks, family, &references, readable).await?;
     let highest_id = keys::highest_id(checks, root, standing.auto_increment.as_deref());
     let clause_holds = !readable
@@ -111,11 +125,16 @@ async fn check_family(
         return Ok(());
     }
 
-    let (Some((age, age_index)), true) = (aged, readable && clause_holds && !root.key.is_empty())
+    let (Some((age, age_index)), true) =
+        (aged, readable && clause_holds && !family.key().is_empty())
     else {
         return Ok(());
     };
     let reads_itself = self_reading::check(checks, family).await?;
+    if reads_itself {
+        keyless::refuse_first_match(checks, family);
+    }
+    let age_index = keyless::age_index(family, age.as_ref().map(|age| &*age.column), age_index);
     let changes::Counters { counters, counts_cascades } =
         changes::check(checks, &resolved, accepted, reads_itself).await?;
     let Resolved { mut family, fingerprint, .. } = resolved;
@@ -124,6 +143,8 @@ async fn check_family(
         columns.for_each(|column| column.operator_schema = None);
     }
     let (family, clause) = (Arc::new(family), checks.policy.clause.clone());
+    let needs_one_worker =
+        scans_children || large_objects.is_some() || references.iter().any(|it| it.is_unlinked());
     inspection.draft = Some(Selection {
         family,
         age,
@@ -137,7 +158,8 @@ async fn check_family(
         counters,
         counts_cascades,
         reads_itself,
-        needs_one_worker: scans_children,
+        needs_one_worker,
+        large_objects,
     });
     Ok(())
 }

@@ -53,7 +53,7 @@ impl Attempt {
 
     pub fn scope(&self, cutoff: Option<Timestamp>) -> Scope {
         let first_match = self.run.first_match.get().cloned();
-        Scope { cutoff, holds: self.holds.clone(), first_match }
+        Scope { cutoff, holds: self.holds.clone(), first_match, on_circles: Arc::default() }
     }
 
     pub fn table(&self) -> &str {

@@ -55,6 +55,9 @@ pub struct Summary {
     pub unconfirmed: u64,
     /// Rows written by `action = "copy"`.
     pub copied: u64,
+    /// The references that `unlink` cleared in rows that stayed.
+    #[serde(default)]
+    pub unlinked: u64,
     pub kept: Kept,
     pub children: BTreeMap<String, ChildCounts>,
     /// `deleted`, by the rows' periods under `retain_from`.

@@ -38,6 +38,9 @@ pub enum Event {
         unconfirmed: u64,
         spared: u64,
         children: BTreeMap<String, u64>,
+        /// The references that `unlink` cleared in rows that stayed.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        unlinked: u64,
         exact: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         receipt: Option<String>,
@@ -126,6 +129,10 @@ pub enum Event {
         held: u64,
         not_covered: Vec<String>,
     },
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Event {

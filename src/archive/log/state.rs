@@ -186,6 +186,11 @@ fn check_family(info: &SegmentInfo, files: &[FileRecord]) -> Result<(), String> 
         && members.iter().enumerate().all(|(position, member)| {
             member.parent.is_none_or(|parent| parent < position)
                 && member.table.key_columns().all(|column| column < member.table.columns.len())
+                && member.keyless.iter().all(|it| {
+                    let walk = it.walk.iter().map(|part| &part.column);
+                    let mut columns = walk.chain(&it.in_history).chain(&it.in_restore);
+                    columns.all(|column| *column < member.table.columns.len())
+                })
         });
     sound.then_some(()).ok_or_else(|| "describes tables that do not fit together".to_owned())
 }

@@ -93,7 +93,7 @@ async fn open_segment(log: &Arc<Log>, info: SegmentInfo, chunk: Chunk) -> OpenSe
 
 async fn archive(log: &Arc<Log>, info: SegmentInfo, chunk: Chunk) {
     let fates = vec![Fate::Deleted; chunk.tables[0].len()];
-    open_segment(log, info, chunk).await.seal(&fates).await.unwrap();
+    open_segment(log, info, chunk).await.seal(&fates, 0).await.unwrap();
 }
 
 async fn archived(log: &Arc<Log>, member: usize, selector: Option<&Selector>) -> Rows {

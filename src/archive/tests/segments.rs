@@ -13,7 +13,7 @@ async fn sealing_drops_spared_families_with_their_children() {
     let rebuilt = claimed(&store).await.unsealed()[0].roster().await.unwrap();
     assert_eq!(rebuilt.digests, segment.roster().digests);
 
-    let counts = segment.seal(&[Fate::Deleted, Fate::Spared, Fate::Unconfirmed]).await.unwrap();
+    let counts = segment.seal(&[Fate::Deleted, Fate::Spared, Fate::Unconfirmed], 0).await.unwrap();
     assert_eq!((counts.deleted, counts.unconfirmed, counts.children["../items"]), (1, 1, 4));
     assert_eq!(ids(&archived(&log, 0, None).await), [1, 3]);
     assert_eq!(ids(&archived(&log, 1, None).await), [1, 1, 3, 3]);
@@ -25,8 +25,8 @@ async fn sealing_drops_spared_families_with_their_children() {
 async fn a_segment_that_deleted_nothing_leaves_no_file() {
     let (folder, store) = folder();
     let log = claimed(&store).await;
-    open_segment(&log, orders(), chunk(1..=2)).await.seal(&[Fate::Spared; 2]).await.unwrap();
-    open_segment(&log, orders(), chunk([])).await.seal(&[]).await.unwrap();
+    open_segment(&log, orders(), chunk(1..=2)).await.seal(&[Fate::Spared; 2], 0).await.unwrap();
+    open_segment(&log, orders(), chunk([])).await.seal(&[], 0).await.unwrap();
     assert_eq!(data_files(folder.path()), [] as [PathBuf; 0]);
     assert_eq!(Inventory::read(&log).await.unwrap().segments().count(), 0);
 }

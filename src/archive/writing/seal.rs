@@ -22,6 +22,8 @@ pub struct Counts {
     pub unconfirmed: u64,
     /// By table.
     pub children: BTreeMap<String, u64>,
+    /// The references that `unlink` cleared in rows that stayed.
+    pub unlinked: u64,
     /// False where a crash may have kept rows out of these counts.
     pub exact: bool,
     /// What a destination table must hold. It is stored beside the log, and hashed in the entry.
@@ -58,9 +60,9 @@ impl OpenSegment {
     }
 
     /// Takes one fate for each family of the roster.
-    pub async fn seal(self, fates: &[Fate]) -> Result<Counts> {
+    pub async fn seal(self, fates: &[Fate], unlinked: u64) -> Result<Counts> {
         drop(self.roster);
-        self.unsealed.seal(fates).await
+        self.unsealed.seal(fates, unlinked).await
     }
 }
 
@@ -126,7 +128,7 @@ impl Unsealed {
     }
 
     /// Takes one fate for each family of the roster, and rewrites the files without the spared.
-    pub async fn seal(self, fates: &[Fate]) -> Result<Counts> {
+    pub async fn seal(self, fates: &[Fate], unlinked: u64) -> Result<Counts> {
         if fates.len() as u64 != self.segment.rows(0) {
             let (id, rows, given) = (self.id(), self.segment.rows(0), fates.len());
             return Err(Error::failed(format!("segment {id} has {rows} rows and {given} fates")));
@@ -141,7 +143,8 @@ impl Unsealed {
         }
         let files = rewritten.as_ref().map_or(&self.segment.files[..], Rewritten::files);
         let children = self.segment.rows_by_table(files, 1);
-        let counts = Counts { deleted, unconfirmed, children, exact: true, receipt: None };
+        let counts =
+            Counts { deleted, unconfirmed, children, unlinked, exact: true, receipt: None };
         self.log_seal(counts.clone(), count(Fate::Spared), rewritten).await?;
         Ok(counts)
     }
@@ -156,7 +159,7 @@ impl Unsealed {
         spared: u64,
         rewritten: Option<Rewritten>,
     ) -> Result<()> {
-        let Counts { deleted, unconfirmed, children, exact, receipt } = counts;
+        let Counts { deleted, unconfirmed, children, unlinked, exact, receipt } = counts;
         let hash = receipt.as_deref().map(sha256);
         if let Some((bytes, hash)) = receipt.zip(hash.as_ref()) {
             self.log.control.put(&receipt_name(self.id(), hash), bytes).await?;
@@ -168,6 +171,7 @@ impl Unsealed {
             unconfirmed,
             spared,
             children,
+            unlinked,
             exact,
             receipt: hash,
             change,

@@ -17,6 +17,8 @@ pub enum Privilege {
     Delete,
     /// PostgreSQL locks rows only for an account that may update some column, such as this one.
     Lock(String),
+    /// Setting these columns to NULL. It also allows what `Lock` does.
+    Update(Vec<String>),
     /// MySQL shows a table's triggers only to an account that may change them.
     Trigger,
 }
@@ -51,6 +53,12 @@ impl Account {
             Privilege::Select => "SELECT".to_owned(),
             Privilege::Delete => "DELETE".to_owned(),
             Privilege::Lock(column) => format!("UPDATE ({})", self.dialect.name(column)),
+            // MySQL locks rows only for an account that may change the whole table.
+            Privilege::Update(_) if self.dialect.engine().speaks_mysql() => "UPDATE".to_owned(),
+            Privilege::Update(columns) => {
+                let names: Vec<_> = columns.iter().map(|it| self.dialect.name(it)).collect();
+                format!("UPDATE ({})", names.join(", "))
+            }
             Privilege::Trigger => "TRIGGER".to_owned(),
         };
         let words: Vec<_> = privileges.iter().map(word).collect();
@@ -134,6 +142,10 @@ pub trait Access: Catalog {
             Privilege::Select => format!("SELECT * FROM {name} WHERE 1 = 0"),
             Privilege::Delete => format!("DELETE FROM {name} WHERE 1 = 0"),
             Privilege::Lock(_) => format!("SELECT 1 FROM {name} WHERE 1 = 0 FOR UPDATE"),
+            Privilege::Update(columns) => {
+                let set = columns.iter().map(|it| format!("{} = NULL", self.dialect().name(it)));
+                format!("UPDATE {name} SET {} WHERE 1 = 0", set.collect::<Vec<_>>().join(", "))
+            }
             Privilege::Trigger => {
                 return Ok(self.triggers(table, TriggerEvent::Delete).await?.complete);
             }

@@ -61,7 +61,18 @@ pub struct Visible<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TriggerEvent {
     Insert,
+    Update,
     Delete,
+}
+
+impl TriggerEvent {
+    pub fn sql(self) -> &'static str {
+        match self {
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+        }
+    }
 }
 
 /// What makes a table unlike a plain, transactional one.
@@ -73,12 +84,23 @@ pub struct TableProperties {
     pub untransactional: Option<String>,
     pub versioned: bool,
     pub heirs: Vec<String>,
+    /// The heirs, at any depth, that have columns of their own.
+    pub wider_heirs: Vec<String>,
+    pub is_partitioned: bool,
     pub delete_rules: Vec<String>,
     pub hides_rows: bool,
     /// The table or its partitions, quoted, where deletes are published with no replica identity.
     pub unidentified: Vec<String>,
     pub subscribed: bool,
     pub auto_increment: Option<String>,
+}
+
+/// A PostgreSQL column that can name large objects.
+#[derive(Clone, Debug)]
+pub struct OidColumn {
+    pub table: TableName,
+    pub name: String,
+    pub is_array: bool,
 }
 
 /// A table with the server's estimate of its size.
@@ -141,6 +163,11 @@ pub trait Catalog: Client {
         Ok(false)
     }
 
+    /// The columns that any UPDATE of a row sets to the current time. Only MySQL has such.
+    async fn self_updating_columns(&mut self, _table: &TableName) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// The views and stored functions whose names occur in a clause, and which could read any table.
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>>;
 
@@ -148,6 +175,17 @@ pub trait Catalog: Client {
 
     /// The columns in which some row names a large object, whose bytes are stored outside the row.
     async fn large_object_columns(&mut self, table: &TableName) -> Result<Vec<String>>;
+
+    /// Every such column of the database, whatever it holds now.
+    async fn oid_columns(&mut self) -> Result<Vec<OidColumn>> {
+        Ok(Vec::new())
+    }
+
+    /// The size in pages of the table, or of its largest partition or heir, where the engine has
+    /// positions to walk by.
+    async fn pages(&mut self, _table: &TableName) -> Result<Option<u32>> {
+        Ok(None)
+    }
 
     /// The other tables that have some of a family's rows: its partitions, and what it is one of.
     async fn relatives(&mut self, family: &Family) -> Result<Vec<TableName>>;

@@ -24,12 +24,13 @@ pub enum Counter {
 }
 
 impl Counter {
-    /// `accounted` is how many changes the transaction meant to make in each table of the family.
+    /// `accounted` is how many changes the transaction meant to make in each table of the family,
+    /// and `updated` is how many rows it meant to update besides.
     pub fn excess(
         &self,
         (before, after): (&ChangeCounts, &ChangeCounts),
         family: &Family,
-        accounted: &[u64],
+        (accounted, updated): (&[u64], u64),
     ) -> Option<Excess> {
         let is_counted = |table: &TableName| match self {
             Self::DeletesFrom(tables) => tables.contains(table),
@@ -37,7 +38,10 @@ impl Counter {
             _ => true,
         };
         let expected = family.tables().zip(accounted).filter(|(table, _)| is_counted(&table.name));
-        let expected: u64 = expected.map(|(_, rows)| rows).sum();
+        let counts_updates =
+            !matches!(self, Self::DeletesFrom(_) | Self::Handlers { counts_updates: false });
+        let expected =
+            expected.map(|(_, rows)| rows).sum::<u64>() + if counts_updates { updated } else { 0 };
         let (mut changed, mut tables) = (0, Vec::new());
         for (name, count) in after {
             let earlier = before.iter().find(|(other, _)| other == name).map_or(0, |it| it.1);
@@ -87,8 +91,12 @@ pub enum FingerprintCheck {
 pub trait ChangeCounters: Client {
     async fn counter_support(&mut self, family: &Family) -> Result<CounterSupport>;
 
-    /// Reads a counter in a transaction that has changed nothing yet.
-    async fn count_before(&mut self, counter: &Counter, family: &Family) -> Result<ChangeCounts>;
+    /// Reads a counter in a transaction that has changed nothing yet, and will change `tables`.
+    async fn count_before(
+        &mut self,
+        counter: &Counter,
+        tables: &[TableName],
+    ) -> Result<ChangeCounts>;
 
     /// Reads a counter once the transaction's deletes are done.
     async fn count_after(&mut self, counter: &Counter) -> Result<ChangeCounts>;

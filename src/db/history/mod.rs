@@ -8,6 +8,8 @@ mod foresight;
 mod insert;
 mod lookup;
 mod names;
+pub mod objects;
+mod pointers;
 mod scan;
 mod search;
 mod table;

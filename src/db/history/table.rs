@@ -174,6 +174,13 @@ impl HistoryTable {
 
 /// The columns that find a member's rows again: its key, or else its join.
 pub fn locator(member: &Member) -> Vec<KeyPart> {
+    if let Some(keyless) = &member.keyless {
+        return keyless
+            .in_history
+            .iter()
+            .map(|column| KeyPart { column: *column, descending: false })
+            .collect();
+    }
     let joined = member.join.iter().filter_map(|(own, _)| member.table.find(own));
     let columns: Vec<usize> = if member.table.key.is_empty() {
         joined.collect()

@@ -9,7 +9,7 @@ use crate::db::driver::{
     first_row, no_such_counter, parse_changes, total,
 };
 use crate::model::error::{Error, Kind, Result};
-use crate::model::schema::{Engine, Family};
+use crate::model::schema::{Engine, Family, TableName};
 
 const HANDLERS: &[&str] = &["Handler_delete", "Handler_update"];
 
@@ -42,7 +42,11 @@ impl ChangeCounters for Mysql {
         })
     }
 
-    async fn count_before(&mut self, counter: &Counter, _family: &Family) -> Result<ChangeCounts> {
+    async fn count_before(
+        &mut self,
+        counter: &Counter,
+        _tables: &[TableName],
+    ) -> Result<ChangeCounts> {
         match counter {
             Counter::UndoRecords => Ok(total(0)),
 

@@ -7,8 +7,8 @@ use super::dialect::{PostgresDialect, oid, with_tree};
 use super::tables;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, ForeignKey, Index, OnDelete, TableProperties, TableSize, TriggerEvent,
-    Visible, cell, first_cells, first_row, table_name,
+    Catalog, Client, ForeignKey, Index, OidColumn, OnDelete, TableProperties, TableSize,
+    TriggerEvent, Visible, cell, first_cells, first_row, table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -120,7 +120,11 @@ impl Catalog for Postgres {
                  WHEN 'replica' THEN 'R' ELSE 'O' END::\"char\")
              ORDER BY 1",
             with_tree(table),
-            if on == TriggerEvent::Insert { 4 } else { 8 }
+            match on {
+                TriggerEvent::Insert => 4,
+                TriggerEvent::Delete => 8,
+                TriggerEvent::Update => 16,
+            }
         );
         Ok(Visible { items: first_cells(&self.query(&sql).await?), complete: true })
     }
@@ -190,11 +194,16 @@ impl Catalog for Postgres {
                    OR t.relid IN (SELECT relid FROM pg_partition_ancestors(c.oid))))
              ORDER BY 1"
         );
+        let wider = format!(
+            "{tree} SELECT member::regclass FROM tree WHERE {} ORDER BY 1",
+            tables::is_wider("member", &oid)
+        );
         let not_a_table = match cell(row, 0) {
             "v" => Some("a view"),
             "m" => Some("a materialized view"),
             "f" => Some("a foreign table"),
             "p" if cell(row, 3) == "t" => Some("partitioned over a foreign table"),
+            "r" if cell(row, 3) == "t" => Some("inherited by a foreign table"),
             _ => None,
         };
         Ok(TableProperties {
@@ -203,6 +212,8 @@ impl Catalog for Postgres {
             subscribed: cell(row, 2) == "t",
             auto_increment: row.get(4).cloned().flatten(),
             heirs: first_cells(&self.query(&heirs).await?),
+            wider_heirs: first_cells(&self.query(&wider).await?),
+            is_partitioned: cell(row, 0) == "p",
             delete_rules: first_cells(&self.query(&rules).await?),
             unidentified: first_cells(&self.query(&unidentified).await?),
             ..TableProperties::default()
@@ -240,6 +251,40 @@ impl Catalog for Postgres {
         Ok(found)
     }
 
+    /// It leaves out the columns of history tables, which have the objects' bytes beside them.
+    async fn oid_columns(&mut self) -> Result<Vec<OidColumn>> {
+        let sql = "
+            WITH RECURSIVE types (type, is_array) AS (
+               SELECT 'oid'::regtype::oid, false
+               UNION
+               SELECT t.oid, is_array OR typtype <> 'd' FROM types JOIN pg_type t
+                 ON typtype = 'd' AND typbasetype = type OR typcategory = 'A' AND typelem = type)
+            SELECT nspname, relname, attname, is_array
+            FROM pg_attribute a JOIN types ON type = atttypid
+              JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE attnum > 0 AND NOT attisdropped AND c.oid >= 16384 AND relkind IN ('r', 'p')
+              AND NOT relispartition AND relpersistence <> 't'
+              AND NOT EXISTS (SELECT FROM pg_attribute b WHERE b.attrelid = c.oid
+                                AND b.attname = '_' || a.attname || '_bytes')
+            ORDER BY 1, 2, 3";
+        let column = |row: &Vec<_>| OidColumn {
+            table: table_name(row),
+            name: cell(row, 2).to_owned(),
+            is_array: cell(row, 3) == "t",
+        };
+        Ok(self.query(sql).await?.iter().map(column).collect())
+    }
+
+    /// A range of positions is scanned directly from version 14 on.
+    async fn pages(&mut self, table: &TableName) -> Result<Option<u32>> {
+        let sql = format!(
+            "{} SELECT max(pg_relation_size(member)) / current_setting('block_size')::int FROM tree
+             WHERE current_setting('server_version_num')::int >= 140000",
+            with_tree(table)
+        );
+        Ok(self.first_cell(&sql).await?.parse().ok())
+    }
+
     async fn relatives(&mut self, family: &Family) -> Result<Vec<TableName>> {
         let mut relatives = Vec::new();
         for Table { name, .. } in family.tables() {
@@ -256,17 +301,25 @@ impl Catalog for Postgres {
         Ok(relatives)
     }
 
+    /// Partitions and heirs count towards the table at their top. An heir that has more columns
+    /// than its parent is listed by itself too.
     async fn table_sizes(&mut self) -> Result<Vec<TableSize>> {
-        let sql = "
-    SELECT n.nspname, c.relname, sum(greatest(p.reltuples, pg_stat_get_live_tuples(p.oid)))::bigint,
-           sum(pg_total_relation_size(p.oid))::bigint
-    FROM pg_class c
-    JOIN pg_namespace n ON n.oid = c.relnamespace
-    LEFT JOIN LATERAL pg_partition_tree(c.oid) t ON t.isleaf
-    JOIN pg_class p ON p.oid = coalesce(t.relid::oid, c.oid)
-    WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.relpersistence <> 't'
-      AND n.nspname NOT IN ('pg_catalog', 'information_schema')
-    GROUP BY 1, 2";
+        let sql = &format!(
+            "WITH RECURSIVE tree (top, member) AS (
+               SELECT c.oid, c.oid FROM pg_class c
+               WHERE relkind IN ('r', 'p') AND relpersistence <> 't'
+                 AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid AND NOT {})
+               UNION SELECT top, inhrelid FROM tree JOIN pg_inherits ON inhparent = member)
+             SELECT n.nspname, c.relname,
+               coalesce(sum(greatest(p.reltuples, pg_stat_get_live_tuples(p.oid)))
+                        FILTER (WHERE p.relkind = 'r'), 0)::bigint,
+               sum(pg_total_relation_size(p.oid))::bigint
+             FROM tree JOIN pg_class c ON c.oid = top JOIN pg_class p ON p.oid = member
+               JOIN pg_namespace n ON n.oid = c.relnamespace
+             WHERE n.nspname NOT IN ('pg_catalog', 'information_schema')
+             GROUP BY 1, 2",
+            tables::is_wider("inhrelid", "inhparent")
+        );
         Ok(self.query(sql).await?.iter().map(|row| TableSize::from_row(row)).collect())
     }
 }

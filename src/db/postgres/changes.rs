@@ -25,13 +25,14 @@ impl ChangeCounters for Postgres {
         Ok(CounterSupport { has_statistics: is_on && is_readable, ..CounterSupport::default() })
     }
 
-    async fn count_before(&mut self, counter: &Counter, family: &Family) -> Result<ChangeCounts> {
+    async fn count_before(
+        &mut self,
+        counter: &Counter,
+        tables: &[TableName],
+    ) -> Result<ChangeCounts> {
         match counter {
             // Earlier transactions' counts stay until the server flushes them.
-            Counter::TableChanges => {
-                let tables: Vec<_> = family.tables().map(|table| table.name.clone()).collect();
-                read(self, &tables_sql(&tables, changes)).await
-            }
+            Counter::TableChanges => read(self, &tables_sql(tables, changes)).await,
             Counter::DeletesFrom(tables) => read(self, &tables_sql(tables, deletes)).await,
             other => no_such_counter(other),
         }

@@ -19,7 +19,11 @@ impl Settings for Postgres {
         Ok(Quoting { backslash_escapes, ansi_quotes: true })
     }
 
-    async fn prepare_session(&mut self, _family: &Family, _clause: Option<&str>) -> Result<()> {
+    async fn prepare_session(&mut self, family: &Family, _clause: Option<&str>) -> Result<()> {
+        // A scan that joins another's starts in the middle of the table.
+        if family.is_walked_by_position() {
+            self.execute("SET synchronize_seqscans = off").await?;
+        }
         Ok(())
     }
 

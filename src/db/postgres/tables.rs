@@ -129,15 +129,29 @@ pub async fn fingerprint(driver: &mut dyn Driver, tables: &[&TableName]) -> Resu
                  FROM pg_trigger WHERE tgrelid = ANY (ARRAY(TABLE tree)) AND tgtype & 8 > 0
                  ORDER BY 1),
                ARRAY(SELECT rulename FROM pg_rewrite WHERE ev_class = c.oid ORDER BY 1),
-               c.relkind = 'r' AND (SELECT count(*) FROM tree) > 1
+               c.relkind = 'r' AND (SELECT count(*) FROM tree) > 1,
+               (SELECT 'unlike heirs' FROM pg_class h
+                WHERE c.relkind = 'r' AND h.oid = ANY (ARRAY(TABLE tree)) AND h.oid <> c.oid
+                  AND (h.relkind = 'f' OR {}) LIMIT 1)
              FROM pg_class c WHERE c.oid = {}",
             with_tree(name),
+            is_wider("h.oid", "c.oid"),
             oid(name)
         )
     };
     let sql: Vec<_> = tables.iter().map(statement).collect();
     let rows = driver.query(&sql.join(";")).await?;
     Ok(digest(&rows.into_iter().flatten().flatten().collect::<Vec<_>>().join("\n")))
+}
+
+/// Whether a table has more columns than another. Both are given as oids.
+pub fn is_wider(table: &str, other: &str) -> String {
+    let width = |table: &str| {
+        format!(
+            "(SELECT count(*) FROM pg_attribute WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped)"
+        )
+    };
+    format!("{} > {}", width(table), width(other))
 }
 
 pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Table) -> Result<()> {

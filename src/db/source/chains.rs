@@ -26,7 +26,7 @@ impl Chains {
     pub fn are_possible(selection: &Selection) -> bool {
         let is_inside =
             |it: &Reference| selection.family.tables().any(|table| table.name == it.from);
-        selection.references.iter().any(is_inside)
+        selection.references.iter().filter(|it| !it.is_unlinked()).any(is_inside)
     }
 
     /// The roots that up to `generations` further passes would free, and whether that is all of them.
@@ -67,7 +67,7 @@ impl Chains {
         let roots = driver.fetch_all(&sql.keys_free_of_outsiders(range)?).await?;
         for roots in key_lists(roots.iter()) {
             let positions: HashMap<Row<'_>, usize> = roots.iter().zip(self.keys.len()..).collect();
-            for reference in &sql.selection.references {
+            for reference in sql.selection.references.iter().filter(|it| !it.is_unlinked()) {
                 let Some(from) = family.tables().position(|table| table.name == reference.from)
                 else {
                     continue;

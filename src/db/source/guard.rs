@@ -17,11 +17,13 @@ pub(super) struct Guard {
     before: Vec<ChangeCounts>,
     /// The changes that the open transaction meant to make in each table of the family.
     pub accounted: Vec<u64>,
+    /// The rows in which it set a reference to NULL.
+    pub updated: u64,
 }
 
 impl Guard {
     pub fn new(selection: Arc<Selection>) -> Self {
-        Self { selection, definitions: None, before: Vec::new(), accounted: Vec::new() }
+        Self { selection, definitions: None, before: Vec::new(), accounted: Vec::new(), updated: 0 }
     }
 
     /// Comes first in a transaction, before it locks or deletes any row.
@@ -35,9 +37,9 @@ impl Guard {
         }
         let mut before = Vec::new();
         for counter in &self.selection.counters {
-            before.push(driver.count_before(counter, &self.selection.family).await?);
+            before.push(driver.count_before(counter, &self.selection.changed_tables()).await?);
         }
-        (self.definitions, self.before) = (definitions, before);
+        (self.definitions, self.before, self.updated) = (definitions, before, 0);
         self.accounted = vec![0; self.selection.family.members.len()];
         Ok(())
     }
@@ -67,7 +69,8 @@ impl Guard {
         }
         for (counter, before) in self.selection.counters.iter().zip(&self.before) {
             let after = driver.count_after(counter).await?;
-            let excess = counter.excess((before, &after), &self.selection.family, &self.accounted);
+            let meant = (&self.accounted[..], self.updated);
+            let excess = counter.excess((before, &after), &self.selection.family, meant);
             if excess.is_some() {
                 return Ok(excess);
             }

@@ -8,7 +8,9 @@ mod holds;
 mod mutator;
 pub mod partition;
 mod periods;
+mod positions;
 mod reader;
+mod referrers;
 mod session;
 mod traits;
 
@@ -16,6 +18,7 @@ pub use chains::Chains;
 pub use first_match::FirstMatch;
 pub use holds::{add_stored_spellings, count_matching};
 pub use periods::{PeriodCounts, days_in_use};
-pub use reader::SPARSE;
+pub use reader::{MAX_FAMILY_BYTES, SPARSE};
+pub use referrers::{ChainOrder, Referrers};
 pub use session::Session;
 pub use traits::*;

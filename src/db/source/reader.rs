@@ -1,5 +1,6 @@
 //! Reading windows, keys and counts on a real connection.
 
+use std::collections::HashMap;
 use std::ops::Bound;
 
 use async_trait::async_trait;
@@ -9,6 +10,7 @@ use super::chains::Chains;
 use super::first_match::FirstMatch;
 use super::holds::add_operators;
 use super::periods::days_in_use;
+use super::referrers::{ChainOrder, Referrers};
 use super::session::Session;
 use super::traits::{Page, Reader, RowCounts, Scope};
 use crate::db::dialect::Query;
@@ -23,12 +25,15 @@ use crate::model::selector::AgeReader;
 const SAMPLE: usize = 1_000;
 /// A stretch counts as dense while at least one row in this many is removable.
 pub const SPARSE: usize = 4;
+/// A family that is larger stays in the source, counted as `failed`.
+pub const MAX_FAMILY_BYTES: usize = 64 << 20;
 
 #[async_trait]
 impl Reader for Session {
     async fn set_scope(&mut self, scope: &Scope) -> Result<()> {
         let mut holds = scope.holds.clone();
         self.first_match = scope.first_match.clone();
+        self.on_circles = scope.on_circles.clone();
         add_operators(&mut *self.driver, &mut holds).await?;
         let highest = match self.sql.highest_id() {
             Some(query) => self.driver.fetch_key(&query).await?,
@@ -47,11 +52,14 @@ impl Reader for Session {
     }
 
     async fn last_key(&mut self) -> Result<Option<Key>> {
+        if self.walks_positions() {
+            return self.last_position().await.map(Some);
+        }
         self.driver.fetch_key(&self.sql.last_key()).await
     }
 
     async fn dense_range(&mut self) -> Result<Option<Range>> {
-        if self.sql.selection.age_index.is_none() {
+        if self.sql.selection.age_index.is_none() || self.sql.selection.family.keyless().is_some() {
             return Ok(None);
         }
         let Some(first) = self.sampled_key(false, false).await? else { return Ok(None) };
@@ -67,7 +75,14 @@ impl Reader for Session {
     }
 
     async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>> {
+        if self.walks_positions() {
+            return self.position_boundary(range, rows).await;
+        }
         self.driver.fetch_key(&self.sql.boundary(range, rows)?).await
+    }
+
+    fn walks_positions(&self) -> bool {
+        self.sql.selection.family.is_walked_by_position()
     }
 
     async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page> {
@@ -80,7 +95,12 @@ impl Reader for Session {
                     return;
                 }
             }
-            is_cut |= !rows.is_empty() && rows.bytes() + row.0.len() > max_bytes;
+            if let Some(last) = rows.last().filter(|_| rows.bytes() + row.0.len() > max_bytes) {
+                // Rows that share what stands in for a key stay together, until they are too many.
+                let mut columns = self.sql.selection.family.key_columns();
+                let is_tied = columns.all(|at| last.cells().nth(at) == row.cells().nth(at));
+                is_cut |= !is_tied || rows.bytes() > MAX_FAMILY_BYTES;
+            }
             if !is_cut {
                 rows.push(row);
             }
@@ -123,7 +143,7 @@ impl Reader for Session {
 
     async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster> {
         let mut roster = Roster::default();
-        let roots = self.sql.read_roots(family.root(), keys);
+        let roots = self.sql.read_roots(family, keys);
         self.driver.fetch(&roots, &mut |row| roster.add(family, 0, row)).await?;
         for member in 1..family.members.len() {
             let query = self.sql.read_children(family, member, keys, "");
@@ -192,6 +212,29 @@ impl Reader for Session {
 
     async fn add_chains(&mut self, range: &Range, chains: &mut Chains) -> Result<()> {
         chains.add(&mut *self.driver, &self.sql, range).await
+    }
+
+    async fn add_referrers(&mut self, range: &Range, referrers: &mut Referrers) -> Result<()> {
+        let roots = self.read_keys(range).await?;
+        referrers.add(&mut *self.driver, &self.sql, &roots).await
+    }
+
+    async fn order_chains(&mut self, referrers: &Referrers) -> Result<ChainOrder> {
+        let first_match = self.first_match.as_deref();
+        Ok(referrers.order(&referrers.graph(&mut *self.driver, &self.sql, first_match).await?))
+    }
+
+    async fn read_listed(&mut self, keys: &Rows, max_bytes: usize) -> Result<Option<Rows>> {
+        let mut rows = Some(Rows::default());
+        let mut keep = |row: Row<'_>| {
+            rows.take_if(|rows| rows.bytes() + row.0.len() > max_bytes);
+            rows.iter_mut().for_each(|rows| rows.push(row));
+        };
+        self.driver.fetch(&self.sql.removable_rows_among(keys)?, &mut keep).await?;
+        let Some(rows) = rows else { return Ok(None) };
+        let found = rows.project(self.sql.selection.family.root().key_columns());
+        let by_key: HashMap<Row<'_>, Row<'_>> = found.iter().zip(rows.iter()).collect();
+        Ok(Some(keys.iter().filter_map(|key| by_key.get(&key).copied()).collect()))
     }
 }
 

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::first_match::FirstMatch;
 use super::guard::Guard;
 use super::periods::{PeriodCounts, count_by_period};
+use super::referrers::CircleKeys;
 use super::traits::{Locks, Source};
 use crate::db::connect::connect;
 use crate::db::driver::{Driver, Role, Server, Sink};
@@ -21,6 +22,9 @@ pub struct Session {
     pub(super) sql: SqlBuilder,
     pub(super) guard: Guard,
     pub(super) first_match: Option<Arc<FirstMatch>>,
+    pub(super) on_circles: Arc<CircleKeys>,
+    /// Of the last window that was cut by position.
+    pub(super) pages_per_row: f64,
 }
 
 impl Session {
@@ -35,7 +39,14 @@ impl Session {
 
     pub fn new(driver: Box<dyn Driver>, selection: Arc<Selection>) -> Self {
         let sql = SqlBuilder::new(driver.dialect(), selection.clone());
-        Self { driver, sql, guard: Guard::new(selection), first_match: None }
+        Self {
+            driver,
+            sql,
+            guard: Guard::new(selection),
+            first_match: None,
+            on_circles: Arc::default(),
+            pages_per_row: 0.0,
+        }
     }
 
     pub fn driver(&mut self) -> &mut dyn Driver {
@@ -78,13 +89,16 @@ impl Session {
 #[async_trait]
 impl Locks for Session {
     async fn lock(&mut self, slot: u8) -> Result<()> {
-        for table in self.sql.selection.family.tables() {
-            if !self.driver.try_lock(&table.name, slot).await? {
-                let holder = self.driver.lock_holder(&table.name, slot).await.ok().flatten();
+        let family = &self.sql.selection.family;
+        for name in self.sql.selection.changed_tables() {
+            if !self.driver.try_lock(&name, slot).await? {
+                let own = family.tables().find(|table| table.name == name);
+                let label = own.map_or(&name.name, |table| &table.label);
+                let holder = self.driver.lock_holder(&name, slot).await.ok().flatten();
                 let holder = holder.map(|holder| format!(": {holder}")).unwrap_or_default();
                 return Err(Error::new(
                     Kind::Busy,
-                    format!("another runner holds {}{holder}", table.label),
+                    format!("another runner holds {label}{holder}"),
                 ));
             }
         }
@@ -92,8 +106,8 @@ impl Locks for Session {
     }
 
     async fn unlock(&mut self, slot: u8) -> Result<()> {
-        for table in self.sql.selection.family.tables() {
-            self.driver.unlock(&table.name, slot).await?;
+        for name in self.sql.selection.changed_tables() {
+            self.driver.unlock(&name, slot).await?;
         }
         Ok(())
     }

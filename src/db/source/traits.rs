@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::chains::Chains;
 use super::first_match::FirstMatch;
 use super::periods::PeriodCounts;
+use super::referrers::{ChainOrder, CircleKeys, Referrers};
 use crate::db::driver::{Driver, Partition, Server};
 use crate::db::sql::{PartitionView, Range, Span};
 use crate::model::error::Result;
@@ -23,6 +24,8 @@ pub struct Scope {
     pub holds: Vec<Vec<Hold>>,
     /// The only rows that may be read as removable, where the `where` reads its own table.
     pub first_match: Option<Arc<FirstMatch>>,
+    /// Under `unlink`, the rows that may go before a removable row that references them.
+    pub on_circles: Arc<CircleKeys>,
 }
 
 /// Removable rows of a range, in its order.
@@ -37,7 +40,7 @@ pub struct Page {
 #[derive(Debug, Default)]
 pub struct Taken {
     pub roster: Roster,
-    /// Rows of each family member.
+    /// Rows of each family member, and then what [`Family::unlinked_in`] reads.
     pub counts: Vec<u64>,
 }
 
@@ -81,6 +84,12 @@ pub trait Reader: Send {
     /// The position of the range's `rows`-th row, removable or not.
     async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>>;
 
+    /// Whether ranges are of physical positions. A boundary may then come after fewer rows than
+    /// were asked for, and only a range that a boundary ends is sure to be quick to read.
+    fn walks_positions(&self) -> bool {
+        false
+    }
+
     async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page>;
 
     async fn read_keys(&mut self, range: &Range) -> Result<Rows>;
@@ -117,6 +126,14 @@ pub trait Reader: Send {
 
     /// Adds the range's roots, and the references to them from inside the family.
     async fn add_chains(&mut self, range: &Range, chains: &mut Chains) -> Result<()>;
+
+    /// Adds the range's removable roots, and the references to them that `unlink` would clear.
+    async fn add_referrers(&mut self, range: &Range, referrers: &mut Referrers) -> Result<()>;
+
+    async fn order_chains(&mut self, referrers: &Referrers) -> Result<ChainOrder>;
+
+    /// The removable rows that have these keys, in the keys' order. `None` if they pass the limit.
+    async fn read_listed(&mut self, keys: &Rows, max_bytes: usize) -> Result<Option<Rows>>;
 }
 
 /// Deletes one batch in one transaction.

@@ -9,7 +9,7 @@ use super::newest::{JudgedRows, Surplus};
 use super::periods::DaysInUse;
 use super::predicate::Predicate;
 use super::range::Order;
-use crate::db::dialect::Dialect;
+use crate::db::dialect::{Dialect, RowLock};
 use crate::db::driver::Partition;
 use crate::db::selection::Selection;
 use crate::model::error::{Error, Result};
@@ -99,9 +99,18 @@ impl SqlBuilder {
         Ok(Predicate { surplus, ..self.predicate()?.clone() })
     }
 
+    pub(super) fn for_update(&self, alias: &str) -> String {
+        match self.dialect.syntax().row_lock {
+            RowLock::OfTable => format!(" FOR UPDATE OF {alias}"),
+            RowLock::NoWait => " FOR UPDATE NOWAIT".to_owned(),
+            RowLock::Plain => " FOR UPDATE".to_owned(),
+            RowLock::None => String::new(),
+        }
+    }
+
     pub fn keys(&self, order: Order) -> KeyColumns<'_> {
         let table = self.selection.family.root();
-        let mut parts = table.key.clone();
+        let mut parts = self.selection.family.key().to_vec();
         if let (Order::Age, Some(column)) =
             (order, self.selection.age.as_ref().and_then(|age| table.find(&age.column)))
         {
@@ -109,6 +118,7 @@ impl SqlBuilder {
             parts.insert(0, KeyPart { column, descending: false });
         }
         KeyColumns::new(&*self.dialect, &self.root, table, &parts)
+            .loose(self.selection.family.is_walked_by_index())
     }
 
     /// The table with the index that a walk must use, on the engines that take a hint.

@@ -164,7 +164,7 @@ impl SqlBuilder {
 pub fn self_references(selection: &Selection, member: usize) -> Vec<&Join> {
     let table = &selection.family.members[member].table;
     let own = selection.references.iter().filter(|it| it.member == member && it.from == table.name);
-    own.map(|it| &it.join).collect()
+    own.filter(|it| it.clearing.is_none()).map(|it| &it.join).collect()
 }
 
 pub fn references_itself(table: &Table, row: Row<'_>, join: &Join) -> bool {
@@ -190,7 +190,7 @@ fn reach(dialect: &dyn Dialect, family: &Family, member: usize, roots: &Rows) ->
     )
 }
 
-fn path(dialect: &dyn Dialect, family: &Family, member: usize) -> String {
+pub(super) fn path(dialect: &dyn Dialect, family: &Family, member: usize) -> String {
     let own = &family.members[member];
     let table = format!("{} AS _m{member}", dialect.table(&own.table.name));
     let Some(parent) = own.parent else { return table };

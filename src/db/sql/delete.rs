@@ -5,6 +5,8 @@ use super::newest::JudgedRows;
 use super::range::{Order, Span};
 use super::terms::all_columns;
 use crate::db::dialect::{Query, RowLock};
+use crate::db::driver::OidColumn;
+use crate::db::selection::{LargeObjects, Reference};
 use crate::model::error::Result;
 use crate::model::row::Rows;
 use crate::model::schema::Engine;
@@ -19,6 +21,9 @@ pub enum Deletion<'a> {
     Blind { lock: Option<String>, delete: String },
     /// Other tables decide a row's fate, so it is locked before it is judged. This locks the roots.
     Families(Query<'a>),
+    /// For InnoDB with no key. A SELECT that locks and returns all rows under the index's values
+    /// runs before the DELETE and after it, and the difference is what was deleted.
+    Difference { read: Query<'a>, delete: String },
 }
 
 impl SqlBuilder {
@@ -28,12 +33,27 @@ impl SqlBuilder {
             (&self.selection, self.dialect.syntax(), self.keys(Order::Key));
         let (indexed, order, lock) =
             (self.indexed(Order::Key), keys.order_by(false), self.for_update(&self.root));
-        if selection.family.has_children() || !selection.references.is_empty() {
+        if selection.family.has_children()
+            || selection.large_objects.is_some()
+            || !selection.references.is_empty()
+        {
             let rest = format!("{indexed} WHERE {} ORDER BY {order}{lock}", self.covering(span));
             return Ok(Deletion::Families(keys.select(&rest)));
         }
 
         let (from, test) = (&self.from, self.removable_among(span)?);
+        if selection.family.is_walked_by_index() {
+            // Only this form takes an index. It has no LIMIT, which could part a row from its twin.
+            let delete = format!("DELETE {from} FROM {indexed} WHERE {test}");
+            let rest = format!("{indexed} WHERE {}{lock}", self.covering(span));
+            let named = all_columns(&*self.dialect, None, selection.family.root());
+            return Ok(match needs_rows {
+                true => Deletion::Difference { read: self.dialect.select(&named, &rest), delete },
+                false => {
+                    Deletion::Blind { lock: Some(format!("SELECT count(*) FROM {rest}")), delete }
+                }
+            });
+        }
         // InnoDB then locks in key order, and stops before it locks the row past the span's end.
         let stop = match syntax.locks_scanned_rows {
             true => format!(" ORDER BY {order} LIMIT {}", span.rows()),
@@ -138,6 +158,25 @@ impl SqlBuilder {
         }
     }
 
+    /// Unlinks those of the large objects that no row names any more.
+    pub fn unlink_objects(&self, objects: &LargeObjects, oids: &[String]) -> String {
+        let listed =
+            format!("ANY ({}::oid[])", self.dialect.text(&format!("{{{}}}", oids.join(","))));
+        let mut test = format!("_o.oid = {listed}");
+        for OidColumn { table, name, is_array } in &objects.sharers {
+            let (table, name) = (self.dialect.table(table), self.dialect.name(name));
+            let (from, oid) = match is_array {
+                true => {
+                    (format!("{table} AS _t, unnest(_t.{name}) AS _e (oid)"), "_e.oid".to_owned())
+                }
+                false => (format!("{table} AS _t"), format!("_t.{name}")),
+            };
+            test +=
+                &format!(" AND _o.oid NOT IN (SELECT {oid} FROM {from} WHERE {oid} = {listed})");
+        }
+        format!("SELECT count(lo_unlink(_o.oid)) FROM pg_largeobject_metadata _o WHERE {test}")
+    }
+
     /// Those of the keys whose rows nobody has locked.
     pub fn unlocked_keys(&self, among: &Rows) -> Query<'_> {
         let (keys, from) = (self.keys(Order::Key), self.indexed(Order::Key));
@@ -147,14 +186,13 @@ impl SqlBuilder {
     /// The statements that delete a batch, in short, for `plan`.
     pub fn describe_delete(&self) -> Result<Vec<String>> {
         let children = self.selection.family.members.iter().skip(1).rev();
-        let mut statements: Vec<String> = children
-            .map(|child| {
-                format!(
-                    "DELETE FROM {} WHERE <its parent is in the batch>",
-                    self.dialect.table(&child.table.name)
-                )
-            })
-            .collect();
+        let clear = |it: &Reference| Some(self.describe_clear(&it.from, it.clearing.as_ref()?));
+        let mut statements: Vec<String> =
+            self.selection.references.iter().filter_map(clear).collect();
+        statements.extend(children.map(|child| {
+            let table = self.dialect.table(&child.table.name);
+            format!("DELETE FROM {table} WHERE <its parent is in the batch>")
+        }));
         let (keys, removable) = (self.keys(Order::Key).names(), self.predicate()?.removable());
         statements
             .push(format!("DELETE FROM {} WHERE <batch of {keys}> AND {removable}", self.from));
@@ -182,14 +220,5 @@ impl SqlBuilder {
         }
         let from = format!("{} WHERE {}", self.indexed(Order::Key), self.covering(span));
         Ok(JudgedRows { from, first: None, last_first: None })
-    }
-
-    fn for_update(&self, alias: &str) -> String {
-        match self.dialect.syntax().row_lock {
-            RowLock::OfTable => format!(" FOR UPDATE OF {alias}"),
-            RowLock::NoWait => " FOR UPDATE NOWAIT".to_owned(),
-            RowLock::Plain => " FOR UPDATE".to_owned(),
-            RowLock::None => String::new(),
-        }
     }
 }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::ops::Bound;
 
 use super::range::Range;
-use super::terms::{Named, qualify};
+use super::terms::{Named, any, value_of};
 use crate::db::dialect::{Dialect, KeyListSyntax, Query};
-use crate::model::row::{Row, Rows};
+use crate::model::row::{Row, Rows, Value};
 use crate::model::schema::{Column, KeyPart, Table};
 
 /// The most keys in one statement. InnoDB gives up its index for a much longer list.
@@ -16,13 +16,30 @@ pub struct KeyColumns<'a> {
     dialect: &'a dyn Dialect,
     parts: Vec<KeyPart>,
     pub named: Named<'a>,
+    /// The columns are those of an InnoDB index that is not unique. They may be NULL, which sorts
+    /// first, and a list must tell apart texts that their collation takes for equal.
+    is_loose: bool,
 }
 
 impl<'a> KeyColumns<'a> {
     pub fn new(dialect: &'a dyn Dialect, alias: &str, table: &'a Table, parts: &[KeyPart]) -> Self {
         let columns = parts.iter().map(|part| &table.columns[part.column]);
-        let named = columns.map(|column| (qualify(dialect, alias, &column.name), column)).collect();
-        Self { dialect, parts: parts.to_vec(), named }
+        let named = columns.map(|column| (value_of(dialect, alias, column), column)).collect();
+        Self { dialect, parts: parts.to_vec(), named, is_loose: false }
+    }
+
+    pub fn loose(self, is_loose: bool) -> Self {
+        Self { is_loose, ..self }
+    }
+
+    /// The index's order, in which rows whose keys have the same bytes are also neighbours.
+    pub fn order_exactly(&self) -> String {
+        let texts = self.named.iter().filter(|(_, column)| self.is_collated(column));
+        texts.fold(self.order_by(false), |order, (name, _)| format!("{order}, {}", bytes_of(name)))
+    }
+
+    fn is_collated(&self, column: &Column) -> bool {
+        self.is_loose && column.charset.is_some()
     }
 
     pub fn positions(&self) -> impl Iterator<Item = usize> + '_ {
@@ -65,7 +82,17 @@ impl<'a> KeyColumns<'a> {
         let or_equal = if inclusive { "=" } else { "" };
         let term = |index: usize, sign: &str| {
             let (name, column) = &self.named[index];
-            format!("{name} {} {}", self.dialect.operator(column, sign), literals[index])
+            let test =
+                format!("{name} {} {}", self.dialect.operator(column, sign), literals[index]);
+            match (position.get(index), sign) {
+                _ if !self.is_loose || !column.nullable => test,
+                (Some(Value::Null), ">") => format!("{name} IS NOT NULL"),
+                (Some(Value::Null), ">=") => "1 = 1".to_owned(),
+                (Some(Value::Null), "<") => "1 = 0".to_owned(),
+                (Some(Value::Null), _) => format!("{name} IS NULL"),
+                (_, "<" | "<=") => format!("({test} OR {name} IS NULL)"),
+                _ => test,
+            }
         };
         let last = literals.len() - 1;
         let mut test = term(last, &format!("{}{or_equal}", sign(last)));
@@ -76,7 +103,11 @@ impl<'a> KeyColumns<'a> {
         let lead = term(0, &format!("{}=", sign(0)));
         let one_direction =
             self.parts.iter().all(|part| part.descending == self.parts[0].descending);
-        if one_direction && self.dialect.syntax().has_row_ranges && !self.has_own_operators() {
+        if one_direction
+            && !self.is_loose
+            && self.dialect.syntax().has_row_ranges
+            && !self.has_own_operators()
+        {
             return format!(
                 "{lead} AND ({}) {}{or_equal} ({})",
                 self.names(),
@@ -96,6 +127,33 @@ impl<'a> KeyColumns<'a> {
     }
 
     pub fn among(&self, keys: &Rows) -> String {
+        let is_collated = self.named.iter().any(|(_, column)| self.is_collated(column));
+        let is_nullable = self.named.iter().any(|(_, column)| column.nullable);
+        let is_odd =
+            |key: &Row<'_>| is_collated || is_nullable && key.values().any(|it| it == Value::Null);
+        let mut tests: Vec<_> = keys.iter().filter(is_odd).map(|key| self.equals(key)).collect();
+        if tests.is_empty() {
+            return self.listed(keys);
+        }
+        let others: Rows = keys.iter().filter(|key| !is_odd(key)).collect();
+        tests.extend((!others.is_empty()).then(|| self.listed(&others)));
+        any(tests).unwrap_or_default()
+    }
+
+    /// Unlike IN, this finds a key that has a NULL, and does not take a text for another.
+    pub fn equals(&self, key: Row<'_>) -> String {
+        let cells = self.named.iter().zip(key.values().zip(self.literals(key)));
+        let tests = cells.map(|((name, column), (value, literal))| match value {
+            Value::Null => format!("{name} IS NULL"),
+            _ if self.is_collated(column) => {
+                format!("{name} = {literal} AND {} = {}", bytes_of(name), bytes_of(&literal))
+            }
+            _ => format!("{name} {} {literal}", self.dialect.operator(column, "=")),
+        });
+        tests.collect::<Vec<_>>().join(" AND ")
+    }
+
+    fn listed(&self, keys: &Rows) -> String {
         let each = |spell: &dyn Fn(Vec<String>) -> String, separator: &str| {
             keys.iter().map(|key| spell(self.literals(key))).collect::<Vec<_>>().join(separator)
         };
@@ -148,6 +206,11 @@ impl<'a> KeyColumns<'a> {
         };
         self.named.iter().zip(key.values()).map(spell).collect()
     }
+}
+
+/// A MySQL text as bytes that are the same in every character set.
+fn bytes_of(text: &str) -> String {
+    format!("CAST(CONVERT({text} USING utf8mb4) AS BINARY)")
 }
 
 /// Distinct keys, in lists that fit a statement.

@@ -14,6 +14,7 @@ mod read;
 #[cfg(test)]
 mod snapshots;
 mod terms;
+mod unlink;
 
 pub use builder::{PartitionView, SqlBuilder};
 pub use children::references_itself;
@@ -23,4 +24,4 @@ pub use keys::{KeyColumns, MAX_KEY_LIST, key_lists};
 pub use periods::{DaysInUse, period_name};
 pub use range::{Order, Range, Span};
 pub use read::{COUNT_LIMIT, count_limited};
-pub use terms::{all_columns, column_of};
+pub use terms::{all_columns, column_of, qualify};

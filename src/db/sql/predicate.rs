@@ -69,11 +69,33 @@ impl Predicate {
             holds.extend(test.map(|test| in_family(dialect, family, &root, member, test)));
         }
 
-        let test = |reference: &Reference| reference_test(dialect, family, &root, reference);
-        let outside = selection
-            .references
-            .iter()
-            .filter(|it| family.tables().all(|table| table.name != it.from));
+        let (mut referenced, mut from_outside) = (Vec::new(), Vec::new());
+        for reference in &selection.references {
+            let from = family.position_of(&reference.from);
+            let mut held = None;
+            // An unlinked row keeps what it references only if a hold forbids changing it.
+            if reference.is_unlinked() {
+                let Some(from) = from else { continue };
+                let own: Vec<_> = holds_by_member.get(from).into_iter().flatten().collect();
+                held = any_hold(dialect, &family.members[from].table, "_r", &own)?;
+                if held.is_none() {
+                    continue;
+                }
+            }
+            let test = reference_test(dialect, family, &root, reference, held.as_deref());
+            from_outside.extend((from.is_none() || held.is_some()).then(|| test.clone()));
+            referenced.push(test);
+            // InnoDB refuses to delete a row that references itself, unless the key cascades.
+            let is_bare = !reference.has_action && reference.clearing.is_none();
+            if from == Some(reference.member) && is_bare && dialect.engine().speaks_mysql() {
+                let (alias, own) =
+                    (alias_of(&root, reference.member), &family.members[reference.member].table);
+                let looped = joined(dialect, &reference.join, &alias, (&alias, own));
+                let test = in_family(dialect, family, &root, reference.member, looped);
+                from_outside.push(test.clone());
+                referenced.push(test);
+            }
+        }
         let highest = selection.highest_id.zip(highest).and_then(|(column, key)| {
             let column = &table.columns[column];
             let mut test = format!("{} >= ", qualify(dialect, &root, &column.name));
@@ -90,8 +112,8 @@ impl Predicate {
             period: selection.periods.as_ref().map(period).transpose()?,
             surplus: selection.newest.as_ref().map(surplus).transpose()?,
             held: any(holds),
-            referenced: any(selection.references.iter().map(test).collect()),
-            referenced_from_outside: any(outside.map(test).collect()),
+            referenced: any(referenced),
+            referenced_from_outside: any(from_outside),
             highest,
         })
     }
@@ -195,11 +217,13 @@ fn belongs(
     }
 }
 
+/// `only` is a condition on the referencing row, `_r`.
 fn reference_test(
     dialect: &dyn Dialect,
     family: &Family,
     root: &str,
     reference: &Reference,
+    only: Option<&str>,
 ) -> String {
     let referenced = (&*alias_of(root, reference.member), &family.members[reference.member].table);
     let mut test = joined(dialect, &reference.join, "_r", referenced);
@@ -207,6 +231,7 @@ fn reference_test(
         let own = belongs(dialect, family, root, member, "_r");
         test += &format!(" AND CASE WHEN {own} THEN 0 ELSE 1 END = 1");
     }
+    test.extend(only.map(|only| format!(" AND {only}")));
     let used =
         format!("EXISTS (SELECT 1 FROM {} AS _r WHERE {test})", dialect.table(&reference.from));
     in_family(dialect, family, root, reference.member, used)

@@ -9,7 +9,7 @@ use super::terms::all_columns;
 use crate::db::dialect::Query;
 use crate::model::error::Result;
 use crate::model::row::Rows;
-use crate::model::schema::{Engine, KeyPart, Table};
+use crate::model::schema::{Engine, Family, KeyPart};
 
 /// Counts that are only reported stop here, so that they cannot cost a whole table.
 pub const COUNT_LIMIT: u64 = 1_000_000;
@@ -46,6 +46,17 @@ impl SqlBuilder {
         let (walk, order, offset) =
             (self.walk(range)?, keys.order_by(false), rows.saturating_sub(1));
         Ok(keys.select(&format!("{walk} ORDER BY {order} LIMIT 1 OFFSET {offset}")))
+    }
+
+    /// The position that follows the first `rows` rows of a range of positions. One table is read
+    /// in that order anyway, so only several need a sort.
+    pub fn position_after(&self, range: &Range, rows: usize) -> Result<Query<'_>> {
+        let (keys, walk) = (self.keys(Order::Key), self.walk(range)?);
+        let order = match self.selection.family.keyless().is_some_and(|it| it.spans_tables) {
+            true => format!(" ORDER BY {}", keys.order_by(false)),
+            false => String::new(),
+        };
+        Ok(keys.select(&format!("{walk}{order} LIMIT 1 OFFSET {rows}")))
     }
 
     /// The first or last key among the oldest or youngest `rows` expired rows.
@@ -92,9 +103,10 @@ impl SqlBuilder {
     }
 
     /// The root rows that have these keys, expired or not.
-    pub fn read_roots<'a>(&'a self, root: &'a Table, keys: &Rows) -> Query<'a> {
-        let dialect = &*self.dialect;
-        let among = KeyColumns::new(dialect, "_m0", root, &root.key).among(keys);
+    pub fn read_roots<'a>(&'a self, family: &'a Family, keys: &Rows) -> Query<'a> {
+        let (dialect, root) = (&*self.dialect, family.root());
+        let own = KeyColumns::new(dialect, "_m0", root, family.key());
+        let among = own.loose(family.is_walked_by_index()).among(keys);
         let rest = format!("{} AS _m0 WHERE {among}", dialect.table(&root.name));
         dialect.select(&all_columns(dialect, Some("_m0"), root), &rest)
     }
@@ -104,8 +116,12 @@ impl SqlBuilder {
         let (walk, order) = (self.walk(range)?, self.keys(range.order).order_by(false));
         let first = JudgedRows { first: Some((order.clone(), rows)), ..self.judged_in(range)? };
         let verdict = self.predicate_on(&first, false)?.verdict();
-        let judged =
-            format!("SELECT {verdict} AS _verdict FROM {walk} ORDER BY {order} LIMIT {rows}");
+        // No index has positions, so their order would cost a sort.
+        let order = match self.selection.family.is_walked_by_position() {
+            true => String::new(),
+            false => format!(" ORDER BY {order}"),
+        };
+        let judged = format!("SELECT {verdict} AS _verdict FROM {walk}{order} LIMIT {rows}");
         Ok(format!("SELECT _verdict, COUNT(*) FROM ({judged}) AS _rows GROUP BY _verdict"))
     }
 
@@ -177,7 +193,7 @@ impl SqlBuilder {
     }
 
     fn removable_in(&self, range: &Range) -> Result<String> {
-        let order = self.keys(range.order).order_by(false);
+        let order = self.keys(range.order).order_exactly();
         let removable = self.predicate_on(&self.judged_in(range)?, false)?.removable();
         Ok(format!("{} AND {removable} ORDER BY {order}", self.walk(range)?))
     }

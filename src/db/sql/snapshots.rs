@@ -62,7 +62,13 @@ fn orders(dialect: &Arc<dyn Dialect>, is_family: bool) -> SqlBuilder {
             Some(0),
             join.clone(),
         ));
-        references.push(Reference { from: name("refunds"), member: 0, join, has_action: false });
+        references.push(Reference {
+            from: name("refunds"),
+            member: 0,
+            join,
+            has_action: false,
+            clearing: None,
+        });
         let selector = Selector {
             matches: vec![("customer".into(), vec!["7".into()])],
             ..Selector::default()
@@ -126,6 +132,7 @@ fn script(sql: &SqlBuilder) -> Result<String> {
                 Deletion::Returning(delete) => vec![delete.sql],
                 Deletion::LockFirst(lock) => vec![lock.sql, sql.delete_locked(span, &keys)?],
                 Deletion::Blind { lock, delete } => lock.into_iter().chain([delete]).collect(),
+                Deletion::Difference { read, delete } => vec![read.sql, delete],
                 Deletion::Families(lock) => vec![
                     lock.sql,
                     sql.lock_children(1, &keys).sql,

@@ -2,7 +2,7 @@
 
 use crate::db::dialect::{Dialect, Schemas};
 use crate::model::error::{Error, Result};
-use crate::model::schema::{Column, Join, Member, Table};
+use crate::model::schema::{Column, Derived, Join, Member, Table};
 
 /// Columns with their quoted names, as `Dialect::select_list` takes them.
 pub type Named<'a> = Vec<(String, &'a Column)>;
@@ -12,10 +12,34 @@ pub fn qualify(dialect: &dyn Dialect, alias: &str, column: &str) -> String {
 }
 
 pub fn all_columns<'a>(dialect: &dyn Dialect, alias: Option<&str>, table: &'a Table) -> Named<'a> {
-    let quote = |name: &str| {
-        alias.map_or_else(|| dialect.name(name), |alias| qualify(dialect, alias, name))
+    let quote = |column: &Column| match (alias, &column.derived) {
+        (Some(alias), _) => value_of(dialect, alias, column),
+        (None, Some(_)) => value_of(dialect, &dialect.name(&table.name.name), column),
+        (None, None) => dialect.name(&column.name),
     };
-    table.columns.iter().map(|column| (quote(&column.name), column)).collect()
+    table.columns.iter().map(|column| (quote(column), column)).collect()
+}
+
+/// A column's name, or the expression that gives a derived one.
+pub fn value_of(dialect: &dyn Dialect, alias: &str, column: &Column) -> String {
+    // One byte more than a family may have, so that a larger object keeps its row in the source.
+    const MAX_OBJECT_BYTES: usize = (64 << 20) + 1;
+    match &column.derived {
+        None => qualify(dialect, alias, &column.name),
+        Some(Derived::Position) => format!("{alias}.ctid"),
+        Some(Derived::Version) => {
+            format!("concat(pg_relation_filenode({alias}.tableoid), '/', {alias}.xmin)")
+        }
+        Some(Derived::Heir) => {
+            format!(
+                "(SELECT to_json(ARRAY[_n.nspname, _c.relname]) FROM pg_class _c, pg_namespace _n WHERE _c.oid = {alias}.tableoid AND _n.oid = _c.relnamespace)"
+            )
+        }
+        Some(Derived::LargeObject(name)) => format!(
+            "(SELECT lo_get(_o.oid, 0, {MAX_OBJECT_BYTES}) FROM pg_largeobject_metadata _o WHERE _o.oid = {})",
+            qualify(dialect, alias, name)
+        ),
+    }
 }
 
 /// The referenced side comes first, since SQLite compares in the collation of the left.

@@ -115,7 +115,11 @@ impl Catalog for Sqlite {
              WHERE type = 'trigger' AND tbl_name = {} COLLATE NOCASE ORDER BY name",
             self.dialect().text(&table.name)
         );
-        let wanted = if on == TriggerEvent::Insert { Keyword::INSERT } else { Keyword::DELETE };
+        let wanted = match on {
+            TriggerEvent::Insert => Keyword::INSERT,
+            TriggerEvent::Update => Keyword::UPDATE,
+            TriggerEvent::Delete => Keyword::DELETE,
+        };
         let mut rows = self.query(&sql).await?;
         // One that cannot be read counts as firing.
         rows.retain(|row| event(cell(row, 1)).is_none_or(|event| event == wanted));

@@ -8,7 +8,7 @@ use crate::db::driver::{
     no_such_counter, parse_changes, total,
 };
 use crate::model::error::Result;
-use crate::model::schema::Family;
+use crate::model::schema::{Family, TableName};
 
 #[async_trait]
 impl ChangeCounters for Sqlite {
@@ -16,7 +16,11 @@ impl ChangeCounters for Sqlite {
         Ok(CounterSupport::default())
     }
 
-    async fn count_before(&mut self, counter: &Counter, _family: &Family) -> Result<ChangeCounts> {
+    async fn count_before(
+        &mut self,
+        counter: &Counter,
+        _tables: &[TableName],
+    ) -> Result<ChangeCounts> {
         self.count_after(counter).await
     }
 

@@ -51,6 +51,10 @@ pub struct Dependants {
     /// Those whose rows outlive it by design: their key is set to NULL or to its default.
     pub survivors: Vec<String>,
     pub polymorphic: Vec<PolymorphicChild>,
+    /// As `table.column`: the table's references to itself that can be NULL.
+    pub chains: Vec<String>,
+    /// The columns that name large objects. A child's are spelt `table.column`.
+    pub large_objects: Vec<String>,
 }
 
 pub async fn survey(endpoint: &Endpoint) -> Result<Survey> {
@@ -75,7 +79,7 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
     for TableSize { name, rows, bytes } in sizes.into_iter().take(MOST_EXAMINED) {
         let Some(table) = driver.describe(&name).await? else { continue };
         let ages = age::likely_columns(driver, &table).await?;
-        let dependants = dependants(driver, &name).await?;
+        let dependants = dependants(driver, &table).await?;
         let period_setting = rules::period_setting(driver, &table, &names).await?;
         let group = match ages.first() {
             Some(age) => rules::ordered_group(driver, &table, &age.name).await?,
@@ -95,12 +99,18 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
     Ok(Survey { engine, table_count, candidates })
 }
 
-async fn dependants(driver: &mut dyn Driver, root: &TableName) -> Result<Dependants> {
-    let mut found = Dependants::default();
-    let mut seen = HashSet::from([root.clone()]);
-    let mut parents = vec![root.clone()];
+async fn dependants(driver: &mut dyn Driver, root: &Table) -> Result<Dependants> {
+    let large_objects = object_columns(driver, &root.name).await?;
+    let mut found = Dependants { large_objects, ..Dependants::default() };
+    let mut seen = HashSet::from([root.name.clone()]);
+    let mut parents = vec![root.name.clone()];
     while let Some(parent) = parents.pop().filter(|_| found.children.len() < MOST_CHILDREN) {
         for key in driver.inbound_keys(&parent).await?.items {
+            if key.from == root.name && parent == root.name {
+                let columns = key.join.iter().filter_map(|(name, _)| root.find(name));
+                let last = columns.map(|column| &root.columns[column]).rfind(|it| it.nullable);
+                found.chains.extend(last.map(|column| format!("{}.{}", root.label, column.name)));
+            }
             if !seen.insert(key.from.clone()) {
                 continue;
             }
@@ -122,9 +132,18 @@ async fn dependants(driver: &mut dyn Driver, root: &TableName) -> Result<Dependa
                 }
                 _ => {}
             }
+            let columns = object_columns(driver, &key.from).await?;
+            found.large_objects.extend(columns.iter().map(|column| format!("{label}.{column}")));
             found.children.push(label);
             parents.push(key.from);
         }
     }
     Ok(found)
+}
+
+async fn object_columns(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<String>> {
+    match driver.large_object_columns(table).await {
+        Err(error) if error.kind == Kind::Denied => Ok(Vec::new()),
+        columns => columns,
+    }
 }

@@ -79,6 +79,15 @@ pub async fn check(
             );
             return refuse(cause, &format!("Run: {grant}"));
         }
+        if family.is_walked_by_index()
+            && driver.indexes(&table.name).await?.iter().any(|it| it.unique)
+        {
+            let cause = format!(
+                "the destination {} has a unique index, and {} has no key, so its identical rows would be turned away",
+                table.label, member.table.label
+            );
+            return refuse(cause, "Drop that index, or let the run create the table.");
+        }
         let target = HistoryTable::new(member, &table).map_err(|error| {
             error.advise("Nothing was changed. Add the column to the destination.")
         })?;

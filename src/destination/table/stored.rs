@@ -47,13 +47,13 @@ impl DurableSegment for InsertedRows {
         self.copies.clone()
     }
 
-    async fn seal(self: Box<Self>, fates: &[Fate]) -> Result<()> {
+    async fn seal(self: Box<Self>, fates: &[Fate], unlinked: u64) -> Result<()> {
         self.copies.note_moved(fates);
         let (TableCopies { destination, sheets, .. }, name) =
             (&*self.copies, ledger::file_name(self.id()));
         let counts =
             reconcile(destination, &destination.targets, &self.family, sheets, fates).await?;
-        self.tally.seal(counts).await?;
+        self.tally.seal(Counts { unlinked, ..counts }).await?;
         failpoint::reach("seal-logged").await;
         self.control.remove(&name).await
     }
@@ -120,13 +120,14 @@ impl LeftOpenSegment for LeftOpenRows {
         self.destination.has_unique_key() || self.overlaps_another_policy().await.unwrap_or(true)
     }
 
-    async fn seal(self: Box<Self>, fates: &[Fate]) -> Result<()> {
+    async fn seal(self: Box<Self>, fates: &[Fate], unlinked: u64) -> Result<()> {
         let Self { destination, segment, sheets, .. } = *self;
         let family = segment.info().family.clone();
         let targets =
             targets_of(&mut **destination.tables().await, &family, &destination.record.table)
                 .await?;
-        segment.seal_counts(reconcile(&destination, &targets, &family, &sheets, fates).await?).await
+        let counts = reconcile(&destination, &targets, &family, &sheets, fates).await?;
+        segment.seal_counts(Counts { unlinked, ..counts }).await
     }
 }
 

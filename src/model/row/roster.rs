@@ -86,6 +86,12 @@ impl Roster {
         self.digests.is_empty()
     }
 
+    /// Whether two rows of a table with no key share what stands in for it. No statement can take
+    /// one without the other, so they are always in the same batch.
+    pub fn are_tied(&self, one: usize, other: usize) -> bool {
+        self.keys.row(one) == self.keys.row(other)
+    }
+
     pub fn add_chunk(&mut self, family: &Family, chunk: &Chunk) {
         for (member, rows) in chunk.tables.iter().enumerate() {
             rows.iter().for_each(|row| self.add(family, member, row));
@@ -97,7 +103,7 @@ impl Roster {
     pub fn add(&mut self, family: &Family, member: usize, row: Row<'_>) {
         let bytes = u32::try_from(row.0.len()).unwrap_or(u32::MAX);
         if member == 0 {
-            self.keys.push_with(|out| row.project(family.root().key_columns(), out));
+            self.keys.push_with(|out| row.project(family.key_columns(), out));
             if family.has_children() {
                 let index = self.len();
                 self.by_id.insert(family_id(self.keys.row(index)), index as u32);

@@ -89,6 +89,13 @@ impl Rows {
         Row(&self.data[start..self.ends[index]])
     }
 
+    /// The given columns of every row.
+    pub fn project(&self, columns: impl Iterator<Item = usize> + Clone) -> Rows {
+        let mut projected = Rows::default();
+        self.iter().for_each(|row| projected.push_with(|out| row.project(columns.clone(), out)));
+        projected
+    }
+
     pub fn last(&self) -> Option<Row<'_>> {
         self.len().checked_sub(1).map(|index| self.row(index))
     }

@@ -119,8 +119,13 @@ impl HistoryRows {
     pub async fn versions_of(&self, member: usize, table: &Table, rows: &Rows) -> Result<Found> {
         let Connected { connection, targets } = self.connect().await?;
         let (own, target) = (&self.segments[0].info.family.members[member], &targets[member]);
-        let keys = super::live::keys_for(&crate::db::history::model_of(own), table, rows);
-        let rows = target.rows_under(connection.lock().await.driver(), &keys).await?;
+        // Another version of a row with no key has another position.
+        let (mut model, mut lookup) = (crate::db::history::model_of(own), target.clone());
+        for key in [&mut model.key, &mut lookup.table.key] {
+            key.retain(|part| own.table.columns[part.column].derived.is_none());
+        }
+        let keys = super::live::keys_for(&model, table, rows);
+        let rows = lookup.rows_under(connection.lock().await.driver(), &keys).await?;
         Ok(self.locate(member, target, &rows).await?.0)
     }
 

@@ -102,9 +102,12 @@ impl Identity {
     /// `declared` is the key that a restore found, for a table that is archived by its rowid.
     pub fn new(newest_first: &[&Table], declared: Option<&Vec<String>>) -> Self {
         let is_shared = |name: &String| {
-            newest_first
-                .iter()
-                .all(|table| table.find(name).is_some_and(|at| !table.columns[at].implicit))
+            newest_first.iter().all(|table| {
+                table
+                    .find(name)
+                    .map(|at| &table.columns[at])
+                    .is_some_and(|it| !it.implicit && it.derived.is_none())
+            })
         };
         let key_of = |table: &&Table| {
             table.key_columns().map(|at| table.columns[at].name.clone()).collect::<Vec<_>>()

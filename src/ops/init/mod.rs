@@ -43,7 +43,6 @@ pub async fn draft(url: &str) -> Result<String> {
     for candidate in &survey.candidates {
         let label = &candidate.table.label;
         let reason = match candidate.ages.split_first() {
-            _ if candidate.table.key.is_empty() => "it has no primary key, or other usable key",
             None => "no column looks like an age",
             Some(_) if names.len() == MOST_POLICIES => "it is smaller than those above",
             Some((age, others)) => {
@@ -81,6 +80,9 @@ fn write_rule(
         let names: Vec<_> = others.iter().map(|other| other.name.as_str()).collect();
         draft.comment(format!("The age could also be: {}", names.join(", ")));
     }
+    if candidate.table.key.is_empty() {
+        draft.comment("The table has no key. `ebbtide plan` says how it is walked instead.");
+    }
     if !age.indexed {
         draft.comment("No index starts with this column, so each run reads the whole table.");
     }
@@ -116,7 +118,8 @@ fn write_rule(
         draft.comment(format!("count_from = {}", quoted("end of year")));
         draft.comment(format!("year_ends = {}", quoted("12-31")));
     }
-    let Dependants { children, doubtful, survivors, polymorphic } = &candidate.dependants;
+    let Dependants { children, doubtful, survivors, polymorphic, chains, large_objects } =
+        &candidate.dependants;
     if !children.is_empty() {
         draft.comment(
             "Rows of these tables leave with the rows that they reference. Move a table to",
@@ -140,6 +143,17 @@ fn write_rule(
     if !survivors.is_empty() {
         draft.comment("A delete would change rows of these tables, so what they reference stays.");
         draft.set("keep_referenced_by", list(survivors));
+    }
+    if !chains.is_empty() {
+        draft.comment(
+            "A row stays while another references it, so a young row keeps its whole chain.",
+        );
+        draft.comment("To set that reference to NULL instead, and let the expired rows go:");
+        draft.comment(format!("unlink = {}", list(chains)));
+    }
+    if !large_objects.is_empty() {
+        draft.comment("These columns name large objects, which leave with their rows.");
+        draft.set("large_objects", list(large_objects));
     }
     draft.comment(format!("schedule = {}", quoted("0 2 * * *")));
 }

@@ -123,6 +123,11 @@ impl Reading<'_> {
                     true => *seen.entry(first).and_modify(|count| *count += 1).or_insert(2),
                     false => 1,
                 };
+                // With no key, equal rows are twins, and each has a receipt of its own.
+                if mapping.extras.has_twins {
+                    families = families.get(copies - 1).copied().into_iter().collect();
+                }
+                let copies = if mapping.extras.has_twins { 1 } else { copies };
                 if families.chunk_by(|one, other| one.0 == other.0).all(|same| same.len() < copies)
                 {
                     continue;

@@ -18,6 +18,7 @@ use crate::db::history::{Converted, HistoryConnection, HistoryWriter, Misfit, Ob
 use crate::model::error::{Error, Kind, Result};
 use crate::model::failpoint;
 use crate::model::row::{Digest, Rows};
+use crate::model::schema::TableName;
 use crate::monitor::{Admission, BatchEnd, BatchReport};
 use crate::run::context::backoff;
 
@@ -28,6 +29,8 @@ const MAX_TRIES: usize = 8;
 
 /// Fewer rows are not worth a transaction on another connection.
 const LEAST_SHARE: usize = 250;
+/// The statement tests each of its rows against each key, so it must not be long.
+const POINTERS_AT_ONCE: usize = 200;
 
 /// By table.
 pub(super) type Reports = BTreeMap<String, TableReport>;
@@ -45,6 +48,10 @@ pub(super) struct Loader<'a> {
     met_twice: HashMap<String, u64>,
     /// In a table with no key, how often each row has come so far: equal rows are all restored.
     repeats: HashMap<Digest, u32>,
+    /// The same for roots with no key, by table and over all segments.
+    twins: HashMap<TableName, HashMap<Digest, u32>>,
+    /// The keys and pointers of the rows whose pointers are still NULL.
+    unfinished: Vec<(Mapping, Rows)>,
     keys: Keys,
     is_root: bool,
     is_stopped: bool,
@@ -81,6 +88,8 @@ impl<'a> Loader<'a> {
             unexplained: HashMap::new(),
             met_twice: HashMap::new(),
             repeats: HashMap::new(),
+            twins: HashMap::new(),
+            unfinished: Vec::new(),
             keys: Keys::default(),
             is_root: true,
             is_stopped: false,
@@ -166,6 +175,70 @@ impl<'a> Loader<'a> {
 
     /// Returns the positions of the rows that are not in the table afterwards.
     pub(super) async fn load(&mut self, mapping: &Mapping, archived: &Rows) -> Result<Vec<usize>> {
+        if !mapping.extras.needs_sorting() {
+            return self.load_rows(mapping, archived).await;
+        }
+        let (driver, extras) = (self.inserter.writer.driver(), &mapping.extras);
+        let tables = extras.by_table(driver, &mapping.target.table.name, archived).await?;
+        let objects = extras.create_objects(driver, archived, self.restore.shape.dry_run).await?;
+        let (mut rejected, mut mapping) =
+            (Vec::from_iter(objects.conflicts.clone()), mapping.clone());
+        self.report(&mapping).conflicts += rejected.len() as u64;
+        for (table, mut positions) in tables {
+            mapping.target.table.name = table;
+            positions.retain(|position| !objects.conflicts.contains(position));
+            let rows = positions.iter().map(|position| archived.row(*position)).collect();
+            rejected
+                .extend(self.load_rows(&mapping, &rows).await?.into_iter().map(|at| positions[at]));
+        }
+        rejected.sort_unstable();
+        objects.drop_unused(self.inserter.writer.driver(), &rejected).await?;
+        Ok(rejected)
+    }
+
+    /// Comes last, when the rows that the pointers lead to are there too.
+    pub(super) async fn fill_pointers(&mut self) -> Result<()> {
+        for (mapping, rows) in std::mem::take(&mut self.unfinished) {
+            let (rows, mut tries) = (rows.iter().collect::<Vec<_>>(), 0);
+            let mut left: Vec<_> = rows.chunks(POINTERS_AT_ONCE).collect();
+            while let Some(group) = left.pop() {
+                let Some(allowed) = self.admitted().await else { return Ok(()) };
+                let (driver, started) = (self.inserter.writer.driver(), Instant::now());
+                let result =
+                    mapping.target.fill_pointers(driver, &mapping.extras.pointers, group).await;
+                if let Some(gate) = &self.restore.gate {
+                    let (covered, elapsed) = (group.len(), started.elapsed());
+                    let end = if result.is_ok() { BatchEnd::Committed } else { BatchEnd::Conflict };
+                    gate.report(BatchReport { allowed, covered, rows: covered, elapsed, end });
+                }
+                match result {
+                    Ok(()) => tries = 0,
+                    Err(error) if error.kind == Kind::Constraint && group.len() > 1 => {
+                        left.extend(group.chunks(group.len().div_ceil(2)));
+                    }
+                    Err(error) if error.kind == Kind::Constraint => {
+                        let report = self.report(&mapping);
+                        report.failed += 1;
+                        if report.failed <= 10 {
+                            tracing::warn!(
+                                "a row is restored with NULL in place of its reference: {error}"
+                            );
+                        }
+                    }
+                    Err(error) if is_transient(&error) && tries < MAX_TRIES => {
+                        tokio::time::sleep(backoff::delay(tries)).await;
+                        tries += 1;
+                        left.push(group);
+                        self.recover().await?;
+                    }
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn load_rows(&mut self, mapping: &Mapping, archived: &Rows) -> Result<Vec<usize>> {
         let (mut rows, mut misfits) = (mapping.restored_columns(archived), BTreeMap::new());
         if !mapping.conversion.changes_nothing() {
             let converted: Converted =
@@ -175,13 +248,15 @@ impl<'a> Loader<'a> {
                 converted.rows.iter().enumerate().filter(|(at, _)| !misfits.contains_key(at));
             rows = Cow::Owned(fitting.map(|(_, row)| row).collect());
         }
+        let repeats = match mapping.extras.has_twins {
+            true => self.twins.entry(mapping.target.table.name.clone()).or_default(),
+            false => &mut self.repeats,
+        };
         let mut number = |row| match mapping.has_key {
             true => 1,
-            false => *self
-                .repeats
-                .entry(mapping.target.digest(row))
-                .and_modify(|it| *it += 1)
-                .or_insert(1),
+            false => {
+                *repeats.entry(mapping.target.digest(row)).and_modify(|it| *it += 1).or_insert(1)
+            }
         };
         let copies = rows.iter().map(&mut number).collect();
         let origins =
@@ -233,12 +308,7 @@ impl<'a> Loader<'a> {
                     self.count_failure(mapping, error)?;
                     rejected.push(block.origins[group.start]);
                 }
-                Err(error)
-                    if matches!(
-                        error.kind,
-                        Kind::Deadlock | Kind::LockTimeout | Kind::Interrupted | Kind::Disconnected
-                    ) && tries < MAX_TRIES =>
-                {
+                Err(error) if is_transient(&error) && tries < MAX_TRIES => {
                     tracing::warn!("{error}; trying again");
                     tokio::time::sleep(backoff::delay(tries)).await;
                     tries += 1;
@@ -352,8 +422,14 @@ impl<'a> Loader<'a> {
         &mut self,
         mapping: &Mapping,
         rows: &Rows,
-        GroupResult { restored, left_out }: GroupResult,
+        GroupResult { restored, left_out, unfinished }: GroupResult,
     ) {
+        if !unfinished.is_empty() {
+            let columns =
+                mapping.target.table.key_columns().chain(mapping.extras.pointers.iter().copied());
+            let rows: Rows = unfinished.into_iter().map(|position| rows.row(position)).collect();
+            self.unfinished.push((mapping.clone(), rows.project(columns)));
+        }
         if self.is_root && self.restore.home.is_some() {
             for (_, row) in rows.iter().enumerate().filter(|(at, _)| !left_out.contains_key(at)) {
                 self.keys.add(&mapping.target.table, row);
@@ -415,4 +491,11 @@ impl<'a> Loader<'a> {
             .entry(table.clone())
             .or_insert_with(|| TableReport { table: table.clone(), ..TableReport::default() })
     }
+}
+
+fn is_transient(error: &Error) -> bool {
+    matches!(
+        error.kind,
+        Kind::Deadlock | Kind::LockTimeout | Kind::Interrupted | Kind::Disconnected
+    )
 }

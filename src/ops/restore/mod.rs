@@ -4,6 +4,7 @@
 //! or repeated, and it never overwrites.
 
 mod columns;
+mod extras;
 mod files;
 mod history;
 mod hold;
@@ -134,6 +135,7 @@ impl Prepared {
             .shape
             .dry_run
             .then(|| layout.preview(loader.caveats().into_iter().chain(partitions).collect()));
+        copied = copied.and(loader.fill_pointers().await);
         let returned = sieve.finish_record().await.unwrap_or_else(|error| {
             copied =
                 copied.clone().and(Err(error.during("cannot record which rows were restored")));

@@ -66,6 +66,10 @@ pub(super) async fn restore(
             }
             begun.insert(segment.id.clone(), (segment.clone(), loader.added_since(&before)));
             let Err(error) = outcome else { continue };
+            // Rows that came a second time would be taken for their own twins.
+            if segment.info.family.keyless().is_some() {
+                return Err(error);
+            }
 
             let current = restore.log.segments_after_failure(horizon, segment, error).await?;
             let mut replaced = std::mem::take(&mut begun);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
+use super::extras::Extras;
 use super::report::Preview;
 use crate::archive::Segment;
 use crate::db::TriggerEvent;
@@ -38,7 +39,9 @@ pub(super) struct Layout {
 }
 
 /// One version of an archived table, mapped onto the table that it goes to.
+#[derive(Clone)]
 pub(super) struct Mapping {
+    pub(super) extras: Extras,
     pub(super) target: HistoryTable,
     pub(super) conversion: Conversion,
     /// The rows come from an engine with other types.
@@ -90,7 +93,14 @@ impl Shape {
             denied.extend((layout.missing_grants.len() > grants).then(|| table.label.clone()));
             layout.tables.push((label, table));
         }
-        versions.iter().try_for_each(|member| layout.mapping(member).map(drop))?;
+        for member in &versions {
+            let mapping = layout.mapping(member)?;
+            if let Some(grant) = self.check_extras(writer, &mapping).await? {
+                denied.push(mapping.target.table.label);
+                layout.missing_grants.push(grant);
+            }
+        }
+        denied.dedup();
         if self.dry_run {
             return Ok(layout);
         }
@@ -146,6 +156,7 @@ impl Shape {
         let table = &member.table;
         let is_named = |name: &String, column: usize| table.find_qualified(name) == Some(column);
         let kept: Vec<usize> = (0..table.columns.len())
+            .filter(|column| table.columns[*column].derived.is_none())
             .filter(|column| !self.skipped.iter().any(|name| is_named(name, *column)))
             .collect();
         let name_now = |column: usize| {
@@ -164,15 +175,19 @@ impl Shape {
             };
             kept.iter().position(|kept| *kept == column).ok_or_else(|| Error::refused(message()))
         };
-        let key = history::locator(member)
-            .into_iter()
-            .map(|part| Ok(KeyPart { column: position(part.column)?, ..part }));
+        let locator = match &member.keyless {
+            Some(keyless) => keyless.in_restore.clone(),
+            None => history::locator(member).iter().map(|part| part.column).collect(),
+        };
+        let key =
+            locator.into_iter().map(|it| Ok(KeyPart { column: position(it)?, descending: false }));
         let columns = kept
             .iter()
             .map(|column| Column { name: name_now(*column), ..table.columns[*column].clone() })
             .collect();
         let mut adapted = Member {
             table: Table { columns, key: key.collect::<Result<_>>()?, ..table.clone() },
+            keyless: None,
             ..member.clone()
         };
         if table.key.is_empty() {
@@ -205,7 +220,7 @@ impl Shape {
         let Some(mut table) = writer.driver().describe(&name).await? else {
             return self.absent_table(writer, model, name, layout).await;
         };
-        self.check_triggers(writer, &table).await?;
+        self.check_triggers(writer, &table, TriggerEvent::Insert).await?;
         let driver = writer.driver();
         if self.in_place {
             table = driver.by_declared_key(table).await?;
@@ -253,14 +268,56 @@ impl Shape {
         Ok(Table { name, label, ..table })
     }
 
-    async fn check_triggers(&self, writer: &mut HistoryConnection, table: &Table) -> Result<()> {
-        let mut triggers = writer.driver().triggers(&table.name, TriggerEvent::Insert).await?.items;
+    /// Gives the grant that filling in pointers lacks.
+    async fn check_extras(
+        &self,
+        writer: &mut HistoryConnection,
+        mapping: &Mapping,
+    ) -> Result<Option<String>> {
+        let (table, extras) = (&mapping.target.table, &mapping.extras);
+        if extras.has_objects() && mapping.is_foreign {
+            let message = format!(
+                "{} names large objects, which {} does not have",
+                table.label, table.engine
+            );
+            return Err(Error::refused(message).advise(
+                "Nothing was changed. Read their bytes from the archive, and leave the column out with --skip-column.",
+            ));
+        }
+        if extras.pointers.is_empty() || !mapping.is_readable {
+            return Ok(None);
+        }
+        self.check_triggers(writer, table, TriggerEvent::Update).await?;
+        let update = Privilege::Update(
+            extras.pointers.iter().map(|at| table.columns[*at].name.clone()).collect(),
+        );
+        let driver = writer.driver();
+        Ok(match driver.account().await? {
+            Some(account) if !driver.has_privilege(&update, &table.name).await? => {
+                Some(account.grant(&[update], &table.name))
+            }
+            _ => None,
+        })
+    }
+
+    async fn check_triggers(
+        &self,
+        writer: &mut HistoryConnection,
+        table: &Table,
+        event: TriggerEvent,
+    ) -> Result<()> {
+        let mut triggers = writer.driver().triggers(&table.name, event).await?.items;
         triggers.retain(|trigger| {
             !self.allow_triggers.iter().any(|allowed| allowed.eq_ignore_ascii_case(trigger))
         });
         let Some(first) = triggers.first() else { return Ok(()) };
         let message = format!(
-            "inserting into {} fires {}, which may change the restored rows",
+            "{} {} fires {}, which may change the restored rows",
+            if event == TriggerEvent::Insert {
+                "inserting into"
+            } else {
+                "filling in the references of"
+            },
             table.label,
             triggers.join(", ")
         );
@@ -321,6 +378,7 @@ impl Layout {
         let (target, conversion) =
             HistoryTable::for_restore(&adapted, real).map_err(|error| error.advise(advice))?;
         Ok(Mapping {
+            extras: Extras::of(member, &columns, self.shape.in_place),
             target,
             conversion,
             is_foreign: !real.engine.is_kin_of(member.table.engine),

@@ -25,6 +25,8 @@ pub(super) struct GroupResult {
     pub(super) restored: usize,
     /// By position in the group. A row with no misfit has lost its key to another.
     pub(super) left_out: BTreeMap<usize, Option<Misfit>>,
+    /// The rows that are in the table with NULL in place of their pointers.
+    pub(super) unfinished: Vec<usize>,
 }
 
 impl Inserter {
@@ -46,7 +48,8 @@ impl Inserter {
         copies: &[u32],
         is_careful: bool,
     ) -> Result<GroupResult> {
-        let target = &mapping.target;
+        let (target, whole) = (&mapping.target, rows);
+        let rows = &*mapping.extras.without_pointers(whole);
         let held = match mapping.is_readable {
             true => target.existing_for(self.writer.driver(), rows).await?,
             false => ExistingRows::default(),
@@ -58,6 +61,12 @@ impl Inserter {
         let (mut result, mut lacking) = (GroupResult::default(), Vec::new());
         let mut seen = HashSet::with_capacity(rows.len());
         for (position, (row, copy)) in rows.iter().zip(copies).enumerate() {
+            if !mapping.extras.pointers.is_empty() && row != whole.row(position) {
+                if held.copies.contains_key(&target.digest(whole.row(position))) {
+                    continue;
+                }
+                result.unfinished.push(position);
+            }
             let is_held = !held.copies.is_empty()
                 && held.copies.get(&target.digest(row)).is_some_and(|there| there >= copy);
             let is_imagined = self.is_dry && imagined.contains(&hash(position));
@@ -79,6 +88,9 @@ impl Inserter {
             }
             lacking.retain(|position| !result.left_out.contains_key(position));
         }
+        result
+            .unfinished
+            .retain(|position| !self.is_dry && !result.left_out.contains_key(position));
         result.restored = lacking.len();
         if self.is_dry {
             let imagined = self.imagined.entry(target.table.label.clone()).or_default();

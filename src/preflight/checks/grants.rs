@@ -22,7 +22,10 @@ pub async fn check(
     let rules = checks.driver.grant_rules();
     let locks = rules.needs_lock_privilege
         && checks.deletes()
-        && (family.has_children() || !references.is_empty() || checks.policy.keep_newest.is_some());
+        && (family.has_children()
+            || !references.is_empty()
+            || checks.policy.keep_newest.is_some()
+            || !checks.policy.large_objects.is_empty());
     let mut needs: Vec<(&TableName, Vec<Privilege>)> = Vec::new();
     for table in family.tables() {
         let mut privileges = on_members(checks);
@@ -33,6 +36,19 @@ pub async fn check(
     for read in references.iter().map(|reference| &reference.from).chain(settings) {
         if needs.iter().all(|(table, _)| *table != read) {
             needs.push((read, vec![Privilege::Select]));
+        }
+    }
+    for reference in references {
+        let own = needs.iter_mut().find(|(table, _)| **table == reference.from);
+        if let Some(((_, privileges), clearing)) = own.zip(reference.clearing.as_ref()) {
+            let sees_triggers = looks_at(checks, waivers::TRIGGERS).then_some(Privilege::Trigger);
+            for privilege in
+                sees_triggers.into_iter().chain([Privilege::Update(clearing.columns.clone())])
+            {
+                if !privileges.contains(&privilege) {
+                    privileges.push(privilege);
+                }
+            }
         }
     }
 
@@ -108,6 +124,12 @@ pub async fn for_unseen(checks: &mut Checks<'_>) -> Result<Vec<String>> {
         let (schema, name) = spelling.split_once('.').unwrap_or((&database, spelling));
         let table = TableName { schema: schema.to_owned(), name: name.to_owned() };
         statements.push(account.grant(&on_members(checks), &table));
+    }
+    for (spelling, column) in checks.policy.unlink.iter().filter_map(|name| name.rsplit_once('.')) {
+        let (schema, name) = spelling.split_once('.').unwrap_or((&database, spelling));
+        let table = TableName { schema: schema.to_owned(), name: name.to_owned() };
+        let privileges = [Privilege::Select, Privilege::Update(vec![column.to_owned()])];
+        statements.push(account.grant(&privileges, &table));
     }
     Ok(statements)
 }

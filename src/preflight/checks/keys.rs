@@ -25,7 +25,7 @@ pub async fn check(
     for table in family.tables() {
         indexes.push(checks.driver.indexes(&table.name).await?);
     }
-    root_key(checks, family.root(), &indexes[0]).await?;
+    root_key(checks, family, &indexes[0]).await?;
     for (member, own) in family.members.iter().zip(&indexes) {
         let Some(parent) = member.parent else { continue };
         let (child, above) = (&member.table.label, &family.members[parent].table.label);
@@ -86,21 +86,17 @@ async fn unindexed_child(
     Ok(())
 }
 
-async fn root_key(checks: &mut Checks<'_>, root: &Table, indexes: &[Index]) -> Result<()> {
+async fn root_key(checks: &mut Checks<'_>, family: &Family, indexes: &[Index]) -> Result<()> {
+    let root = family.root();
     let label = &root.label;
-    if root.key.is_empty() {
-        let message = format!("{label} has no key that tells its rows apart exactly");
-        let remedy = "Add a primary key, or a unique index on NOT NULL columns. \
-                      A floating-point column cannot be part of it.";
-        checks.add(Finding::refusal("key", message).remedy(remedy));
-    }
+
     if indexes.iter().any(|index| index.prefixed && Some(&index.name) == root.key_index.as_ref()) {
         let message =
             format!("the key of {label} holds only a column's prefix, so each batch sorts");
         checks.add(Finding::warning("key", message));
     }
     let instant =
-        root.key_columns().find(|column| root.columns[*column].kind == Type::TimestampUtc);
+        family.key_columns().find(|column| root.columns[*column].kind == Type::TimestampUtc);
     if let Some(column) = instant
         && repeats_hours(checks, root).await?
     {

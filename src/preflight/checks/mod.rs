@@ -6,7 +6,7 @@ pub mod clause;
 pub mod grants;
 mod join_types;
 pub mod keys;
-pub mod large_objects;
+
 pub mod overlap;
 pub mod references;
 pub mod self_reading;

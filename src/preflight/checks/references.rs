@@ -1,8 +1,8 @@
 //! Foreign keys into the family that are not its joins. None may ever fire.
 
 use super::{join_types, waivers};
-use crate::db::Reference;
 use crate::db::driver::{ForeignKey, OnDelete, Privilege};
+use crate::db::{Clearing, Reference};
 use crate::model::error::Result;
 use crate::model::schema::{Join, Table, TableName};
 use crate::preflight::Finding;
@@ -25,12 +25,17 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
     for (member, (table, keys)) in family.tables().zip(&resolved.inbound).enumerate() {
         for key in keys {
             let kin = family.members.iter().find(|other| other.table.name == key.from);
-            let cascades = key.action.is_some() && kin.is_none() && !keepers.contains(&key.from);
+            let clearing = clearing(checks, resolved, member, key).await?;
+            let is_unlinked = clearing.as_ref().is_some_and(|it| it.is_unlinked);
+            let cascades = key.action.is_some()
+                && kin.is_none()
+                && !keepers.contains(&key.from)
+                && !is_unlinked;
             if key.join.is_empty() && !cascades {
                 unseen_columns(checks, table, key).await?;
                 continue;
             }
-            if kin.is_some() || key.action.is_some() && keepers.contains(&key.from) {
+            if kin.is_some() || is_unlinked || key.action.is_some() && keepers.contains(&key.from) {
                 join_types::check(checks, table, key).await?;
             }
             // A row that a child's `where` leaves out still uses the key, and keeps its parent.
@@ -48,7 +53,17 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
                 )));
                 continue;
             }
-            let message = format!("a row of {} stays while {from} references it", table.label);
+            let to = &table.label;
+            let message = match &clearing {
+                Some(Clearing { columns, is_unlinked: true, .. }) => format!(
+                    "{from}.{} is set to NULL in the rows that stay, when its row of {to} leaves",
+                    columns.join(", ")
+                ),
+                Some(_) => {
+                    format!("a row of {to} stays while {from} references it from another family")
+                }
+                None => format!("a row of {to} stays while {from} references it"),
+            };
             checks.add(Finding::note("references", message));
             let has_action = key.action.is_some();
             references.push(Reference {
@@ -56,10 +71,35 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
                 member,
                 join: key.join.clone(),
                 has_action,
+                clearing,
             });
         }
     }
     Ok(references)
+}
+
+/// How a batch clears a key into a member, if `unlink` names it or it points down the family.
+async fn clearing(
+    checks: &mut Checks<'_>,
+    resolved: &Resolved,
+    member: usize,
+    key: &ForeignKey,
+) -> Result<Option<Clearing>> {
+    let is_in_key = |name: &&String| key.join.iter().any(|(own, _)| own == *name);
+    let named = resolved.unlinked.iter().filter(|(table, _)| table.name == key.from);
+    let mut columns: Vec<_> = named.map(|(_, column)| column).filter(is_in_key).cloned().collect();
+    let is_unlinked = !columns.is_empty();
+    if let Some(from) =
+        resolved.family.position_of(&key.from).filter(|from| *from < member && !is_unlinked)
+    {
+        columns.extend(resolved.family.members[from].pointers.iter().filter(is_in_key).cloned());
+    }
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    let mut self_updating = checks.driver.self_updating_columns(&key.from).await?;
+    self_updating.retain(|name| !columns.contains(name));
+    Ok(Some(Clearing { columns, self_updating, is_unlinked }))
 }
 
 /// MySQL and MariaDB show a key's columns only to an account that has a grant on its table.

@@ -31,7 +31,7 @@ pub async fn check(
             standing.are_tables = false;
             continue;
         }
-        inheritance(checks, table, &properties);
+        inheritance(checks, table, &properties, position == 0);
         if checks.deletes() {
             deleting(checks, table, &properties);
         }
@@ -56,13 +56,24 @@ pub async fn check(
     Ok(standing)
 }
 
-fn inheritance(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties) {
-    if !properties.heirs.is_empty() {
-        let (label, heirs) = (&table.label, properties.heirs.join(", "));
+fn inheritance(
+    checks: &mut Checks<'_>,
+    table: &Table,
+    properties: &TableProperties,
+    is_root: bool,
+) {
+    if !properties.wider_heirs.is_empty() && checks.policy.action.reads_rows() {
+        let (label, heirs) = (&table.label, properties.wider_heirs.join(", "));
         let message = format!(
-            "{label} is an inheritance parent of {heirs}, whose rows can repeat its keys and have more columns"
+            "{label} is inherited by {heirs}, whose own columns an archive of {label} would lose"
         );
         let remedy = "Write a policy for each inheriting table.";
+        checks.add(Finding::refusal("inheritance", message).remedy(remedy));
+    } else if !properties.heirs.is_empty() && !is_root {
+        let (label, heirs) = (&table.label, properties.heirs.join(", "));
+        let message =
+            format!("{label} is an inheritance parent of {heirs}, whose rows can repeat its keys");
+        let remedy = "Take it out of children, and give it a policy of its own.";
         checks.add(Finding::refusal("inheritance", message).remedy(remedy));
     }
 }

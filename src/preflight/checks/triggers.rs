@@ -1,8 +1,9 @@
 //! A delete trigger can change rows that no archive records, so each must be accepted by name.
 
+use super::references::label;
 use super::waivers;
-use crate::db::TriggerEvent;
 use crate::db::driver::Privilege;
+use crate::db::{Reference, TriggerEvent};
 use crate::model::error::Result;
 use crate::model::schema::Family;
 use crate::preflight::Finding;
@@ -18,27 +19,42 @@ pub enum Accepted {
     Unseen,
 }
 
-pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<Accepted> {
+pub async fn check(
+    checks: &mut Checks<'_>,
+    family: &Family,
+    references: &[Reference],
+) -> Result<Accepted> {
     let mut accepted = Accepted::None;
     if !checks.deletes() {
         return Ok(accepted);
     }
     let allowed = &checks.policy.allow_triggers;
-    for table in family.tables() {
-        let label = &table.label;
-        let seen = checks.driver.triggers(&table.name, TriggerEvent::Delete).await?;
+    let mut fired: Vec<_> =
+        family.tables().map(|it| (&it.name, it.label.clone(), TriggerEvent::Delete)).collect();
+    for Reference { from, .. } in references.iter().filter(|it| it.clearing.is_some()) {
+        let update = (from, label(family.root(), from), TriggerEvent::Update);
+        if !fired.contains(&update) {
+            fired.push(update);
+        }
+    }
+    for (table, label, event) in fired {
+        let (kind, cause) = match event {
+            TriggerEvent::Update => ("update", "when a reference is cleared in"),
+            _ => ("delete", "on every delete from"),
+        };
+        let seen = checks.driver.triggers(table, event).await?;
         if !seen.complete
             && let Some(account) = checks.driver.account().await?
         {
-            let message = format!("this account cannot see whether {label} has delete triggers");
-            let grant = account.grant(&[Privilege::Trigger], &table.name);
+            let message = format!("this account cannot see whether {label} has {kind} triggers");
+            let grant = account.grant(&[Privilege::Trigger], table);
             waivers::refuse(checks, waivers::TRIGGERS, message, grant);
             if checks.policy.waive.iter().any(|name| name == waivers::TRIGGERS) {
                 accepted = Accepted::Unseen;
             }
         }
         for name in seen.items {
-            let message = format!("trigger {name} fires on every delete from {label}");
+            let message = format!("trigger {name} fires {cause} {label}");
             checks.add(match allowed.iter().any(|it| it.to_lowercase() == name.to_lowercase()) {
                 true => {
                     accepted = accepted.max(Accepted::Named);

@@ -39,7 +39,9 @@ impl Steps for Archive {
         let (id, info) = (segment.id().to_owned(), segment.info().clone());
         let left_open = destination::reopen(evidence.destination, evidence.log, segment).await?;
         let fates = fates::decide(&id, &info, &*left_open, &mut evidence).await?;
-        left_open.seal(&fates).await?;
+        let batches = evidence.checkpoints.batches(&id).await;
+        let unlinked = batches.iter().map(|batch| info.family.unlinked_in(&batch.counts)).sum();
+        left_open.seal(&fates, unlinked).await?;
         Ok(fates.iter().filter(|fate| **fate == Fate::Unconfirmed).count() as u64)
     }
 }
@@ -79,7 +81,7 @@ impl Removal for Archive {
     }
 
     async fn seal_partition(&self, segment: Unsealed, rows: usize, fate: Fate) -> Result<()> {
-        segment.seal(&vec![fate; rows]).await.map(drop)
+        segment.seal(&vec![fate; rows], 0).await.map(drop)
     }
 }
 
@@ -155,10 +157,11 @@ async fn delete_and_seal(
         fates: vec![Fate::Spared; size],
         batches: 0,
         rejected: 0,
+        unlinked: 0,
         has_reach: false,
     };
     let drained = pool.drain(&mut feed).await;
-    let SegmentBatches { fates, rejected, .. } = feed;
+    let SegmentBatches { fates, rejected, unlinked, .. } = feed;
     pool.spared.failed += rejected;
     attempt.run.stats.progress.update(|now| now.queued = 0);
 
@@ -166,7 +169,7 @@ async fn delete_and_seal(
     if !fates.contains(&Fate::Unconfirmed) {
         failpoint::reach("before-seal").await;
         let id = segment.id().to_owned();
-        if let Err(error) = segment.seal(&fates).await {
+        if let Err(error) = segment.seal(&fates, unlinked).await {
             if drained.is_err() {
                 tracing::warn!("a segment is left open for the next run to settle: {error}");
             }
@@ -186,6 +189,7 @@ struct SegmentBatches<'a> {
     fates: Vec<Fate>,
     batches: u64,
     rejected: u64,
+    unlinked: u64,
     /// Whether the checkpoint store says how far batches have gone.
     has_reach: bool,
 }
@@ -224,6 +228,7 @@ impl BatchSource for SegmentBatches<'_> {
 
     async fn record(&mut self, _batch: &Batch, outcome: &BatchOutcome) {
         outcome.deleted.iter().for_each(|member| self.fates[*member as usize] = Fate::Deleted);
+        self.unlinked += self.attempt.selection.family.unlinked_in(&outcome.counts);
         let spared = outcome.spared.iter().flat_map(|(_, members)| runs(members)).collect();
         let record =
             BatchRecord { deleted: runs(&outcome.deleted), spared, counts: outcome.counts.clone() };

@@ -1,7 +1,7 @@
 //! What became of the rows of a segment that an earlier attempt left open. A copy is dropped only
 //! if we know that we did not delete its row, or the identical row is still in the source.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::steps::Evidence;
 use crate::archive::SegmentInfo;
@@ -54,8 +54,11 @@ async fn look_up(
 ) -> Result<()> {
     let unknown: Vec<usize> =
         (0..fates.len()).filter(|index| fates[*index] == Fate::Unconfirmed).collect();
-    for group in unknown.chunks(PROBE_ROWS) {
-        let keys: Rows = group.iter().map(|index| roster.keys.row(*index)).collect();
+    let tied: Vec<&[usize]> =
+        unknown.chunk_by(|one, other| roster.are_tied(*one, *other)).collect();
+    for tied in tied.chunks(PROBE_ROWS) {
+        let keys: Rows = tied.iter().map(|rows| roster.keys.row(rows[0])).collect();
+        let group = tied.concat();
         let present = match source.present(&info.family, &keys).await {
             Ok(present) => present,
             Err(error)
@@ -68,10 +71,15 @@ async fn look_up(
             }
             Err(error) => return Err(error),
         };
-        let digests: HashSet<Digest> = present.digests.iter().copied().collect();
-        for &index in group {
+        // Twins are deleted together. If fewer are there than were copied, those may be new ones.
+        let mut surplus: HashMap<Digest, i64> = HashMap::new();
+        if info.family.keyless().is_some() {
+            group.iter().for_each(|index| *surplus.entry(roster.digests[*index]).or_insert(1) -= 1);
+        }
+        present.digests.iter().for_each(|digest| *surplus.entry(*digest).or_default() += 1);
+        for index in group {
             // A different row under the same key proves nothing: the key may have been reused.
-            if digests.contains(&roster.digests[index])
+            if surplus.get(&roster.digests[index]).is_some_and(|copies| *copies > 0)
                 || trusts_key(&present, roster.keys.row(index))
             {
                 fates[index] = Fate::Spared;

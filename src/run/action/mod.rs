@@ -1,6 +1,7 @@
 //! The actions. Each implements [`Steps`], and one that removes rows implements `Removal` too.
 
 mod archive;
+mod chain_pass;
 mod export;
 mod fates;
 pub mod partition;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::chain_pass::remove_chains;
 use super::partition;
 use super::pass::{Pass, measure_overdue};
 use super::steps::Removal;
@@ -156,6 +157,9 @@ async fn run_pass(
 ) -> Flow {
     pool.spared = Kept::default();
     pass.advance(attempt, Some(range.clone())).await?;
+    if attempt.selection.inner_unlinks().next().is_some() {
+        return remove_chains(attempt, pool, removal, &mut pass).await;
+    }
     let scanner = attempt.walk.scanner(range, attempt.run.sizes);
     removal.remove_range(attempt, pool, &mut pass, scanner).await
 }

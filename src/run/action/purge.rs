@@ -40,7 +40,7 @@ impl Steps for Purge {
 
     async fn settle(&self, segment: Unsealed, evidence: Evidence<'_>) -> Result<u64> {
         let family = segment.info().family.clone();
-        let mut totals = vec![0; family.members.len()];
+        let mut totals = vec![0; family.members.len() + 1];
         for record in evidence.checkpoints.batches(segment.id()).await {
             totals.iter_mut().zip(&record.counts).for_each(|(total, rows)| *total += rows);
         }
@@ -138,7 +138,7 @@ impl PurgeBatches<'_> {
         let mut source = self.attempt.reader.lock().await;
         self.windows += 1;
         self.next = 0;
-        if selection.family.has_children() {
+        if selection.family.has_children() || self.scanner.has_list() {
             // Only reading a family shows what it weighs.
             self.scanner.start_segment();
             let page = self.scanner.page(&mut **source, &selection.family, usize::MAX).await?;
@@ -208,6 +208,7 @@ impl BatchSource for PurgeBatches<'_> {
             // Keys that were read from a sparse window must not go as a range.
             self.is_dense &= is_dense;
         }
+        self.counts.resize(self.counts.len().max(outcome.counts.len()), 0);
         self.counts.iter_mut().zip(&outcome.counts).for_each(|(total, rows)| *total += rows);
         let record = BatchRecord { counts: self.counts.clone(), ..BatchRecord::default() };
         self.attempt.run.logs.checkpoints.save_batch(tally.id(), 0, &record).await;

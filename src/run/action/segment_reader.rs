@@ -150,7 +150,7 @@ impl SegmentReader {
                 continue;
             };
             let mut key = Vec::new();
-            sample.project(family.root().key_columns(), &mut key);
+            sample.project(family.key_columns(), &mut key);
             key_bytes += roots * key.len();
             rows += page.chunk.tables.iter().map(|table| table.len()).sum::<usize>();
             let draft = match draft {

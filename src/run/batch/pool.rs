@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use super::outcome::{BatchFailure, BatchOutcome, Spared};
 use super::rows::{Batch, KeyList};
 use super::transaction;
-use crate::db::Role;
 use crate::db::source::Scope;
+use crate::db::{LargeObjects, Role};
 use crate::model::error::Result;
 use crate::model::failpoint;
 use crate::model::outcome::Reason;
@@ -163,7 +163,11 @@ impl WorkerPool {
                 false => Admission::Wait(backing_off.min(Duration::from_millis(250))),
             };
             match admission {
-                Admission::Go { rows } => self.start(batches, rows.max(1)).await?,
+                Admission::Go { rows } => {
+                    let has_objects = self.setup.connector.selection.large_objects.is_some();
+                    let most = if has_objects { LargeObjects::MAX_BATCH } else { usize::MAX };
+                    self.start(batches, rows.clamp(1, most)).await?
+                }
                 Admission::Wait(pause) => {
                     self.collect(batches, Some(pause)).await?;
                     keep_alive.ping(&self.links()).await?;
@@ -260,6 +264,10 @@ impl WorkerPool {
             (0, _) => return Ok(None),
             (_, 0) => return Err(self.setup.budget.exhausted()),
             _ => batch.keep_first(left).into_iter().for_each(|rest| self.retries.push_front(rest)),
+        }
+        // Rows that are tied cannot be parted to fit.
+        if batch.roots() > left {
+            return Err(self.setup.budget.exhausted());
         }
         Ok(Some(batch))
     }

@@ -1,6 +1,6 @@
 //! Rolling a batch back, and making sure of it where the server says that some changes stay.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use super::outcome::BatchFailure;
 use super::rows::Batch;
@@ -62,13 +62,18 @@ async fn presence(source: &mut dyn Source, family: &Family, batch: &Batch) -> Re
             return Ok(if is_whole { Presence::Identical } else { Presence::Missing });
         }
     };
-    let mut present: HashSet<Digest> = HashSet::new();
+    let mut present: Vec<Digest> = Vec::new();
     for keys in key_lists(listed.keys().iter()) {
         present.extend(source.present(family, &keys).await?.digests);
     }
+    // Twins have one digest, and each must be there.
+    let mut copies: HashMap<Digest, usize> = HashMap::new();
+    present.iter().for_each(|digest| *copies.entry(*digest).or_default() += 1);
+    let mut is_there =
+        |digest| copies.get_mut(&digest).filter(|it| **it > 0).map(|it| *it -= 1).is_some();
     Ok(if present.len() < listed.members.len() {
         Presence::Missing
-    } else if listed.digests().into_iter().flatten().all(|digest| present.contains(&digest)) {
+    } else if listed.digests().into_iter().flatten().all(&mut is_there) {
         Presence::Identical
     } else {
         Presence::Changed

@@ -35,11 +35,13 @@ impl Batch {
         }
     }
 
-    /// Cuts a list down to its first `roots` families, and returns the rest.
+    /// Cuts a list down to its first `roots` families, and returns the rest. It keeps more only if
+    /// they are all tied.
     pub fn keep_first(&mut self, roots: u64) -> Option<Batch> {
         let Batch::Keys(listed) = self else { return None };
-        (roots < listed.members.len() as u64).then(|| {
-            let members = listed.members.split_off(roots as usize);
+        let end = listed.cut(&listed.members, roots.try_into().unwrap_or(usize::MAX));
+        (end < listed.members.len()).then(|| {
+            let members = listed.members.split_off(end);
             Batch::Keys(KeyList { members, ..listed.clone() })
         })
     }
@@ -104,6 +106,21 @@ impl KeyList {
         self.is_range.then_some(range)
     }
 
+    /// Whether some of these members could go without the others.
+    pub fn can_part(&self, members: &[u32]) -> bool {
+        self.cut(members, 1) < members.len()
+    }
+
+    /// The last place up to `most` that parts no tied members, or else the first after it.
+    fn cut(&self, members: &[u32], most: usize) -> usize {
+        let is_free = |at: &usize| {
+            *at == members.len()
+                || !self.roster.are_tied(members[at - 1] as usize, members[*at] as usize)
+        };
+        let most = most.min(members.len());
+        (1..=most).rev().chain(most + 1..=members.len()).find(is_free).unwrap_or(0)
+    }
+
     /// Key lists of these members, in at least `parts` pieces.
     pub fn again(&self, members: &[u32], parts: usize) -> Vec<Batch> {
         let piece = |members: &[u32]| {
@@ -117,11 +134,15 @@ impl KeyList {
                 tries,
             })
         };
-        members.chunks(members.len().div_ceil(parts).clamp(1, MAX_KEY_LIST)).map(piece).collect()
+        let (size, mut rest) = (members.len().div_ceil(parts).clamp(1, MAX_KEY_LIST), members);
+        std::iter::from_fn(|| rest.split_off(..self.cut(rest, size)).filter(|it| !it.is_empty()))
+            .map(piece)
+            .collect()
     }
 }
 
-/// Takes members from `next` on, up to a transaction's rows and bytes. Always takes one.
+/// Takes members from `next` on, up to a transaction's rows and bytes. Always takes one, and
+/// goes past the limits for rows that are tied to the last.
 pub fn fill(
     roster: &Roster,
     next: &mut usize,
@@ -132,9 +153,12 @@ pub fn fill(
     let (mut members, mut weight, mut bytes) = (Vec::new(), 0, 0);
     while let Some(family) = roster.weights.get(*next) {
         (weight, bytes) = (weight + family.rows as usize, bytes + family.bytes as usize);
-        if !members.is_empty()
-            && (weight > rows || bytes > MAX_BYTES || !takes(*next, members.len()))
-        {
+        let fits = match members.last() {
+            None => true,
+            Some(last) if roster.are_tied(*last as usize, *next) => takes(*next, 0),
+            Some(_) => weight <= rows && bytes <= MAX_BYTES && takes(*next, members.len()),
+        };
+        if !fits {
             break;
         }
         members.push(*next as u32);

@@ -128,7 +128,15 @@ fn compare(listed: &KeyList, taken: Taken) -> BatchOutcome {
             ..BatchOutcome::new(BatchEnd::Committed)
         };
     }
-    if changed.is_empty() && !listed.is_range && same.len() == 1 {
+    // A row that is tied to one which has changed or arrived cannot go without it.
+    let rows = taken.roster.keys.iter().zip(&taken.roster.digests);
+    let strangers: HashSet<Row<'_>> =
+        rows.filter(|(_, digest)| unmatched[digest] > 0).map(|(key, _)| key).collect();
+    let (same, tied): (Vec<u32>, Vec<u32>) =
+        same.into_iter().partition(|member| !strangers.contains(&listed.key(*member)));
+    let mut changed = [changed, tied].concat();
+    changed.sort_unstable();
+    if changed.is_empty() && !listed.is_range && !listed.can_part(&same) {
         return BatchOutcome {
             spared: vec![(Spared::Changed, same)],
             ..BatchOutcome::new(BatchEnd::Conflict)
@@ -180,7 +188,7 @@ async fn recover(source: &mut dyn Source, batch: &Batch, error: Error) -> Result
         }
     }
     let is_transient = matches!(error.kind, Kind::Deadlock | Kind::Interrupted);
-    if listed.members.len() > 1 {
+    if listed.can_part(&listed.members) {
         outcome.again = listed.again(&listed.members, 2);
         // Splitting resets the retry count.
         for half in &mut outcome.again {

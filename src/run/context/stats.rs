@@ -37,6 +37,7 @@ pub struct Totals {
     pub deleted: u64,
     pub unconfirmed: u64,
     pub copied: u64,
+    pub unlinked: u64,
     pub children: BTreeMap<String, ChildCounts>,
     pub periods: BTreeMap<String, u64>,
     pub partitions_dropped: u64,
@@ -81,6 +82,7 @@ impl Stats {
         let roots = counts.first().copied().unwrap_or_default();
         self.totals(|totals| {
             totals.deleted += roots;
+            totals.unlinked += family.unlinked_in(counts);
             for (table, rows) in family.tables().zip(counts).skip(1) {
                 let child = totals.children.entry(table.label.clone()).or_default();
                 child.deleted += rows;

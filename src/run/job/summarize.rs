@@ -36,6 +36,7 @@ pub fn summarize(
         deleted: totals.deleted,
         unconfirmed: totals.unconfirmed,
         copied: totals.copied,
+        unlinked: totals.unlinked,
         kept: totals.kept,
         children: totals.children.clone(),
         periods: totals.periods.clone(),

@@ -50,8 +50,12 @@ impl RowLimits {
         let Some(left) = self.left.take() else { return Ok(()) };
         match source.boundary(&left, self.window).await? {
             Some(boundary) => {
-                self.rows += self.window as u64;
-                self.left = Some(left.split(boundary).1);
+                let (window, rest) = left.split(boundary);
+                self.rows += match source.walks_positions() {
+                    true => source.count(&window, i32::MAX as usize).await?.seen,
+                    false => self.window as u64,
+                };
+                self.left = Some(rest);
             }
             None => self.rows += source.count(&left, self.window).await?.seen,
         }

@@ -22,7 +22,9 @@ use crate::db::{Role, Selection};
 use crate::destination::table::{TableDestination, Witness};
 use crate::destination::{Destination, Files};
 use crate::model::error::{Error, Result};
-use crate::model::schema::{Column, Engine, Family, KeyPart, Member, Table, TableName, Type};
+use crate::model::schema::{
+    Column, Engine, Family, KeyPart, Keyless, Member, Table, TableName, Type,
+};
 use crate::monitor::{Admission, BatchReport, Gate};
 use crate::policy::Config;
 use crate::preflight::Plan;
@@ -164,6 +166,12 @@ impl Environment for SimulatedEnvironment {
                 Vec::new(),
             )],
         };
+        if world.weather.is_keyless {
+            let root = &mut family.members[0];
+            let walk = std::mem::take(&mut root.table.key);
+            let (in_history, in_restore) = (vec![0], vec![0]);
+            root.keyless = Some(Keyless { walk, in_history, in_restore, spans_tables: false });
+        }
         if world.weather.has_children {
             let join = vec![("parent".to_owned(), "id".to_owned())];
             family.members.push(Member::new(

@@ -60,8 +60,9 @@ impl World {
         self.check_nothing_is_lost();
     }
 
-    pub(super) fn committed(&mut self, session: i64, keys: &[i64], records: &[Record]) {
-        if let Some(key) = keys.iter().find(|key| self.holds.acknowledged.contains(key)) {
+    pub(super) fn committed(&mut self, session: i64, places: &[i64], records: &[Record]) {
+        let mut keys = places.iter().map(|place| self.servers[0].key(*place));
+        if let Some(key) = keys.find(|key| self.holds.acknowledged.contains(key)) {
             self.violate(format!("key {key} {HELD}"));
         }
         if self.loss.committed.as_mut().is_some_and(|sessions| !sessions.insert(session)) {
@@ -70,7 +71,11 @@ impl World {
         if let Some(young) = records.iter().find(|record| record.age >= CUTOFF) {
             self.violate(format!("version {} was deleted before it expired", young.version));
         }
-        self.deleted.extend(records.iter().flat_map(Record::versions));
+        for (place, record) in places.iter().zip(records) {
+            record
+                .versions()
+                .for_each(|version| _ = self.deleted.entry(version).or_default().insert(*place));
+        }
         self.check_nothing_is_lost();
     }
 
@@ -104,8 +109,11 @@ impl World {
 
     pub(super) fn check_nothing_is_lost(&mut self) {
         let copies = self.copies();
-        let lost = self.deleted.iter().find(|version| !copies.contains_key(version));
-        if let Some(version) = lost.filter(|_| self.weather.home != Home::Nowhere) {
+        let lost = self
+            .deleted
+            .iter()
+            .find(|(version, places)| copies.get(version).unwrap_or(&0) < &places.len());
+        if let Some((version, _)) = lost.filter(|_| self.weather.home != Home::Nowhere) {
             self.violate(format!("version {version} {LOST}"));
         }
     }
@@ -113,7 +121,8 @@ impl World {
     pub(super) fn check_end(&mut self) {
         self.check_nothing_is_lost();
         let rows = self.servers.iter().flat_map(|server| &server.rows);
-        let unheld = rows.filter(|(key, _)| !self.holds.attempted.contains(key));
+        let unheld =
+            rows.filter(|(place, _)| !self.holds.attempted.contains(&self.servers[0].key(**place)));
         let live: Vec<&Record> = unheld.map(|(_, record)| record).collect();
         let weather = &self.weather;
         let was_interrupted = weather.crashes
@@ -127,16 +136,15 @@ impl World {
             weather.has_failover || weather.has_clone || weather.has_writes && was_interrupted;
         // Tables that were swapped out keep the copies of rows that were then spared.
         let may_duplicate = may_duplicate || !self.loss.swapped_out.is_empty();
+        // A rollback that brings back only some twins cannot be told from new twins arriving.
+        let may_duplicate = may_duplicate || weather.is_keyless && weather.partial_rollbacks > 0.0;
         let copies = self.copies();
-        let extra =
-            copies.iter().find(|(version, copies)| **copies > 1 || !self.deleted.contains(version));
+        let deleted = |version: &i64| self.deleted.get(version).map_or(0, BTreeSet::len);
+        let extra = copies.iter().find(|(version, copies)| **copies > deleted(version));
         let violation = if let Some(record) = live.iter().find(|record| record.age < CUTOFF) {
             format!("a complete run left version {} expired", record.version)
         } else if let Some((version, copies)) = extra.filter(|_| !may_duplicate) {
-            format!(
-                "version {version} has {copies} copies, and was deleted: {}",
-                self.deleted.contains(version)
-            )
+            format!("version {version} has {copies} copies of {} deleted rows", deleted(version))
         } else if !self.archived.open_segments.is_empty() {
             "a complete run left a segment open".to_owned()
         } else if !self.archived.stored.keys().eq(&self.archived.named) {

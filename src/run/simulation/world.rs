@@ -11,7 +11,7 @@ use super::state::archived::Archived;
 use super::state::history::History;
 use super::state::lost_copies::Loss;
 use super::state::placed_holds::Holds;
-use super::state::server::{Record, Server};
+use super::state::server::{Record, Server, TIED_PLACES};
 
 /// 2020-01-01, in the seconds of the age column.
 pub(super) const CUTOFF: i64 = 1_577_836_800;
@@ -29,6 +29,8 @@ pub(super) enum Home {
 pub(super) struct Weather {
     pub(super) home: Home,
     pub(super) has_children: bool,
+    /// The table has only an index that repeats, and some of its rows are identical.
+    pub(super) is_keyless: bool,
     pub(super) has_age_index: bool,
     /// Whether the children's table of `into` has a primary key, as a user's own may.
     pub(super) has_unique_history: bool,
@@ -61,8 +63,9 @@ pub(super) struct World {
     pub(super) archived: Archived,
     pub(super) holds: Holds,
     pub(super) loss: Loss,
-    /// The versions of the rows that our transactions deleted, on any server.
-    pub(super) deleted: BTreeSet<i64>,
+    /// The versions of the rows that our transactions deleted, on any server, each with the places
+    /// that it had. Only twins have several.
+    pub(super) deleted: BTreeMap<i64, BTreeSet<i64>>,
     /// Numbers row versions and connections.
     counter: i64,
     pub(super) violation: Option<String>,
@@ -77,11 +80,13 @@ impl World {
         let partial_rollbacks = sometimes(0.4).powi(2);
         // A clone has locks of its own, so no runner there can answer for a hold on the original.
         let has_clone = dice.u8(..8) == 0;
+        let is_keyless = seed % 4 == 3;
         let weather = Weather {
+            is_keyless,
             home: [Home::Files, Home::Files, Home::Files, Home::Table, Home::Table, Home::Nowhere]
                 [dice.usize(..6)],
-            has_children: dice.u8(..3) == 0,
-            has_age_index: dice.bool(),
+            has_children: dice.u8(..3) == 0 && !is_keyless,
+            has_age_index: dice.bool() && !is_keyless,
             has_unique_history: dice.bool(),
             workers: dice.usize(1..=4),
             has_writes: dice.u8(..4) > 0,
@@ -108,13 +113,21 @@ impl World {
             archived: Archived::default(),
             holds: Holds::default(),
             loss: Loss::default(),
-            deleted: BTreeSet::new(),
+            deleted: BTreeMap::new(),
             counter: 0,
             violation: None,
         };
         let size = world.dice.i64(4..24);
-        let rows: BTreeMap<i64, Record> = (0..size).map(|key| (key, world.new_record())).collect();
-        world.servers.push(Server::new("primary".to_owned(), rows));
+        let places_per_key = if is_keyless { TIED_PLACES } else { 1 };
+        let mut rows: BTreeMap<i64, Record> = BTreeMap::new();
+        for place in 0..size {
+            let is_twin = place % places_per_key > 0 && world.dice.bool();
+            rows.insert(
+                place,
+                if is_twin { rows[&(place - 1)].clone() } else { world.new_record() },
+            );
+        }
+        world.servers.push(Server::new("primary".to_owned(), rows, places_per_key));
         world
     }
 

@@ -44,7 +44,9 @@ impl Recount {
             self.left.take().ok_or_else(|| Error::failed("a finished count was asked for more"))?;
         // Most recounts end in their first window, and need no boundary.
         let whole = match left.start {
-            Bound::Unbounded => Some(source.count(&left, self.window).await?),
+            Bound::Unbounded if !source.walks_positions() => {
+                Some(source.count(&left, self.window).await?)
+            }
             _ => None,
         };
         let mut window = left.clone();

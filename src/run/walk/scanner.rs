@@ -3,16 +3,15 @@
 use std::collections::HashSet;
 use std::ops::Bound;
 
-use crate::db::source::{SPARSE, Source};
+use crate::db::source::{MAX_FAMILY_BYTES, SPARSE, Source};
 use crate::db::{MAX_KEY_LIST, Order, Range};
 use crate::model::error::{Kind, Result};
 use crate::model::row::{Chunk, FamilyId, Row, Rows, family_id};
 use crate::model::schema::Family;
 use crate::run::context::sizes::Sizes;
 
-/// A family past either limit stays in the source, counted as `failed`.
+/// A family past this, or past [`MAX_FAMILY_BYTES`], stays in the source, counted as `failed`.
 pub const MAX_FAMILY_ROWS: usize = 250_000;
-pub const MAX_FAMILY_BYTES: usize = 64 << 20;
 
 /// What a window should weigh, and the weight at which it is cut short.
 const PAGE_BYTES: usize = 3 << 20;
@@ -39,6 +38,8 @@ pub struct Scanner {
     max_window: usize,
     /// A row whose age changes can be met twice, and one segment must name a family once.
     seen: HashSet<FamilyId>,
+    /// The keys to read in place of the range, in their own order, and how many have been read.
+    list: Option<(Rows, usize)>,
 }
 
 impl Scanner {
@@ -49,7 +50,17 @@ impl Scanner {
             window: sizes.first_window,
             max_window: sizes.max_window,
             seen: HashSet::new(),
+            list: None,
         }
+    }
+
+    /// `range` holds the keys, and is what a checkpoint says is left until all have been read.
+    pub fn of_list(keys: Rows, range: Range, sizes: Sizes) -> Self {
+        Self { list: Some((keys, 0)), ..Self::new(range, false, sizes) }
+    }
+
+    pub fn has_list(&self) -> bool {
+        self.list.is_some()
     }
 
     pub fn start_segment(&mut self) {
@@ -98,10 +109,20 @@ impl Scanner {
     ) -> Result<ScannedPage> {
         let before = self.left.clone();
         loop {
-            let most = if family.has_children() { limit.min(MAX_KEY_LIST) } else { limit };
+            let most = if family.has_children() || self.has_list() {
+                limit.min(MAX_KEY_LIST)
+            } else {
+                limit
+            };
             let rows = self.window.min(most).max(1);
             match self.try_page(source, family, rows).await {
-                Ok(Some(page)) => return Ok(page),
+                Ok(Some(page)) => {
+                    if let Some((keys, read)) = &mut self.list {
+                        *read += rows;
+                        self.left.take_if(|_| *read >= keys.len());
+                    }
+                    return Ok(page);
+                }
                 Ok(None) => {}
                 Err(error) if error.kind == Kind::Interrupted && rows > 1 => {}
                 Err(error) => return Err(error),
@@ -118,12 +139,23 @@ impl Scanner {
         family: &Family,
         rows: usize,
     ) -> Result<Option<ScannedPage>> {
+        if let Some((keys, read)) = &self.list {
+            let keys: Rows = (*read..keys.len().min(read + rows)).map(|at| keys.row(at)).collect();
+            let bytes = if keys.len() > 1 { MAX_PAGE_BYTES } else { MAX_FAMILY_BYTES };
+            return match source.read_listed(&keys, bytes).await? {
+                Some(roots) => {
+                    let page = ScannedPage { covered: keys.len(), ..ScannedPage::default() };
+                    self.with_children(source, family, roots, (rows, Order::Key), page).await
+                }
+                None => Ok((rows == 1).then(|| oversized(family))),
+            };
+        }
         let end = self.left.as_ref().and_then(|left| left.end.clone());
         let Some((window, is_full)) = self.window(source, rows).await? else {
             return Ok(Some(ScannedPage::default()));
         };
         let page = source.read(&window, MAX_PAGE_BYTES).await?;
-        let mut roots = page.rows;
+        let roots = page.rows;
         let covered = if page.cut.is_some() { roots.len() } else { rows };
         if let Some(cut) = page.cut {
             self.left = Some(Range { order: window.order, start: Bound::Excluded(cut), end });
@@ -134,7 +166,19 @@ impl Scanner {
             self.window = 1;
             return Ok(Some(oversized(family)));
         }
+        let page = ScannedPage { is_dense, covered, ..ScannedPage::default() };
+        self.with_children(source, family, roots, (rows, window.order), page).await
+    }
 
+    /// Fills a page with the roots of a window of `rows` rows, and with their children.
+    async fn with_children(
+        &mut self,
+        source: &mut dyn Source,
+        family: &Family,
+        mut roots: Rows,
+        (rows, order): (usize, Order),
+        page: ScannedPage,
+    ) -> Result<Option<ScannedPage>> {
         let mut chunk = Chunk { tables: vec![Rows::default(); family.members.len()] };
         if family.has_children() && !roots.is_empty() {
             let keys;
@@ -151,14 +195,14 @@ impl Scanner {
                     None => return Ok(Some(oversized(family))),
                 }
             }
-            if window.order == Order::Age {
+            if order == Order::Age {
                 self.seen.extend(keys.iter().map(family_id));
             }
         }
         chunk.tables[0] = roots;
-        let fitting = covered.max(1).saturating_mul(PAGE_BYTES) / chunk.bytes().max(1);
+        let fitting = page.covered.max(1).saturating_mul(PAGE_BYTES) / chunk.bytes().max(1);
         self.window = fitting.min(self.window.saturating_mul(4)).clamp(1, self.max_window);
-        Ok(Some(ScannedPage { chunk, is_dense, covered, oversized: 0 }))
+        Ok(Some(ScannedPage { chunk, ..page }))
     }
 
     /// The roots that this segment does not have yet, and their keys.

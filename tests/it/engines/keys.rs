@@ -9,7 +9,7 @@ each_engine!(
     gaps_in_the_ids_cost_no_batches,
     the_highest_id_goes_unless_it_is_asked_to_stay,
 );
-each_server!(a_table_with_no_exact_key_is_refused);
+each_server!(a_table_with_no_exact_key_needs_a_column_that_finds_its_rows);
 
 /// Each key value is paired with 1 and 2 in a second column, and every third row is young.
 fn assert_exact(engine: Engine, setup: &str, kind: &str, key: &str, values: &[&str]) {
@@ -128,12 +128,15 @@ fn a_sqlite_table_with_no_key_goes_by_its_rowid() {
     assert_eq!(s.count("t_restored"), 2);
 }
 
-fn a_table_with_no_exact_key_is_refused(engine: Engine) {
-    for column in ["id INT", "id INT UNIQUE", "id FLOAT PRIMARY KEY"] {
-        let s = Sandbox::new(engine);
-        s.sql(&format!("CREATE TABLE t ({column}); INSERT INTO t VALUES (1)"));
-        refused(s.policy_where("t", "id = 1")).says("no key").says("primary key");
-    }
+fn a_table_with_no_exact_key_needs_a_column_that_finds_its_rows(engine: Engine) {
+    let s = Sandbox::new(engine);
+    s.sql("CREATE TABLE t (id FLOAT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    refused(s.policy_where("t", "id = 1")).says("no key").says("primary key");
+
+    s.sql("DROP TABLE t; CREATE TABLE t (id INT UNIQUE); INSERT INTO t VALUES (1), (NULL), (NULL)");
+    assert_eq!(s.policy("where = 'id IS NULL'").run()["archived"], 2);
+    s.ebbtide("restore old --in-place").exits(0);
+    assert_eq!(s.count("t"), 3);
 }
 
 fn gaps_in_the_ids_cost_no_batches(engine: Engine) {

@@ -74,7 +74,7 @@ fn postgres_rules_and_inheritance_are_refused() {
     let s = small_table(Engine::Postgres);
     s.sql("CREATE RULE soft AS ON DELETE TO t DO INSTEAD NOTHING");
     s.sql("CREATE TABLE heir (extra text) INHERITS (t)");
-    refused(&s).says("rule soft").says("inheritance parent of heir");
+    refused(&s).says("rule soft").says("inherited by heir");
 }
 
 #[test]

@@ -117,12 +117,12 @@ fn a_join_to_columns_that_repeat_is_refused(engine: Engine) {
 fn a_cycle_is_refused_by_name(engine: Engine) {
     let s = small_table(engine);
     add_child(&s, "kid", "t", "CASCADE");
-    s.sql(match engine {
-        Engine::Mysql => {
-            "ALTER TABLE t ADD latest INT, ADD FOREIGN KEY (latest) REFERENCES kid (id)"
-        }
-        _ => "ALTER TABLE t ADD latest INT REFERENCES kid (id)",
-    });
+    // A key that can be NULL would be cleared.
+    s.sql(engine.pick(
+        "ALTER TABLE t ADD latest INT NOT NULL DEFAULT 10 REFERENCES kid (id)",
+        "ALTER TABLE t ADD latest INT NOT NULL DEFAULT 10, ADD FOREIGN KEY (latest) REFERENCES kid (id)",
+        "PRAGMA foreign_keys = OFF; ALTER TABLE t ADD latest INT NOT NULL DEFAULT 10 REFERENCES kid (id)",
+    ));
     refused(s.policy("children = ['kid']")).says("cycle: t -> kid -> t");
 }
 

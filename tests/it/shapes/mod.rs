@@ -1,6 +1,12 @@
 //! Schemas that are more than keyed tables with foreign keys to their parents.
 
+mod chains;
+mod inheritance;
+mod keyless;
+mod large_objects;
+mod pointers;
 mod polymorphic;
+mod random_schemas;
 
 use crate::support::*;
 
@@ -45,4 +51,39 @@ fn adopt_draft(sandbox: &Sandbox) -> String {
     }
     sandbox.write("ebbtide.toml", format!("state = 'state'\n{file}"));
     draft
+}
+
+/// Ages, as Unix seconds, that a retention of up to 20 years has and has not passed.
+const OLD: i64 = 1_000_000_000;
+const YOUNG: i64 = 2_100_000_000;
+
+fn by_clock(sandbox: &Sandbox, table: &str) {
+    sandbox
+        .policy(&format!("table = '{table}'\nage_column = 'clock'\nage_format = 'unix_seconds'"));
+}
+
+/// The sum of a field over the seals in a table's log.
+fn sealed(sandbox: &Sandbox, table: &str, field: &str) -> u64 {
+    let entries = sandbox.files(format!("archive/main/{table}/log")).into_iter();
+    let entries =
+        entries.map(|path| serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap());
+    let seals = entries.filter(|entry: &serde_json::Value| entry["event"] == "seal");
+    seals.filter_map(|seal| seal[field].as_u64()).sum()
+}
+
+/// Connects as a new account that has only the grants that `plan` lists.
+fn connect_with_planned_grants(sandbox: &Sandbox, table: &str) {
+    let user = sandbox.create_user();
+    // MySQL lets no account in that has no grant in the database.
+    sandbox.sql(&format!("GRANT SELECT ON {table} TO {}", user.name));
+    sandbox.connect_by(&user.url);
+    // MySQL shows more of the schema with each grant.
+    for _ in 0..4 {
+        let plan = sandbox.ebbtide("plan --json").json();
+        let remedies =
+            plan["findings"].as_array().unwrap().iter().filter(|it| it["check"] == "grants");
+        let remedies = remedies.filter_map(|it| it["remedy"].as_str()?.strip_prefix("Run: "));
+        let grants = plan["grants"].as_array().unwrap().iter().filter_map(|it| it.as_str());
+        grants.chain(remedies).for_each(|grant| _ = sandbox.sql(grant));
+    }
 }

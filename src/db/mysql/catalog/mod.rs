@@ -77,6 +77,10 @@ impl Catalog for Mysql {
         Ok(first_cells(&self.query(&sql).await?).join("\n"))
     }
 
+    async fn self_updating_columns(&mut self, table: &TableName) -> Result<Vec<String>> {
+        tables::self_updating_columns(self, table).await
+    }
+
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>> {
         let clause = format!("lower({})", self.dialect().text(clause));
         let occurs = |name: &str| {

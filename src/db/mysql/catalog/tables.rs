@@ -85,6 +85,15 @@ pub async fn describe(driver: &mut Mysql, name: &TableName) -> Result<Option<Tab
     Ok(Some(table))
 }
 
+pub async fn self_updating_columns(driver: &mut Mysql, name: &TableName) -> Result<Vec<String>> {
+    let sql = format!(
+        "SELECT column_name FROM information_schema.columns
+         WHERE {} AND LOWER(extra) LIKE '%on update%'",
+        named(&driver.dialect, "table_schema", "table_name", name)
+    );
+    Ok(first_cells(&driver.query(&sql).await?))
+}
+
 fn kind(row: &[Option<String>]) -> Type {
     let unsigned = cell(row, 1).contains("unsigned");
     match cell(row, 2) {
@@ -173,6 +182,6 @@ pub fn triggers_sql(dialect: &dyn Dialect, table: &TableName, on: TriggerEvent) 
         "SELECT trigger_name FROM information_schema.triggers
          WHERE {} AND event_manipulation LIKE '%{}%' ORDER BY 1",
         named(dialect, "event_object_schema", "event_object_table", table),
-        if on == TriggerEvent::Insert { "INSERT" } else { "DELETE" }
+        on.sql()
     )
 }

@@ -7,6 +7,7 @@ use super::discover::covers;
 use crate::archive::files::columnar::FileLayout;
 use crate::archive::files::temporary::TemporaryWriter;
 use crate::archive::{Archive, Segment, SegmentInfo};
+use crate::db::source::MAX_FAMILY_BYTES;
 use crate::db::source::{Reader, Scope, Session, Source};
 use crate::db::{self, Driver, Order, Partition, Range, Role, Selection, ServerId};
 use crate::model::error::{Context, Error, Kind, Result};
@@ -20,7 +21,7 @@ use crate::ops::sql::names::KnownTable;
 use crate::ops::sql::scratch::Scratch;
 use crate::policy::{Action, Config, Policy, Throttle};
 use crate::run::context::sizes::Sizes;
-use crate::run::walk::scanner::{MAX_FAMILY_BYTES, Scanner};
+use crate::run::walk::scanner::Scanner;
 
 const BLOCK_BYTES: usize = 1 << 20;
 

@@ -202,7 +202,7 @@ fn all_columns<'a>(newest_first: impl Iterator<Item = &'a Table>) -> Vec<Column>
     for table in newest_first {
         let known: Vec<_> = (0..all.len()).filter_map(|at| place(&all, at, table)).collect();
         let columns = table.columns.iter().enumerate();
-        let new = columns.filter(|(at, column)| !known.contains(at) && !column.implicit);
+        let new = columns.filter(|(at, column)| !known.contains(at) && !column.is_bookkeeping());
         all.extend(new.map(|(_, column)| column.clone()));
     }
     all
@@ -215,7 +215,7 @@ fn place(all: &[Column], at: usize, table: &Table) -> Option<usize> {
     let lower = own.name.to_lowercase();
     let claimant = all.iter().position(|it| it.name == own.name);
     let claimant = claimant.or_else(|| all.iter().position(|it| it.name.to_lowercase() == lower));
-    (claimant == Some(at) && !own.implicit).then_some(found)
+    (claimant == Some(at) && !own.is_bookkeeping()).then_some(found)
 }
 
 /// Also checks each file's size and footer against the log.

@@ -58,7 +58,7 @@ pub async fn check(
         zone(checks, column, &age).await?;
         index = self::index(checks, root, column, &age, readable).await?;
     }
-    if let (Some(format), true) = (age.format, readable && !root.key.is_empty()) {
+    if let (Some(format), true) = (age.format, readable) {
         values::check(checks, root, column, format, &tests, index.is_some()).await?;
     }
     Ok(Some((Some(age), index)))

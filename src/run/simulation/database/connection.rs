@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use tokio::task::JoinHandle;
 
 use crate::db::source::{
-    Chains, Locks, Mutator, Page, Partitions, Reader, RowCounts, Scope, Source, Taken,
+    ChainOrder, Chains, Locks, Mutator, Page, Partitions, Reader, Referrers, RowCounts, Scope,
+    Source, Taken,
 };
 use crate::db::{self, Order, Partition, PartitionView, Range, Span};
 use crate::model::error::{Error, Kind, Result};
@@ -24,7 +25,7 @@ pub(in crate::run::simulation) struct Connection {
     family: Arc<Family>,
     /// The keys that the holds of its scope keep.
     held: Vec<i64>,
-    /// The keys that the open transaction has deleted.
+    /// The places whose rows the open transaction has deleted.
     taken: Vec<i64>,
     /// A COMMIT that the server is still working on. The session lasts until it ends.
     commit: Option<JoinHandle<()>>,
@@ -65,9 +66,28 @@ fn block(rows: impl Iterator<Item = Key>) -> Rows {
     rows.collect::<Vec<_>>().iter().map(Key::row).collect()
 }
 
+/// Rows with their keys.
 type Found = Vec<(i64, Record)>;
 
 impl Server {
+    fn keyed_rows(&self) -> impl Iterator<Item = (i64, Record)> + '_ {
+        self.rows.iter().map(|(place, record)| (self.key(*place), record.clone()))
+    }
+
+    /// The places of the rows that are one of these.
+    fn places(&self, found: &Found) -> Vec<i64> {
+        let is_found = |place: i64, record: &Record| {
+            found
+                .iter()
+                .any(|(key, other)| *key == self.key(place) && other.version == record.version)
+        };
+        self.rows
+            .iter()
+            .filter(|(place, record)| is_found(**place, record))
+            .map(|(place, _)| *place)
+            .collect()
+    }
+
     fn within(&self, range: &Range) -> Found {
         let bounds = (
             range.start.as_ref().map(|key| decode(key.row())),
@@ -75,9 +95,7 @@ impl Server {
         );
         let is_walked = |record: &Record| range.order == Order::Key || record.age < CUTOFF;
         let mut found: Found = self
-            .rows
-            .clone()
-            .into_iter()
+            .keyed_rows()
             .filter(|(key, record)| {
                 is_walked(record) && bounds.contains(&position(range.order, *key, record))
             })
@@ -88,7 +106,7 @@ impl Server {
 
     fn among(&self, keys: &Rows) -> Found {
         let keys: Vec<i64> = keys.iter().flat_map(decode).collect();
-        self.rows.clone().into_iter().filter(|(key, _)| keys.contains(key)).collect()
+        self.keyed_rows().filter(|(key, _)| keys.contains(key)).collect()
     }
 }
 
@@ -186,7 +204,8 @@ impl Reader for Connection {
     }
 
     async fn last_key(&mut self) -> Result<Option<Key>> {
-        self.call(|server, _| server.rows.keys().last().map(|key| encode(&[*key]))).await
+        self.call(|server, _| server.rows.keys().last().map(|place| encode(&[server.key(*place)])))
+            .await
     }
 
     async fn dense_range(&mut self) -> Result<Option<Range>> {
@@ -205,7 +224,10 @@ impl Reader for Connection {
 
     async fn read(&mut self, range: &Range, _max_bytes: usize) -> Result<Page> {
         let mut found = removable(self.call(|server, _| server.within(range)).await?, &self.held);
-        let fitting = self.world.roll(1..12) as usize;
+        let mut fitting = self.world.roll(1..12) as usize;
+        while found.get(fitting).is_some_and(|(key, _)| *key == found[fitting - 1].0) {
+            fitting += 1;
+        }
         let cut = found
             .get(fitting)
             .map(|_| encode(&position(range.order, found[fitting - 1].0, &found[fitting - 1].1)));
@@ -273,6 +295,18 @@ impl Reader for Connection {
     async fn add_chains(&mut self, _: &Range, _: &mut Chains) -> Result<()> {
         Ok(())
     }
+
+    async fn add_referrers(&mut self, _: &Range, _: &mut Referrers) -> Result<()> {
+        no_unlink()
+    }
+
+    async fn order_chains(&mut self, _: &Referrers) -> Result<ChainOrder> {
+        no_unlink()
+    }
+
+    async fn read_listed(&mut self, _: &Rows, _: usize) -> Result<Option<Rows>> {
+        no_unlink()
+    }
 }
 
 #[async_trait]
@@ -295,16 +329,18 @@ impl Mutator for Connection {
                 Span::Range(range, _) => server.within(range),
                 Span::Keys(keys) => server.among(keys),
             };
-            let is_free = covered.iter().all(|(key, _)| !server.row_locks.contains_key(key));
+            let is_free =
+                server.places(&covered).iter().all(|it| !server.row_locks.contains_key(it));
             let found = is_free.then(|| removable(covered, &held))?;
-            server.row_locks.extend(found.iter().map(|(key, _)| (*key, session)));
-            Some(found)
+            let places = server.places(&found);
+            server.row_locks.extend(places.iter().map(|place| (*place, session)));
+            Some((found, places))
         };
-        let found = self
+        let (found, places) = self
             .call(take)
             .await?
             .ok_or_else(|| Error::new(Kind::LockTimeout, "a row is locked"))?;
-        self.taken = found.iter().map(|(key, _)| *key).collect();
+        self.taken = places;
         let children = found.iter().map(|(_, record)| record.children.len() as u64).sum();
         let counts = [found.len() as u64, children][..self.family.members.len()].to_vec();
         Ok(Taken { roster: self.roster(&found), counts })
@@ -372,8 +408,12 @@ impl Mutator for Connection {
     }
 
     async fn unlocked(&mut self, keys: &Rows) -> Result<Option<Rows>> {
-        let is_free =
-            |server: &Server, key: &Row<'_>| !server.row_locks.contains_key(&decode(*key)[0]);
+        // Like SKIP LOCKED, it finds a key if any of the rows that share it is free.
+        let is_free = |server: &Server, key: &Row<'_>| {
+            let first = decode(*key)[0] * server.places_per_key;
+            (first..first + server.places_per_key)
+                .any(|place| !server.row_locks.contains_key(&place))
+        };
         let free =
             self.call(|server, _| keys.iter().filter(|key| is_free(server, key)).collect()).await?;
         Ok((self.world.roll(0..4) > 0).then_some(free))
@@ -477,6 +517,10 @@ impl Source for Connection {
     fn driver(&mut self) -> Option<&mut dyn db::Driver> {
         None
     }
+}
+
+fn no_unlink<T>() -> Result<T> {
+    Err(Error::failed("no simulated policy has `unlink`"))
 }
 
 fn no_partition<T>() -> Result<T> {

@@ -47,7 +47,8 @@ pub(super) async fn operator(world: Shared) {
     let weather = world.lock().weather.clone();
     if weather.has_clone {
         let mut world = world.lock();
-        let clone = Server::new("clone".to_owned(), world.servers[0].rows.clone());
+        let Server { rows, places_per_key, .. } = &world.servers[0];
+        let clone = Server::new("clone".to_owned(), rows.clone(), *places_per_key);
         world.servers.push(clone);
     }
     tokio::time::sleep(Duration::from_millis(world.roll(0..600))).await;
@@ -56,6 +57,6 @@ pub(super) async fn operator(world: Shared) {
         let old = &mut world.lock().servers[0];
         let mut rows = old.rows.clone();
         rows.extend(old.deletes.iter().rev().take(missed).cloned());
-        *old = Server::new("promoted".to_owned(), rows);
+        *old = Server::new("promoted".to_owned(), rows, old.places_per_key);
     }
 }

@@ -19,7 +19,12 @@ impl Record {
     }
 }
 
+/// In a table with no key, this many neighbouring places share one value of its index.
+pub const TIED_PLACES: i64 = 3;
+
 pub struct Server {
+    /// How many of the places in `rows` share one key. Only 1 makes that a real key.
+    pub places_per_key: i64,
     pub identity: String,
     pub rows: BTreeMap<i64, Record>,
     pub sessions: BTreeSet<i64>,
@@ -30,9 +35,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(identity: String, rows: BTreeMap<i64, Record>) -> Self {
+    pub fn new(identity: String, rows: BTreeMap<i64, Record>, places_per_key: i64) -> Self {
         let (sessions, slots, row_locks, deletes) = Default::default();
-        Self { identity, rows, sessions, slots, row_locks, deletes }
+        Self { places_per_key, identity, rows, sessions, slots, row_locks, deletes }
+    }
+
+    pub fn key(&self, place: i64) -> i64 {
+        place / self.places_per_key
     }
 
     /// Whether no runner's connection has a slot.

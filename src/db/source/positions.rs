@@ -1,0 +1,85 @@
+//! Cutting a PostgreSQL table with no key into windows, by its rows' physical positions.
+
+use std::ops::Bound;
+
+use super::session::Session;
+use crate::db::sql::Range;
+use crate::model::error::{Error, Result};
+use crate::model::row::{Key, Value};
+
+/// The most pages in one window, however few rows they have. That is 128 MiB of each table.
+const MAX_PAGES: u32 = 16_384;
+
+/// A `ctid`. Items count from 1, so item 0 lies before all of its page.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    page: u32,
+    item: u16,
+}
+
+impl Position {
+    fn of(key: &Key) -> Result<Self> {
+        let parse = || {
+            let Value::Text(text) = key.row().get(0)? else { return None };
+            let (page, item) = text.strip_prefix('(')?.strip_suffix(')')?.split_once(',')?;
+            Some(Self { page: page.parse().ok()?, item: item.parse().ok()? })
+        };
+        parse().ok_or_else(|| Error::failed("a row's position cannot be read"))
+    }
+
+    fn key(self) -> Key {
+        let mut key = Vec::new();
+        Value::Text(&format!("({},{})", self.page, self.item)).encode(&mut key);
+        Key(key)
+    }
+}
+
+impl Session {
+    /// A position past every row that the table has now.
+    pub(super) async fn last_position(&mut self) -> Result<Key> {
+        let pages = self.driver.pages(&self.sql.selection.family.root().name).await?;
+        let page = pages.ok_or_else(|| Error::failed("the table's size cannot be read"))?;
+        Ok(Position { page, item: 0 }.key())
+    }
+
+    /// The end of a window that has at most `rows` rows, unless more share its one position. `None`
+    /// if the range has no more than that.
+    pub(super) async fn position_boundary(
+        &mut self,
+        range: &Range,
+        rows: usize,
+    ) -> Result<Option<Key>> {
+        let start = match &range.start {
+            Bound::Included(key) | Bound::Excluded(key) => Position::of(key)?,
+            Bound::Unbounded => Position { page: 0, item: 0 },
+        };
+        let end = match &range.end {
+            Some(end) => Position::of(end)?,
+            None => Position::of(&self.last_position().await?)?,
+        };
+        // Several tables must be sorted, so only about as many pages are read as the last window took.
+        let mut pages = match self.sql.selection.family.keyless().is_some_and(|it| it.spans_tables)
+        {
+            true => ((self.pages_per_row * rows as f64 * 1.25) as u32).saturating_add(2),
+            false => MAX_PAGES,
+        };
+        loop {
+            pages = pages.min(MAX_PAGES);
+            let limit = end.min(Position { page: start.page.saturating_add(pages), item: 0 });
+            let part = Range { end: Some(limit.key()), ..range.clone() };
+            if let Some(next) =
+                self.driver.fetch_key(&self.sql.position_after(&part, rows)?).await?
+            {
+                let next = Position::of(&next)?;
+                self.pages_per_row =
+                    f64::from(next.page.saturating_sub(start.page)) / rows.max(1) as f64;
+                let before = Position { item: next.item.saturating_sub(1), ..next };
+                return Ok(Some(if before > start { before } else { next }.key()));
+            }
+            if limit == end || pages == MAX_PAGES {
+                return Ok((limit < end).then(|| limit.key()));
+            }
+            pages *= 4;
+        }
+    }
+}
