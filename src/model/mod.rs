@@ -6,6 +6,7 @@ pub mod failpoint;
 pub mod flaw;
 pub mod health;
 pub mod outcome;
+pub mod privacy;
 pub mod row;
 pub mod schema;
 pub mod selector;

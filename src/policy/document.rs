@@ -149,6 +149,14 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// A value that is data: text keeps its spaces, and may be empty.
+    pub fn verbatim(self) -> Result<String> {
+        match self.value.as_str() {
+            Some(text) if !text.contains('\0') => Ok(text.to_owned()),
+            _ => self.parsed(|text| Ok(text.to_owned())),
+        }
+    }
+
     /// Hands the value to a parser as text, whether or not it was written in quotes.
     pub fn parsed<T>(self, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         let text = match self.value {
@@ -218,7 +226,7 @@ impl<'a> Field<'a> {
     pub fn section(self, known: &[&str]) -> Result<Section<'a>> {
         let entries = self.entries()?;
         match entries.iter().find(|entry| !known.contains(&entry.key)) {
-            Some(entry) if ["archive", "state", "signing_key"].contains(&entry.key) => {
+            Some(entry) if ["archive", "state", "signing_key", "privacy_key"].contains(&entry.key) => {
                 let error = Error::refused(format!("unknown key `{}` in this section", entry.key));
                 Err(entry.blame(
                     error.advise("It belongs at the top of the file, before any [section]."),

@@ -15,8 +15,7 @@ const MAX_FILE_KIB: u64 = 1024;
 const MAX_POLICIES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 80;
 const USUAL_PLACES: [&str; 2] = ["ebbtide.toml", "/etc/ebbtide/ebbtide.toml"];
-const KEYS: [&str; 7] =
-    ["archive", "state", "signing_key", "agent", "databases", "throttle", "policies"];
+const KEYS: &[&str] = &["archive", "state", "signing_key", "privacy_key", "agent", "databases", "throttle", "policies"];
 const URL_KEYS: [&str; 3] = ["url", "url_env", "url_file"];
 
 impl Config {
@@ -38,7 +37,7 @@ impl Config {
             std::path::absolute(path).or_kind(Kind::Refused, "cannot resolve the policy file")?;
         let base = path.parent().unwrap_or(&path);
         let parsed = document.parse()?;
-        let root = document.root(&parsed).section(&KEYS)?;
+        let root = document.root(&parsed).section(KEYS)?;
 
         let mut databases = BTreeMap::new();
         let mut database_layers = BTreeMap::new();
@@ -83,6 +82,7 @@ impl Config {
             archive: root.need("archive")?.parsed(|text| Location::parse(text, base))?,
             state: read_path("state")?.unwrap_or_else(|| default_state(base)),
             signing_key: read_path("signing_key")?,
+privacy_key_file: read_path("privacy_key")?,
             agent: read_agent(&root)?,
             databases,
             policies,

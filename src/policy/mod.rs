@@ -8,6 +8,7 @@ mod endpoint;
 mod file;
 mod limits;
 mod lookup;
+pub mod privacy;
 mod retention;
 mod rule;
 mod schedule;
@@ -33,7 +34,8 @@ use serde_json::{Value, json};
 pub use units::parse_duration;
 pub use window::Window;
 
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
+use crate::model::privacy::PrivacyKey;
 use crate::model::schema::Join;
 use crate::model::selector::age_column::Age;
 
@@ -43,6 +45,7 @@ pub struct Config {
     pub archive: Location,
     pub state: PathBuf,
     pub signing_key: Option<PathBuf>,
+pub privacy_key_file: Option<PathBuf>,
     pub agent: Agent,
     pub databases: BTreeMap<String, Arc<Database>>,
     /// One for each policy and database, in the file's order.
@@ -50,6 +53,16 @@ pub struct Config {
 }
 
 impl Config {
+    /// Reads the secret for keyed hashes. `user` is what needs it, for the message.
+    pub fn privacy_key(&self, user: &str) -> Result<Arc<PrivacyKey>> {
+        let path = self.privacy_key_file.as_ref().ok_or_else(|| {
+            Error::refused(format!("{user} needs a privacy_key")).advise(
+                "Run `ebbtide keygen --secret privacy.key`, and add at the top of the policy file: \
+                 privacy_key = \"privacy.key\"",
+            )
+        })?;
+        PrivacyKey::load(path).map(Arc::new)
+    }
     /// The named policies on each of their databases, or all of them if none is named.
     pub fn select(&self, names: &[String]) -> Result<Vec<Arc<Policy>>> {
         let known = || self.policies.iter().map(|policy| policy.name.as_str());

@@ -19,6 +19,7 @@ use super::globals::Globals;
 use super::output::{json_line, line};
 use crate::archive::Signer;
 use crate::model::error::Result;
+use crate::model::privacy::PrivacyKey;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,11 +42,14 @@ pub enum Command {
     Report(report::Args),
     /// Accept, under your signature, the unsigned entries in a signed log
     Endorse(endorse::Args),
-    /// Make an Ed25519 key for signing the log
+    /// Make an Ed25519 key for signing the log, or a secret for keyed hashes
     Keygen {
         /// Gets the private key. The public half goes to FILE.pub
         #[arg(value_name = "FILE")]
         file: PathBuf,
+        /// Write a secret for privacy_key to FILE instead
+        #[arg(long)]
+        secret: bool,
     },
 }
 
@@ -62,7 +66,8 @@ impl Command {
             Self::Expire(args) => destroy::expire(args, globals).await,
             Self::Report(args) => report::execute(args, globals).await,
             Self::Endorse(args) => endorse::execute(args, globals).await,
-            Self::Keygen { file } => keygen(&file, globals.json),
+            Self::Keygen { file, secret: false } => keygen(&file, globals.json),
+Self::Keygen { file, secret: true } => keygen_secret(&file, globals.json),
         }
     }
 }
@@ -78,6 +83,17 @@ fn keygen(file: &Path, json: bool) -> Result<u8> {
             "Wrote the private key to {file}. Name it as signing_key in the policy file."
         ));
         line(format_args!("Wrote the public key to {public_file}. Give that to whoever verifies."));
+    }
+    Ok(0)
+}
+
+fn keygen_secret(file: &Path, json: bool) -> Result<u8> {
+    let (id, file) = (PrivacyKey::generate(file)?.id(), file.display());
+    if json {
+        json_line(&serde_json::json!({ "secret": file.to_string(), "id": id }));
+    } else {
+        line(format_args!("Wrote a secret to {file}. Name it as privacy_key in the policy file."));
+        line(format_args!("Keep a copy, apart from the database's backups and the archive."));
     }
     Ok(0)
 }

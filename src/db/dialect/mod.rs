@@ -1,6 +1,7 @@
 //! How an engine spells things, and the spelling that several engines share.
 
 pub mod age;
+pub mod redaction;
 mod spelling;
 mod syntax;
 pub mod typed;

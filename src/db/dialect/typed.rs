@@ -37,7 +37,7 @@ pub fn hex_bytes(text: &str) -> Option<Vec<u8>> {
     hex::decode(text.strip_prefix("\\x").or_else(|| text.strip_prefix("0x"))?).ok()
 }
 
-fn value(kind: Type, text: &str) -> Option<Value<'static>> {
+pub fn value(kind: Type, text: &str) -> Option<Value<'static>> {
     let unsigned = text.strip_prefix('+').unwrap_or(text);
     Some(match kind {
         Type::Bool => match text.to_ascii_lowercase().as_str() {

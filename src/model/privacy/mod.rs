@@ -1,0 +1,7 @@
+//! The privacy key, and the rules by which a value is redacted.
+
+mod key;
+mod rule;
+
+pub use key::{HASH_DIGITS, HASH_LENGTH, HASH_PREFIX, PrivacyKey};
+pub use rule::{RedactRule, RedactRules, RedactedColumn, redact_row};

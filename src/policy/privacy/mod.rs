@@ -1,0 +1,3 @@
+//! The keys of the policy file that are about personal values.
+
+pub mod redact;
