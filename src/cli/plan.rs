@@ -65,6 +65,7 @@ pub fn verb(action: Action) -> &'static str {
         Action::Archive => "archive",
         Action::Purge => "purge",
         Action::Copy => "copy",
+        Action::Redact => "redact",
     }
 }
 

@@ -10,7 +10,7 @@ use crate::archive::Archive;
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
-use crate::ops::restore::report::{Preview, Report};
+use crate::ops::restore::report::{LostColumn, Preview, Report};
 use crate::ops::restore::{RestoreOrder, Shape};
 
 #[derive(clap::Args)]
@@ -146,6 +146,11 @@ fn describe(report: &Report) -> String {
         for (misfit, rows) in &table.problems {
             lines.push(format!("    {}: {}", counted(*rows, "row"), misfit.describe(&table.table)));
         }
+    }
+    for LostColumn { table, column, rule } in &report.redacted {
+        lines.push(format!(
+            "  {table}.{column} cannot be brought back: `redact` had it {rule} in the archive."
+        ));
     }
     if report.superseded > 0 {
         let versions = counted(report.superseded, "older version");

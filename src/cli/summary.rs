@@ -21,6 +21,9 @@ pub fn word(outcome: Outcome) -> &'static str {
 
 pub fn describe(summary: &Summary) -> String {
     let work = match (summary.archived, summary.deleted, summary.copied) {
+        (0, 0, 0) if summary.redacted > 0 => {
+            format!("redacted {}", counted(summary.redacted, "row"))
+        }
         (0, 0, 0) => "no rows were taken".to_owned(),
         (0, 0, copied) => format!("copied {}", counted(copied, "row")),
         (0, deleted, _) => format!("deleted {}", counted(deleted, "row")),

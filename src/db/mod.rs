@@ -6,7 +6,7 @@ mod address;
 pub mod age_sample;
 mod connect;
 pub mod demo;
-mod dialect;
+pub mod dialect;
 pub mod driver;
 pub mod history;
 mod link;
@@ -25,5 +25,7 @@ pub use dialect::age::holds_numbers;
 #[cfg(test)]
 pub use driver::DurabilityRisk;
 pub use driver::{Driver, Partition, Role, Server, ServerId, TriggerEvent};
-pub use selection::{Clearing, LargeObjects, NewestRule, PeriodRule, Reference, Selection};
+pub use selection::{
+    Clearing, InPlace, LargeObjects, NewestRule, PeriodRule, Reference, Selection,
+};
 pub use sql::{MAX_KEY_LIST, Order, PartitionView, Range, Span, key_lists};

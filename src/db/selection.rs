@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::driver::{Counter, OidColumn};
+use crate::model::privacy::PrivacyKey;
 use crate::model::schema::{Family, Join, Table, TableName};
 use crate::model::selector::age_column::Age;
 use crate::policy::{Policy, Retention};
@@ -34,6 +35,23 @@ pub struct Selection {
     /// Two batches at once would meet each other's locks, or miss each other's changes.
     pub needs_one_worker: bool,
     pub large_objects: Option<LargeObjects>,
+    /// Set where batches redact the root's rows instead of deleting them.
+    pub in_place: Option<InPlace>,
+    pub privacy_key: Option<Arc<PrivacyKey>>,
+}
+
+/// What the UPDATE of `action = "redact"` has to know beside its rules.
+#[derive(Clone, Debug, Default)]
+pub struct InPlace {
+    /// The columns that MySQL sets to the current time in any UPDATE that does not name them.
+    pub self_updating: Vec<String>,
+    /// The update triggers that preflight saw, and that the policy allows.
+    pub triggers: Vec<String>,
+    /// Whether any trigger may fire, even one that the account cannot see.
+    pub may_fire_triggers: bool,
+    /// Set where the age index has only the rows that are left to do: the condition that lets a
+    /// statement use it.
+    pub index_condition: Option<String>,
 }
 
 /// The large objects that a batch unlinks.
@@ -155,6 +173,8 @@ impl Selection {
             reads_itself,
             needs_one_worker: false,
             large_objects: None,
+            in_place: None,
+            privacy_key: None,
         }
     }
 

@@ -7,6 +7,7 @@ pub mod flaw;
 pub mod health;
 pub mod outcome;
 pub mod privacy;
+mod redaction;
 pub mod row;
 pub mod schema;
 pub mod selector;

@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::redaction::RedactedColumn;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
@@ -101,6 +103,9 @@ pub struct Column {
     /// Set where the table has no such column, and a run reads it beside the others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub derived: Option<Derived>,
+    /// Its copies are not the values that the source had. [`Member::redacted`] has the rule.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_redacted: bool,
 }
 
 /// What a run on PostgreSQL archives beside a row's own columns.
@@ -137,6 +142,7 @@ impl Column {
             generated: false,
             implicit: false,
             derived: None,
+            is_redacted: false,
         }
     }
 
@@ -322,6 +328,9 @@ pub struct Member {
     /// Set for a root whose table has no key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keyless: Option<Keyless>,
+    /// The columns that the policy redacts: in the source, or else in the copy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub redacted: Vec<RedactedColumn>,
 }
 
 /// What stands in for a key. Several rows may share one of its values, and then go together.
@@ -339,8 +348,8 @@ pub struct Keyless {
 
 impl Member {
     pub fn new(table: Table, parent: Option<usize>, join: Join) -> Self {
-        let (also_references, condition, pointers, keyless) = Default::default();
-        Self { table, parent, join, also_references, condition, pointers, keyless }
+        let (also_references, condition, pointers, keyless, redacted) = Default::default();
+        Self { table, parent, join, also_references, condition, pointers, keyless, redacted }
     }
 
     /// The positions of the members that its rows may reference.
@@ -384,6 +393,10 @@ impl Family {
     /// Whether the root has no key, and an index that may repeat stands in for it.
     pub fn is_walked_by_index(&self) -> bool {
         self.keyless().is_some() && !self.is_walked_by_position()
+    }
+
+    pub fn is_redacted(&self) -> bool {
+        self.members.iter().any(|member| !member.redacted.is_empty())
     }
 
     pub fn has_children(&self) -> bool {

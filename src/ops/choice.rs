@@ -4,6 +4,7 @@ use jiff::tz::TimeZone;
 
 use crate::archive::{Inventory, Log};
 use crate::model::error::{Error, Result};
+use crate::model::privacy::{PrivacyKey, RedactRule};
 use crate::model::selector::age_column::Age;
 use crate::model::selector::{Rounding, Selector};
 use crate::policy::{Policy, parse_date};
@@ -20,7 +21,7 @@ pub struct RowChoice {
 impl RowChoice {
     /// Reads dates with no offset in the policy's zone.
     pub fn for_policy(&self, policy: &Policy, rounding: Rounding) -> Result<Selector> {
-        self.resolve(policy.age.as_ref(), rounding)
+        with_hashes(self.resolve(policy.age.as_ref(), rounding)?, policy)
     }
 
     /// For reading an archive. Without a policy that has an age, the newest rows give the zone.
@@ -30,7 +31,11 @@ impl RowChoice {
             let inventory = Inventory::read_with(log, |_| {}).await?;
             age = inventory.all().filter_map(|segment| segment.info.age.clone()).last();
         }
-        self.resolve(age.as_ref(), Rounding::ByEnd)
+        let selector = self.resolve(age.as_ref(), Rounding::ByEnd)?;
+        match policy {
+            Some(policy) => with_hashes(selector, policy),
+            None => Ok(selector),
+        }
     }
 
     fn resolve(&self, age: Option<&Age>, rounding: Rounding) -> Result<Selector> {
@@ -68,4 +73,27 @@ impl RowChoice {
         }
         Ok(selector.rounded(rounding))
     }
+}
+
+/// A value of a column that the policy hashes is also looked for as its hash.
+fn with_hashes(mut selector: Selector, policy: &Policy) -> Result<Selector> {
+    let bare = |name: &str| name.rsplit('.').next().unwrap_or_default().to_lowercase();
+    for (column, values) in &mut selector.matches {
+        let Some((_, rule)) = policy.redact.iter().find(|(name, _)| bare(name) == bare(column))
+        else {
+            continue;
+        };
+        match (rule, &policy.privacy_key_file) {
+            (RedactRule::Hash, Some(path)) => {
+                let key = PrivacyKey::load(path)?;
+                let hashes: Vec<_> = values.iter().map(|it| key.pseudonym(it.as_bytes())).collect();
+                values.extend(hashes);
+            }
+            _ => tracing::warn!(
+                "{column} is {rule} by policy {}, so --match misses the rows in which that was done",
+                policy.name
+            ),
+        }
+    }
+    Ok(selector)
 }

@@ -164,7 +164,7 @@ async fn look(
     if policy.action.reads_rows() {
         preview.sql.push(session.describe_read(order)?);
     }
-    if policy.action.removes_rows() {
+    if policy.action.changes_source() {
         preview.sql.extend(session.describe_delete()?);
     }
 

@@ -9,13 +9,14 @@ pub enum Action {
     Archive,
     Purge,
     Copy,
+    Redact,
 }
 
 impl Action {
     /// Whether it changes the source, and so obeys legal holds and loads the replicas.
     pub fn changes_source(self) -> bool {
         match self {
-            Action::Archive | Action::Purge => true,
+            Action::Archive | Action::Purge | Action::Redact => true,
             Action::Copy => false,
         }
     }
@@ -24,7 +25,15 @@ impl Action {
     pub fn removes_rows(self) -> bool {
         match self {
             Action::Archive | Action::Purge => true,
-            Action::Copy => false,
+            Action::Copy | Action::Redact => false,
+        }
+    }
+
+    /// Whether it changes rows and leaves them in the source.
+    pub fn updates_rows(self) -> bool {
+        match self {
+            Action::Redact => true,
+            Action::Archive | Action::Purge | Action::Copy => false,
         }
     }
 
@@ -32,7 +41,7 @@ impl Action {
     pub fn archives(self) -> bool {
         match self {
             Action::Archive => true,
-            Action::Purge | Action::Copy => false,
+            Action::Purge | Action::Copy | Action::Redact => false,
         }
     }
 
@@ -40,7 +49,7 @@ impl Action {
     pub fn reads_rows(self) -> bool {
         match self {
             Action::Archive | Action::Copy => true,
-            Action::Purge => false,
+            Action::Purge | Action::Redact => false,
         }
     }
 }

@@ -226,7 +226,9 @@ impl<'a> Field<'a> {
     pub fn section(self, known: &[&str]) -> Result<Section<'a>> {
         let entries = self.entries()?;
         match entries.iter().find(|entry| !known.contains(&entry.key)) {
-            Some(entry) if ["archive", "state", "signing_key", "privacy_key"].contains(&entry.key) => {
+            Some(entry)
+                if ["archive", "state", "signing_key", "privacy_key"].contains(&entry.key) =>
+            {
                 let error = Error::refused(format!("unknown key `{}` in this section", entry.key));
                 Err(entry.blame(
                     error.advise("It belongs at the top of the file, before any [section]."),

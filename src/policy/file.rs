@@ -15,7 +15,16 @@ const MAX_FILE_KIB: u64 = 1024;
 const MAX_POLICIES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 80;
 const USUAL_PLACES: [&str; 2] = ["ebbtide.toml", "/etc/ebbtide/ebbtide.toml"];
-const KEYS: &[&str] = &["archive", "state", "signing_key", "privacy_key", "agent", "databases", "throttle", "policies"];
+const KEYS: &[&str] = &[
+    "archive",
+    "state",
+    "signing_key",
+    "privacy_key",
+    "agent",
+    "databases",
+    "throttle",
+    "policies",
+];
 const URL_KEYS: [&str; 3] = ["url", "url_env", "url_file"];
 
 impl Config {
@@ -48,11 +57,14 @@ impl Config {
         }
 
         let common_layer = root.read("throttle", Throttle::layer)?;
+        let read_path = |key| root.read(key, |field| field.parsed(|text| anchored(text, base)));
+        let privacy_key_file = read_path("privacy_key")?;
         let mut policies: Vec<Arc<Policy>> = Vec::new();
         for entry in named_entries(&root, "policies")? {
             let section = entry.section(rule::KEYS)?;
             let own_layer = section.read("throttle", Throttle::layer)?;
-            let (policy, shards) = rule::read(&section, &databases)?;
+            let (mut policy, shards) = rule::read(&section, &databases)?;
+            policy.privacy_key_file = privacy_key_file.as_deref().map(Arc::from);
             if policies.len() + shards.len() > MAX_POLICIES {
                 let limit = format!("{MAX_POLICIES} policies, counting each database of each");
                 return Err(entry.refuse(format!("the file has more than {limit}")));
@@ -77,12 +89,11 @@ impl Config {
             }
         }
 
-        let read_path = |key| root.read(key, |field| field.parsed(|text| anchored(text, base)));
         Ok(Self {
             archive: root.need("archive")?.parsed(|text| Location::parse(text, base))?,
             state: read_path("state")?.unwrap_or_else(|| default_state(base)),
             signing_key: read_path("signing_key")?,
-privacy_key_file: read_path("privacy_key")?,
+            privacy_key_file,
             agent: read_agent(&root)?,
             databases,
             policies,

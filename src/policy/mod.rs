@@ -19,7 +19,7 @@ mod window;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use action::Action;
@@ -35,7 +35,7 @@ pub use units::parse_duration;
 pub use window::Window;
 
 use crate::model::error::{Error, Result};
-use crate::model::privacy::PrivacyKey;
+use crate::model::privacy::{PrivacyKey, RedactRules};
 use crate::model::schema::Join;
 use crate::model::selector::age_column::Age;
 
@@ -45,7 +45,7 @@ pub struct Config {
     pub archive: Location,
     pub state: PathBuf,
     pub signing_key: Option<PathBuf>,
-pub privacy_key_file: Option<PathBuf>,
+    pub privacy_key_file: Option<PathBuf>,
     pub agent: Agent,
     pub databases: BTreeMap<String, Arc<Database>>,
     /// One for each policy and database, in the file's order.
@@ -131,6 +131,9 @@ pub struct Policy {
     pub unlink: Vec<String>,
     /// As `column` or `table.column`: the `oid` columns whose objects leave with their rows.
     pub large_objects: Vec<String>,
+    /// What `action = "redact"` changes in the source, or what `archive` and `copy` change in the copy.
+    pub redact: RedactRules,
+    pub privacy_key_file: Option<Arc<Path>>,
     pub waive: Vec<String>,
     pub max_rows: Option<u64>,
     /// From 0 to 1.
@@ -230,6 +233,7 @@ impl Policy {
             "keep_referenced_by": self.keep_referenced_by,
             "unlink": self.unlink,
             "large_objects": self.large_objects,
+            "redact": privacy::redact::record(&self.redact),
             "waive": self.waive,
             "max_rows": self.max_rows,
             "max_share": self.max_share,

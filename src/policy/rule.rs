@@ -39,6 +39,7 @@ pub const KEYS: &[&str] = &[
     "keep_referenced_by",
     "unlink",
     "large_objects",
+    "redact",
     "waive",
     "max_rows",
     "max_share",
@@ -50,8 +51,12 @@ pub const KEYS: &[&str] = &[
     "keep_archive",
     "throttle",
 ];
-const ACTIONS: [(&str, Action); 3] =
-    [("archive", Action::Archive), ("purge", Action::Purge), ("copy", Action::Copy)];
+const ACTIONS: [(&str, Action); 4] = [
+    ("archive", Action::Archive),
+    ("purge", Action::Purge),
+    ("copy", Action::Copy),
+    ("redact", Action::Redact),
+];
 const FORMATS: [(&str, Format); 3] =
     [("parquet", Format::Parquet), ("jsonl", Format::Jsonl), ("csv", Format::Csv)];
 type Databases = BTreeMap<String, Arc<Database>>;
@@ -87,6 +92,8 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         keep_referenced_by: names("keep_referenced_by")?,
         unlink: names("unlink")?,
         large_objects: names("large_objects")?,
+        redact: section.read("redact", super::privacy::redact::read)?.unwrap_or_default(),
+        privacy_key_file: None,
         waive: names("waive")?,
         max_rows: section.read("max_rows", |field| field.whole(1, u64::MAX))?,
         max_share: section.read("max_share", |field| field.parsed(parse_share))?,
@@ -100,6 +107,7 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         throttle: Arc::default(),
         table,
     };
+    check_redaction(section, &policy)?;
     check_keys_fit_action(section, &policy)?;
     check_keys_agree(section, &policy)?;
     Ok((policy, shards))
@@ -171,6 +179,35 @@ fn read_schedule(section: &Section<'_>) -> Result<Option<Schedule>> {
     field.parsed(|text| Schedule::parse(text, zone.unwrap_or(TimeZone::UTC))).map(Some)
 }
 
+fn check_redaction(section: &Section<'_>, policy: &Policy) -> Result<()> {
+    match policy.action {
+        Action::Archive | Action::Copy => Ok(()),
+        Action::Purge => section.forbid(
+            &["redact"],
+            "has nothing to change, since action = \"purge\" deletes whole rows. \
+             To keep the rows, use action = \"redact\"",
+        ),
+        Action::Redact => {
+            section.need("redact")?;
+            section.forbid(
+                &["children"],
+                "are rows that leave with their parent, and action = \"redact\" changes one table. \
+                 Give each child its own policy",
+            )?;
+            section.forbid(
+                &[
+                    "keep_referenced_by",
+                    "unlink",
+                    "large_objects",
+                    "keep_highest_id",
+                    "drop_partitions",
+                ],
+                "is about deleting, and action = \"redact\" deletes nothing",
+            )
+        }
+    }
+}
+
 fn check_keys_fit_action(section: &Section<'_>, policy: &Policy) -> Result<()> {
     if policy.action == Action::Copy {
         let keys = [
@@ -184,7 +221,8 @@ fn check_keys_fit_action(section: &Section<'_>, policy: &Policy) -> Result<()> {
         ];
         section.forbid(&keys, "is about deleting, and action = \"copy\" deletes nothing")?;
     } else if policy.age.is_none() && policy.clause.is_none() && policy.keep_newest.is_none() {
-        let error = section.header.refuse("this policy would remove every row");
+        let verb = if policy.action.updates_rows() { "redact" } else { "remove" };
+        let error = section.header.refuse(format!("this policy would {verb} every row"));
         return Err(error.advise("Give `age_column` with `retain` or `before`, or give `where`."));
     }
     if policy.action != Action::Archive {

@@ -18,10 +18,18 @@ impl Checks<'_> {
         self.policy.action.removes_rows()
     }
 
-    /// A server refuses even to plan a DELETE that one of these checks has refused.
-    pub(super) fn can_plan_deletes(&self) -> bool {
+    pub(super) fn updates(&self) -> bool {
+        self.policy.action.updates_rows()
+    }
+
+    pub(super) fn writes(&self) -> bool {
+        self.policy.action.changes_source()
+    }
+
+    /// A server refuses even to plan a DELETE or an UPDATE that one of these checks has refused.
+    pub(super) fn can_plan_writes(&self) -> bool {
         let blocks = |finding: &Finding| ["replica", "replica_identity"].contains(&finding.check);
-        self.deletes() && !self.findings.iter().any(blocks)
+        self.writes() && !self.findings.iter().any(blocks)
     }
 
     pub(super) fn add(&mut self, finding: Finding) {

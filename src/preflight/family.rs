@@ -91,6 +91,7 @@ pub async fn resolve(driver: &mut dyn Driver, policy: &Policy, root: Table) -> R
             condition,
             pointers,
             keyless: None,
+            redacted: Vec::new(),
         }
     };
     let family = Family { members: order.iter().map(member).collect() };

@@ -6,6 +6,7 @@ mod context;
 mod family;
 mod finding;
 mod mentions;
+mod redaction;
 mod shapes;
 mod stand_in;
 
@@ -21,6 +22,7 @@ use self::checks::{
 use self::context::Checks;
 use self::family::Resolved;
 use self::shapes::{keyless, large_objects, polymorphic, unlink};
+use crate::db::driver::PendingIndex;
 use crate::db::{self, Driver, Role, Selection};
 use crate::model::error::Result;
 use crate::model::failpoint;
@@ -82,9 +84,10 @@ async fn run_checks(
 async fn check_family(
     checks: &mut Checks<'_>,
     config: &Config,
-    resolved: Resolved,
+    mut resolved: Resolved,
     inspection: &mut Inspection,
 ) -> Result<()> {
+    let (rules_fit, privacy_key) = redaction::resolve(checks, config, &mut resolved.family).await?;
     let family = &resolved.family;
     let root = family.root();
     let references = references::check(checks, &resolved).await?;
@@ -94,6 +97,14 @@ async fn check_family(
         return Ok(());
     }
     let accepted = triggers::check(checks, family, &references).await?;
+    let (mut in_place, mut pending) = (None, None);
+    if checks.updates() && rules_fit {
+        in_place = Some(redaction::check_in_place(checks, &resolved, accepted).await?);
+        pending = redaction::pending_index(checks, family).await?;
+        redaction::check_rivals(checks, config, family).await?;
+    } else if rules_fit {
+        redaction::check_copies(checks, family).await?;
+    }
     let periods = age::periods::resolve(checks, family, inspection.server.now).await?;
     let settings = periods.as_ref().map(|rule| &rule.settings.name);
     let mut readable = false;
@@ -112,14 +123,15 @@ async fn check_family(
     let highest_id = keys::highest_id(checks, root, standing.auto_increment.as_deref());
     let clause_holds = !readable
         || clause::check(checks, root).await? & polymorphic::check(checks, &resolved).await?;
-    let aged = age::check(checks, root, inspection.server.now, readable).await?;
+    let aged = age::check(checks, root, inspection.server.now, readable, pending.as_ref()).await?;
     let newest = age::newest::resolve(checks, root, readable).await?;
     if let Some(rule) = periods.as_ref().filter(|_| readable) {
         age::periods::check_values(checks, rule).await?;
     }
     overlap::check(checks, config, family).await?;
     // Without a rule that it asks for, the policy would seem to take far more rows.
-    if periods.is_some() != checks.policy.retain_from.is_some()
+    if !rules_fit
+        || periods.is_some() != checks.policy.retain_from.is_some()
         || newest.is_some() != checks.policy.keep_newest.is_some()
     {
         return Ok(());
@@ -135,6 +147,10 @@ async fn check_family(
         keyless::refuse_first_match(checks, family);
     }
     let age_index = keyless::age_index(family, age.as_ref().map(|age| &*age.column), age_index);
+    if let (Some(in_place), Some(PendingIndex::Found { condition, .. })) = (&mut in_place, pending)
+    {
+        in_place.index_condition = age_index.is_some().then_some(condition);
+    }
     let changes::Counters { counters, counts_cascades } =
         changes::check(checks, &resolved, accepted, reads_itself).await?;
     let Resolved { mut family, fingerprint, .. } = resolved;
@@ -160,6 +176,8 @@ async fn check_family(
         reads_itself,
         needs_one_worker,
         large_objects,
+        in_place,
+        privacy_key,
     });
     Ok(())
 }

@@ -55,6 +55,9 @@ pub struct Summary {
     pub unconfirmed: u64,
     /// Rows written by `action = "copy"`.
     pub copied: u64,
+    /// Rows changed by `action = "redact"`.
+    #[serde(default)]
+    pub redacted: u64,
     /// The references that `unlink` cleared in rows that stayed.
     #[serde(default)]
     pub unlinked: u64,

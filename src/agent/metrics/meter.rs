@@ -19,6 +19,7 @@ pub struct RunCounters {
     pub deleted: u64,
     pub archived: u64,
     pub copied: u64,
+    pub redacted: u64,
     pub retries: u64,
     pub connection_wait: Duration,
     pub throttled: BTreeMap<String, Duration>,
@@ -126,6 +127,7 @@ impl Meter {
         let Some(live) = live else { return totals };
         match self.action {
             Action::Copy => totals.copied += live.rows,
+            Action::Redact => totals.redacted += live.rows,
             Action::Purge => totals.deleted += live.rows,
             Action::Archive => {
                 totals.deleted += live.rows;

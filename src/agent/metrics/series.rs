@@ -43,13 +43,15 @@ impl MeterReading {
 type Series<T> = (&'static str, &'static str, fn(&MeterReading) -> T);
 
 #[rustfmt::skip]
-const COUNTERS: [Series<f64>; 5] = [
+const COUNTERS: [Series<f64>; 6] = [
     ("ebbtide_rows_deleted", "Rows deleted from the policy's own table.",
         |it| it.totals.deleted as f64),
     ("ebbtide_rows_archived", "Rows archived and then deleted.",
         |it| it.totals.archived as f64),
     ("ebbtide_rows_copied", "Rows written by a copy policy.",
         |it| it.totals.copied as f64),
+    ("ebbtide_rows_redacted", "Rows changed by a redact policy.",
+        |it| it.totals.redacted as f64),
     ("ebbtide_retries", "Batches and attempts that were tried again.",
         |it| it.totals.retries as f64),
     ("ebbtide_connection_wait_seconds", "Time spent opening connections.",

@@ -41,6 +41,9 @@ pub enum Event {
         /// The references that `unlink` cleared in rows that stayed.
         #[serde(default, skip_serializing_if = "is_zero")]
         unlinked: u64,
+        /// The rows that `action = "redact"` changed in place.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        redacted: u64,
         exact: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         receipt: Option<String>,
@@ -138,7 +141,12 @@ fn is_zero(count: &u64) -> bool {
 impl Event {
     /// The oldest version of the format that has this event.
     pub(super) fn version(&self) -> u32 {
-        if matches!(self, Event::Split { .. } | Event::Endorse { .. }) { 2 } else { 1 }
+        match self {
+            // An older release would take a redacted copy for the row itself.
+            Event::Open { info, .. } | Event::Copy { info, .. } if info.family.is_redacted() => 3,
+            Event::Split { .. } | Event::Endorse { .. } => 2,
+            _ => 1,
+        }
     }
 
     /// Whether only the holder of the table's lock writes such an entry.

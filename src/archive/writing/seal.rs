@@ -66,7 +66,7 @@ impl OpenSegment {
     }
 }
 
-/// A segment with no files of its own: a purge, or rows that went into a table.
+/// A segment with no files of its own: a purge, a redaction, or rows that went into a table.
 pub struct Tally(Unsealed);
 
 impl Tally {
@@ -165,6 +165,8 @@ impl Unsealed {
             self.log.control.put(&receipt_name(self.id(), hash), bytes).await?;
         }
         let segment = self.id().to_owned();
+        let (deleted, redacted) =
+            if self.info().action.updates_rows() { (0, deleted) } else { (deleted, 0) };
         let seal = |change| Event::Seal {
             segment,
             deleted,
@@ -172,6 +174,7 @@ impl Unsealed {
             spared,
             children,
             unlinked,
+            redacted,
             exact,
             receipt: hash,
             change,

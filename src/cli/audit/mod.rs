@@ -67,7 +67,7 @@ impl Command {
             Self::Report(args) => report::execute(args, globals).await,
             Self::Endorse(args) => endorse::execute(args, globals).await,
             Self::Keygen { file, secret: false } => keygen(&file, globals.json),
-Self::Keygen { file, secret: true } => keygen_secret(&file, globals.json),
+            Self::Keygen { file, secret: true } => keygen_secret(&file, globals.json),
         }
     }
 }

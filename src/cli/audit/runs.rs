@@ -56,6 +56,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
 
 fn row(run: &PastRun) -> Vec<String> {
     let rows = match (run.archived, run.deleted, run.copied) {
+        (0, 0, 0) if run.redacted > 0 => format!("{} redacted", count(run.redacted)),
         (0, 0, 0) => "none".to_owned(),
         (0, 0, copied) => format!("{} copied", count(copied)),
         (0, deleted, _) => format!("{} purged", count(deleted)),

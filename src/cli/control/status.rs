@@ -114,8 +114,10 @@ fn describe_run(run: &Value) -> String {
     let number = |key: &str| run[key].as_u64().unwrap_or(0);
     let started = started(run).map(|at| format!("{at:.0}  ")).unwrap_or_default();
     let reason = run["reason"].as_str().map(|reason| format!(" ({reason})")).unwrap_or_default();
-    let (rows, took) =
-        (number("deleted").max(number("copied")), Duration::from_millis(number("elapsed_ms")));
+    let (rows, took) = (
+        number("deleted").max(number("copied")).max(number("redacted")),
+        Duration::from_millis(number("elapsed_ms")),
+    );
     let outcome = run["outcome"].as_str().unwrap_or("unknown");
     format!("{started}{outcome}{reason}, {} in {}", counted(rows, "row"), spelt(took))
 }

@@ -57,6 +57,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
             Action::Archive => "archives and deletes",
             Action::Purge => "deletes",
             Action::Copy => "copies",
+            Action::Redact => "redacts",
         };
         let message = format!(
             "tune does real work: it {work} up to {rows} of the rows that {} takes",
@@ -98,7 +99,10 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         output::line(table(&rungs));
         cut_short.map(output::line);
         output::line(advice(&rungs, policy));
-        output::line(format!("It deleted {}.", counted(run.deleted, "row")));
+        output::line(match policy.action.updates_rows() {
+            true => format!("It redacted {}.", counted(run.redacted, "row")),
+            false => format!("It deleted {}.", counted(run.deleted, "row")),
+        });
     }
     if is_finished {
         return Ok(0);

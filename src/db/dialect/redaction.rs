@@ -4,7 +4,7 @@ use super::spelling::Dialect;
 use super::typed;
 use crate::model::error::{Error, Result};
 use crate::model::privacy::{HASH_DIGITS, HASH_LENGTH, HASH_PREFIX, RedactRule, RedactedColumn};
-use crate::model::row::{Key, Value};
+use crate::model::row::Value;
 use crate::model::schema::{Column, Engine, Table, Type};
 
 /// Finds each rule's column, and refuses a rule whose result the column's type cannot hold.
@@ -50,14 +50,16 @@ fn fit(table: &Table, position: usize, rule: &RedactRule) -> Result<RedactedColu
         Engine::Mysql | Engine::Mariadb if declared.is(&["char"]) => Some(0),
         _ => None,
     };
-    let mut redacted = RedactedColumn { column: position, rule: rule.clone(), constant: None, padding };
+    let mut redacted =
+        RedactedColumn { column: position, rule: rule.clone(), constant: Vec::new(), padding };
     let fits = match rule {
         RedactRule::Null => true,
         RedactRule::Hash => is_textual(engine, column) && has_room(engine, column, HASH_LENGTH),
         RedactRule::KeepFirst(_) => is_textual(engine, column),
         RedactRule::Value(text) => {
-            redacted.constant = constant(engine, column, &redacted.padded(text));
-            redacted.constant.is_some()
+            redacted.constant =
+                constant(engine, column, &redacted.padded(text)).unwrap_or_default();
+            !redacted.constant.is_empty()
         }
     };
     if fits { Ok(redacted) } else { Err(misfit(table, column, rule)) }
@@ -80,19 +82,22 @@ fn is_textual(engine: Engine, column: &Column) -> bool {
 
 fn has_room(engine: Engine, column: &Column, length: usize) -> bool {
     let declared = column.declared_type();
-    let is_limited = declared.is(&["char", "varchar", "character", "character varying", "varbinary"]);
+    let is_limited =
+        declared.is(&["char", "varchar", "character", "character varying", "varbinary"]);
     let width = declared.size().filter(|_| is_limited && !column.declared.ends_with("[]"));
     engine == Engine::Sqlite || width.is_none_or(|width| length as u64 <= width)
 }
 
-fn constant(engine: Engine, column: &Column, text: &str) -> Option<Key> {
+fn constant(engine: Engine, column: &Column, text: &str) -> Option<Vec<u8>> {
     let (declared, bytes) = (column.declared_type(), typed::hex_bytes(text));
     let value = match (column.kind, text.parse::<bool>()) {
         (Type::Text, _) if declared.is(&["enum"]) && engine.speaks_mysql() => {
             let label = format!("'{}'", text.replace('\'', "''"));
             column.declared.contains(&label).then_some(Value::Text(text))?
         }
-        (Type::Text, _) => has_room(engine, column, text.chars().count()).then_some(Value::Text(text))?,
+        (Type::Text, _) => {
+            has_room(engine, column, text.chars().count()).then_some(Value::Text(text))?
+        }
         (Type::Bytes, _) => {
             let bytes = bytes.as_deref().unwrap_or(text.as_bytes());
             let fits = !engine.speaks_mysql()
@@ -106,7 +111,7 @@ fn constant(engine: Engine, column: &Column, text: &str) -> Option<Key> {
     };
     let mut cell = Vec::new();
     value.encode(&mut cell);
-    (!engine.speaks_mysql() || is_in_mysql_range(column, value)).then_some(Key(cell))
+    (!engine.speaks_mysql() || is_in_mysql_range(column, value)).then_some(cell)
 }
 
 /// Outside strict mode, MySQL would store the nearest number instead.
@@ -177,7 +182,11 @@ pub fn pending_in(dialect: &dyn Dialect, table: &Table, redacted: &RedactedColum
 }
 
 /// The assignments of an UPDATE, for every rule but `"hash"`, which the server cannot compute.
-pub fn assignments(dialect: &dyn Dialect, table: &Table, columns: &[RedactedColumn]) -> Vec<String> {
+pub fn assignments(
+    dialect: &dyn Dialect,
+    table: &Table,
+    columns: &[RedactedColumn],
+) -> Vec<String> {
     let assign = |redacted: &RedactedColumn| {
         let column = &table.columns[redacted.column];
         let name = dialect.name(&column.name);
@@ -185,10 +194,17 @@ pub fn assignments(dialect: &dyn Dialect, table: &Table, columns: &[RedactedColu
             (RedactRule::Hash, _) => return None,
             (RedactRule::Null, _) => "NULL".to_owned(),
             (RedactRule::Value(_), _) => {
-                format!("CASE WHEN {name} IS NOT NULL THEN {} END", literal(dialect, column, redacted))
+                format!(
+                    "CASE WHEN {name} IS NOT NULL THEN {} END",
+                    literal(dialect, column, redacted)
+                )
             }
-            (RedactRule::KeepFirst(length), Engine::Postgres) => format!("left({name}::text, {length})"),
-            (RedactRule::KeepFirst(length), Engine::Sqlite) => format!("substr({name}, 1, {length})"),
+            (RedactRule::KeepFirst(length), Engine::Postgres) => {
+                format!("left({name}::text, {length})")
+            }
+            (RedactRule::KeepFirst(length), Engine::Sqlite) => {
+                format!("substr({name}, 1, {length})")
+            }
             (RedactRule::KeepFirst(length), _) => format!("LEFT({name}, {length})"),
         };
         Some(format!("{name} = {value}"))

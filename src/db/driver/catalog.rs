@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::client::Client;
-use super::text_rows::cell;
+use super::text_rows::{cell, digest};
 use crate::model::error::Result;
 use crate::model::schema::{Family, Join, Table, TableName};
 
@@ -95,6 +95,51 @@ pub struct TableProperties {
     pub auto_increment: Option<String>,
 }
 
+/// What an UPDATE of a table would meet. SQL in it is as the server spells it.
+#[derive(Clone, Debug, Default)]
+pub struct UpdateFacts {
+    pub unique: Vec<UniqueIndex>,
+    /// Each generated column with its expression.
+    pub generated: Vec<(String, String)>,
+    /// The columns of the table's own foreign keys.
+    pub referencing: Vec<String>,
+    /// What the table, or any partition of it, is partitioned by.
+    pub partition_key: String,
+    pub rules: Vec<String>,
+    /// The table or its partitions, quoted, where updates are published with no replica identity.
+    pub unidentified: Vec<String>,
+    pub trigger_code: String,
+    /// On PostgreSQL, the columns whose types do not take every text.
+    pub not_strings: Vec<String>,
+}
+
+/// An index in which two rows can collide, even one that is partial or on expressions.
+#[derive(Clone, Debug)]
+pub struct UniqueIndex {
+    pub name: String,
+    /// Its columns and expressions.
+    pub parts: Vec<String>,
+    pub condition: String,
+    pub nulls_collide: bool,
+}
+
+/// An index by age of only the rows that are left to redact.
+pub enum PendingIndex {
+    /// `condition` is what a statement must say in order to use it.
+    Found {
+        name: String,
+        condition: String,
+    },
+    Missing {
+        remedy: String,
+    },
+}
+
+/// Names such an index after all that defines it, so that one for other rules is never taken for it.
+pub fn pending_index_name(table: &TableName, age: &str, pending: &str) -> String {
+    format!("ebbtide_pending_{:.12}", digest(&format!("{:?} {age:?} {pending}", table.name)))
+}
+
 /// A PostgreSQL column that can name large objects.
 #[derive(Clone, Debug)]
 pub struct OidColumn {
@@ -167,6 +212,16 @@ pub trait Catalog: Client {
     async fn self_updating_columns(&mut self, _table: &TableName) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
+
+    async fn update_facts(&mut self, table: &TableName) -> Result<UpdateFacts>;
+
+    /// Looks for an index by `age` of the rows that meet the condition `pending`.
+    async fn pending_index(
+        &mut self,
+        table: &TableName,
+        age: &str,
+        pending: &str,
+    ) -> Result<PendingIndex>;
 
     /// The views and stored functions whose names occur in a clause, and which could read any table.
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>>;

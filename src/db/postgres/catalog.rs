@@ -5,10 +5,11 @@ use async_trait::async_trait;
 use super::client::Postgres;
 use super::dialect::{PostgresDialect, oid, with_tree};
 use super::tables;
+use super::updates;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, ForeignKey, Index, OidColumn, OnDelete, TableProperties, TableSize,
-    TriggerEvent, Visible, cell, first_cells, first_row, table_name,
+    Catalog, Client, ForeignKey, Index, OidColumn, OnDelete, PendingIndex, TableProperties,
+    TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row, table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -147,6 +148,19 @@ impl Catalog for Postgres {
             with_tree(table)
         );
         Ok(first_cells(&self.query(&sql).await?).join("\n"))
+    }
+
+    async fn update_facts(&mut self, table: &TableName) -> Result<UpdateFacts> {
+        updates::facts(self, table).await
+    }
+
+    async fn pending_index(
+        &mut self,
+        table: &TableName,
+        age: &str,
+        pending: &str,
+    ) -> Result<PendingIndex> {
+        updates::pending_index(self, table, age, pending).await
     }
 
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>> {

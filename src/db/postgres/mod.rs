@@ -13,6 +13,7 @@ mod put_back;
 mod settings;
 mod signals;
 mod tables;
+mod updates;
 mod values;
 
 pub use client::Postgres;

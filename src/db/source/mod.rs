@@ -10,6 +10,7 @@ pub mod partition;
 mod periods;
 mod positions;
 mod reader;
+mod redactor;
 mod referrers;
 mod session;
 mod traits;

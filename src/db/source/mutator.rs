@@ -6,6 +6,7 @@ use async_trait::async_trait;
 
 use super::periods::{PeriodCounts, count_by_period};
 use super::reader::fetch_children;
+use super::redactor::Redactor;
 use super::referrers::Referrers;
 use super::session::Session;
 use super::traits::{Mutator, Taken};
@@ -37,6 +38,10 @@ impl Mutator for Session {
     }
 
     async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>> {
+        if let Some(in_place) = &self.sql.selection.clone().in_place {
+            let rows = self.redact(in_place, span).await;
+            return Ok(vec![rows.inspect_err(|error| self.guard.note_failure(error))?]);
+        }
         let taken = self.delete(span, false).await;
         Ok(taken.inspect_err(|error| self.guard.note_failure(error))?.counts)
     }
@@ -77,15 +82,20 @@ impl Session {
     async fn delete(&mut self, span: Span<'_>, needs_rows: bool) -> Result<Taken> {
         let (driver, family) = (&mut *self.driver, &self.sql.selection.family);
         let mut roster = Roster::default();
+        let mut redactor = Redactor::new(family, &self.sql.selection);
         match self.sql.deletion(span, needs_rows)? {
             Deletion::Returning(delete) => {
-                driver.fetch(&delete, &mut |row| roster.add(family, 0, row)).await?
+                driver
+                    .fetch(&delete, &mut |row| roster.add(family, 0, redactor.apply(0, row)))
+                    .await?
             }
             Deletion::LockFirst(lock) => {
                 if let Some(ahead) = self.sql.lock_ahead(span)? {
                     driver.query(&ahead).await?;
                 }
-                driver.fetch(&lock, &mut |row| roster.add(family, 0, row)).await?;
+                driver
+                    .fetch(&lock, &mut |row| roster.add(family, 0, redactor.apply(0, row)))
+                    .await?;
                 if !roster.is_empty() {
                     let delete = self.sql.delete_locked(span, &roster.keys)?;
                     delete_exactly(driver, &delete, roster.len() as u64).await?;
@@ -105,7 +115,7 @@ impl Session {
                 for row in before.iter() {
                     match left.get_mut(&row.digest()) {
                         Some(copies @ 1..) => *copies -= 1,
-                        _ => roster.add(family, 0, row),
+                        _ => roster.add(family, 0, redactor.apply(0, row)),
                     }
                 }
                 if roster.len() as u64 != deleted {
@@ -137,20 +147,20 @@ impl Session {
         let (roots, inner_links) = self.judge(locked).await?;
         let (driver, sql) = (&mut *self.driver, &self.sql);
         let family = &sql.selection.family;
-        let mut roster = Roster::default();
+        let (mut roster, mut redactor) = (Roster::default(), Redactor::new(family, &sql.selection));
         // The server may count a row that references itself twice: once for the ON DELETE rule.
         let (loops, mut looped) = (sql.selection.self_references_with_action(0), 0);
         for row in roots.iter() {
             looped +=
                 loops.iter().filter(|join| references_itself(family.root(), row, join)).count();
-            roster.add(family, 0, row);
+            roster.add(family, 0, redactor.apply(0, row));
         }
         self.guard.accounted[0] += looped as u64;
         let mut counts = vec![roster.len() as u64; members.len()];
         for (member, rows) in members.iter().enumerate().skip(1) {
             counts[member] =
                 rows.iter().filter(|row| roster.family_of(*row).is_some()).count() as u64;
-            rows.iter().for_each(|row| roster.add(family, member, row));
+            rows.iter().for_each(|row| roster.add(family, member, redactor.apply(member, row)));
         }
 
         let mut unlinked = None;

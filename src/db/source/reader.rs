@@ -10,6 +10,7 @@ use super::chains::Chains;
 use super::first_match::FirstMatch;
 use super::holds::add_operators;
 use super::periods::days_in_use;
+use super::redactor::Redactor;
 use super::referrers::{ChainOrder, Referrers};
 use super::session::Session;
 use super::traits::{Page, Reader, RowCounts, Scope};
@@ -87,7 +88,9 @@ impl Reader for Session {
 
     async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page> {
         let (mut rows, mut is_cut, mut key) = (Rows::default(), false, Vec::new());
+        let mut redactor = Redactor::new(&self.sql.selection.family, &self.sql.selection);
         let mut keep = |row: Row<'_>| {
+            let row = redactor.apply(0, row);
             if let Some(first_match) = &self.first_match {
                 key.clear();
                 row.project(self.sql.selection.family.root().key_columns(), &mut key);
@@ -130,7 +133,9 @@ impl Reader for Session {
         max_bytes: usize,
     ) -> Result<Option<Rows>> {
         let mut rows = Some(Rows::default());
+        let mut redactor = Redactor::new(&self.sql.selection.family, &self.sql.selection);
         let mut keep = |row: Row<'_>| {
+            let row = redactor.apply(member, row);
             rows.take_if(|rows| rows.len() >= max_rows || rows.bytes() + row.0.len() > max_bytes);
             rows.iter_mut().for_each(|rows| rows.push(row));
         };
@@ -143,11 +148,12 @@ impl Reader for Session {
 
     async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster> {
         let mut roster = Roster::default();
+        let mut redactor = Redactor::new(family, &self.sql.selection);
         let roots = self.sql.read_roots(family, keys);
-        self.driver.fetch(&roots, &mut |row| roster.add(family, 0, row)).await?;
+        self.driver.fetch(&roots, &mut |row| roster.add(family, 0, redactor.apply(0, row))).await?;
         for member in 1..family.members.len() {
             let query = self.sql.read_children(family, member, keys, "");
-            let mut add = |row: Row<'_>| roster.add(family, member, row);
+            let mut add = |row: Row<'_>| roster.add(family, member, redactor.apply(member, row));
             fetch_children(&mut *self.driver, family, &query, &mut add).await?;
         }
         Ok(roster)
@@ -226,7 +232,9 @@ impl Reader for Session {
 
     async fn read_listed(&mut self, keys: &Rows, max_bytes: usize) -> Result<Option<Rows>> {
         let mut rows = Some(Rows::default());
+        let mut redactor = Redactor::new(&self.sql.selection.family, &self.sql.selection);
         let mut keep = |row: Row<'_>| {
+            let row = redactor.apply(0, row);
             rows.take_if(|rows| rows.bytes() + row.0.len() > max_bytes);
             rows.iter_mut().for_each(|rows| rows.push(row));
         };

@@ -25,6 +25,8 @@ pub struct Session {
     pub(super) on_circles: Arc<CircleKeys>,
     /// Of the last window that was cut by position.
     pub(super) pages_per_row: f64,
+    /// Whether a batch has shown that the server stores what the rules give it.
+    pub(super) has_redacted: bool,
 }
 
 impl Session {
@@ -46,6 +48,7 @@ impl Session {
             first_match: None,
             on_circles: Arc::default(),
             pages_per_row: 0.0,
+            has_redacted: false,
         }
     }
 

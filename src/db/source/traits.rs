@@ -151,7 +151,8 @@ pub trait Mutator: Send {
     /// Deletes the removable families of the span, and returns exactly what they held.
     async fn take(&mut self, span: Span<'_>) -> Result<Taken>;
 
-    /// Deletes the removable families of the span, and returns the rows of each member.
+    /// Deletes the removable families of the span, and returns the rows of each member. Under
+    /// `action = "redact"` it redacts them instead, after which they are no longer removable.
     async fn purge(&mut self, span: Span<'_>) -> Result<Vec<u64>>;
 
     /// Fails with `Kind::SchemaChanged` unless the tables are as preflight saw them, and with

@@ -14,7 +14,7 @@ use crate::db::driver::Partition;
 use crate::db::selection::Selection;
 use crate::model::error::{Error, Result};
 use crate::model::row::Key;
-use crate::model::schema::KeyPart;
+use crate::model::schema::{Engine, KeyPart};
 use crate::model::selector::Hold;
 
 /// Which rows a session's statements see.
@@ -131,7 +131,26 @@ impl SqlBuilder {
             Some(index) if self.dialect.syntax().has_index_hints => {
                 format!("{} FORCE INDEX ({})", self.from, self.dialect.name(index))
             }
+            Some(index)
+                if order == Order::Age
+                    && self.has_partial_index()
+                    && self.dialect.engine() == Engine::Sqlite =>
+            {
+                format!("{} INDEXED BY {}", self.from, self.dialect.name(index))
+            }
             _ => self.from.clone(),
+        }
+    }
+
+    fn has_partial_index(&self) -> bool {
+        self.selection.in_place.as_ref().is_some_and(|it| it.index_condition.is_some())
+    }
+
+    /// A condition on the age, among the rows that the age index has.
+    pub(super) fn in_age_index(&self, test: &str) -> String {
+        match self.selection.in_place.as_ref().and_then(|it| it.index_condition.as_ref()) {
+            Some(condition) => format!("({test}) AND {condition}"),
+            None => test.to_owned(),
         }
     }
 }

@@ -139,7 +139,7 @@ impl SqlBuilder {
         self.selection.newest.is_some() && self.dialect.engine() == Engine::Mariadb
     }
 
-    fn judging<'a>(&self, mut query: Query<'a>) -> Query<'a> {
+    pub(super) fn judging<'a>(&self, mut query: Query<'a>) -> Query<'a> {
         if self.skips_with_timeout() {
             query.sql.insert_str(0, "SET STATEMENT innodb_lock_wait_timeout = 1 FOR ");
         }
@@ -185,6 +185,9 @@ impl SqlBuilder {
 
     /// The statements that delete a batch, in short, for `plan`.
     pub fn describe_delete(&self) -> Result<Vec<String>> {
+        if let Some(in_place) = &self.selection.in_place {
+            return Ok(vec![self.describe_update(in_place)?]);
+        }
         let children = self.selection.family.members.iter().skip(1).rev();
         let clear = |it: &Reference| Some(self.describe_clear(&it.from, it.clearing.as_ref()?));
         let mut statements: Vec<String> =
@@ -199,14 +202,14 @@ impl SqlBuilder {
         Ok(statements)
     }
 
-    fn covering(&self, span: Span<'_>) -> String {
+    pub(super) fn covering(&self, span: Span<'_>) -> String {
         match span {
             Span::Range(range, _) => self.keys(Order::Key).within(range),
             Span::Keys(keys) => self.keys(Order::Key).among(keys),
         }
     }
 
-    fn removable_among(&self, span: Span<'_>) -> Result<String> {
+    pub(super) fn removable_among(&self, span: Span<'_>) -> Result<String> {
         let removable = match self.selection.newest {
             Some(_) => self.predicate_on(&self.judged_among(span)?, true)?.removable(),
             None => self.predicate()?.removable(),

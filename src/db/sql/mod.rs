@@ -15,6 +15,7 @@ mod read;
 mod snapshots;
 mod terms;
 mod unlink;
+mod update;
 
 pub use builder::{PartitionView, SqlBuilder};
 pub use children::references_itself;
@@ -25,3 +26,4 @@ pub use periods::{DaysInUse, period_name};
 pub use range::{Order, Range, Span};
 pub use read::{COUNT_LIMIT, count_limited};
 pub use terms::{all_columns, column_of, qualify};
+pub use update::Redaction;

@@ -10,7 +10,7 @@ use super::newest::Surplus;
 use super::periods::{self, DaysInUse, NO_PERIOD};
 use super::terms::{all, any, child_of, column_of, exists, joined, qualify};
 use crate::db::dialect::age::END_OF_TIME;
-use crate::db::dialect::{AgeTests, Dialect};
+use crate::db::dialect::{AgeTests, Dialect, redaction};
 use crate::db::selection::{Reference, Selection};
 use crate::model::error::{Error, Result};
 use crate::model::row::Key;
@@ -102,13 +102,22 @@ impl Predicate {
             dialect.literal(column, key.row().get(0)?, &mut test);
             Some(test)
         });
+        // A row that is already redacted is outside the policy, like one that fails its `where`.
+        let pending = selection
+            .in_place
+            .as_ref()
+            .map(|_| redaction::pending(dialect, table, &family.members[0].redacted));
+        let clause = selection.clause.as_ref().map(|clause| format!("({clause})"));
         Ok(Self {
             age,
             is_stable: selection.clause.is_none()
                 && !selection.looks_at_other_rows()
                 && holds.is_empty()
                 && selection.references.is_empty(),
-            clause: selection.clause.as_ref().map(|clause| format!("({clause})")),
+            clause: pending
+                .into_iter()
+                .chain(clause)
+                .reduce(|one, other| format!("{one} AND {other}")),
             period: selection.periods.as_ref().map(period).transpose()?,
             surplus: selection.newest.as_ref().map(surplus).transpose()?,
             held: any(holds),

@@ -27,7 +27,10 @@ impl SqlBuilder {
         let age = self.predicate()?.age.as_ref().filter(|_| self.selection.age_index.is_some());
         Ok(age.and_then(|age| age.narrowings.first()).map(|narrowing| {
             let (from, order) = (self.indexed(Order::Age), &self.keys(Order::Age).named[0].0);
-            format!("SELECT 1 FROM {from} WHERE {} ORDER BY {order} LIMIT 1", narrowing.unused)
+            format!(
+                "SELECT 1 FROM {from} WHERE {} ORDER BY {order} LIMIT 1",
+                self.in_age_index(&narrowing.unused)
+            )
         }))
     }
 
@@ -151,7 +154,9 @@ impl SqlBuilder {
         let (Some(age), Some(ageless)) = (&predicate.age, predicate.ageless()) else {
             return Ok(Vec::new());
         };
-        let test = |range| format!("({range}) AND CASE WHEN {ageless} THEN 1 ELSE 0 END = 1");
+        let test = |range: &String| {
+            format!("({}) AND CASE WHEN {ageless} THEN 1 ELSE 0 END = 1", self.in_age_index(range))
+        };
         Ok(age.ageless_ranges.iter().map(|range| count_limited(&self.from, &test(range))).collect())
     }
 
@@ -187,7 +192,7 @@ impl SqlBuilder {
     fn walk(&self, range: &Range) -> Result<String> {
         let mut test = self.keys(range.order).within(range);
         if let (Order::Age, Some(age)) = (range.order, &self.predicate()?.age) {
-            test = format!("({}) AND {test}", age.before_range);
+            test = format!("({}) AND {test}", self.in_age_index(&age.before_range));
         }
         Ok(format!("{} WHERE {test}", self.indexed(range.order)))
     }

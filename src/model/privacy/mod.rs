@@ -4,4 +4,6 @@ mod key;
 mod rule;
 
 pub use key::{HASH_DIGITS, HASH_LENGTH, HASH_PREFIX, PrivacyKey};
-pub use rule::{RedactRule, RedactRules, RedactedColumn, redact_row};
+pub use rule::redact_row;
+
+pub use super::redaction::{RedactRule, RedactRules, RedactedColumn};

@@ -2,57 +2,14 @@
 //! changes nothing. `db/dialect/redaction.rs` says the same in SQL.
 
 use std::borrow::Cow;
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
 
 use super::key::{HASH_DIGITS, HASH_PREFIX, PrivacyKey};
-use crate::model::row::{Key, Row, Value};
-
-/// Its JSON is spelt as the policy file spells it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RedactRule {
-    Null,
-    Value(String),
-    Hash,
-    /// In characters.
-    KeepFirst(u32),
-}
-
-/// Each rule with its column, as the user named it.
-pub type RedactRules = Vec<(String, RedactRule)>;
-
-/// Completes "the column is …".
-impl fmt::Display for RedactRule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Null => f.write_str("set to NULL"),
-            Self::Value(text) => write!(f, "replaced by {text:?}"),
-            Self::Hash => f.write_str("replaced by a keyed hash"),
-            Self::KeepFirst(1) => f.write_str("cut to its first character"),
-            Self::KeepFirst(length) => write!(f, "cut to its first {length} characters"),
-        }
-    }
-}
-
-/// A rule that fits a column of a table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RedactedColumn {
-    /// A position in the table's columns.
-    pub column: usize,
-    pub rule: RedactRule,
-    /// The constant of [`RedactRule::Value`], as the column would give it back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub constant: Option<Key>,
-    /// Set for `CHAR(n)`, in which trailing spaces mean nothing: the width that the server pads to.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub padding: Option<usize>,
-}
+use crate::model::redaction::{RedactRule, RedactedColumn};
+use crate::model::row::{Row, Value};
 
 impl RedactedColumn {
     pub fn constant(&self) -> Value<'_> {
-        self.constant.as_ref().and_then(|cell| cell.row().get(0)).unwrap_or(Value::Null)
+        Row(&self.constant).get(0).unwrap_or(Value::Null)
     }
 
     /// Whether the rule would leave the value as it is.
@@ -143,11 +100,12 @@ mod tests {
         let mut constant = Vec::new();
         Value::Text("x").encode(&mut constant);
         let (long, bytes) = (Value::Text("žluťoučký 🐎  "), Value::Bytes(b"\xff\xfe\xfd\xfc"));
-        let values = [Value::Null, Value::Text(""), Value::Text("h1:x"), long, bytes, Value::Int(12345)];
+        let values =
+            [Value::Null, Value::Text(""), Value::Text("h1:x"), long, bytes, Value::Int(12345)];
         use RedactRule::{Hash, KeepFirst, Null};
         for rule in [Null, RedactRule::Value("x".into()), Hash, KeepFirst(3)] {
             for (value, padding) in values.iter().flat_map(|it| [(*it, None), (*it, Some(40))]) {
-                let constant = Some(Key(constant.clone()));
+                let constant = constant.clone();
                 let column = RedactedColumn { column: 0, rule: rule.clone(), constant, padding };
                 let (mut once, mut twice) = (Vec::new(), Vec::new());
                 column.apply(value, Some(&key), &mut once);

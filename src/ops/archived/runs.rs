@@ -30,6 +30,7 @@ pub struct PastRun {
     pub archived: u64,
     pub deleted: u64,
     pub copied: u64,
+    pub redacted: u64,
     /// Rows that left each child table.
     pub children: BTreeMap<String, u64>,
     /// The entries that opened its segments.
@@ -52,6 +53,7 @@ impl PastRun {
             archived: 0,
             deleted: 0,
             copied: 0,
+            redacted: 0,
             children: BTreeMap::new(),
             origins: Vec::new(),
         }
@@ -108,11 +110,11 @@ impl RunListBuilder {
                     children: BTreeMap::new(),
                 });
             }
-            Event::Seal { segment, deleted, unconfirmed, children, .. } => {
+            Event::Seal { segment, deleted, unconfirmed, redacted, children, .. } => {
                 if let Some(taking) = self.unsealed.remove(segment).map(|at| &mut self.segments[at])
                 {
                     (taking.rows, taking.children) =
-                        (deleted.saturating_add(*unconfirmed), children.clone());
+                        (deleted.saturating_add(*unconfirmed).max(*redacted), children.clone());
                 }
             }
             Event::Run { policy, summary, .. } => {
@@ -154,7 +156,8 @@ impl RunListBuilder {
             });
             let run = &mut runs[position];
             run.origins.push(origin.sequence);
-            run.deleted = run.deleted.saturating_add(rows);
+            let count = if action.updates_rows() { &mut run.redacted } else { &mut run.deleted };
+            *count = count.saturating_add(rows);
             run.archived = run.archived.saturating_add(if action.archives() { rows } else { 0 });
             for (child, rows) in children {
                 run.children
@@ -244,6 +247,13 @@ impl RunRows {
                 run.run,
                 counted(run.deleted, "row")
             );
+            return Err(
+                Error::refused(message).advise("Nothing was changed. Only a backup has them.")
+            );
+        }
+        if let Some(PastRun { run, redacted, .. }) = runs.iter().find(|run| run.redacted > 0) {
+            let rows = counted(*redacted, "row");
+            let message = format!("run {run} redacted {rows}, and kept no copy of their values");
             return Err(
                 Error::refused(message).advise("Nothing was changed. Only a backup has them.")
             );

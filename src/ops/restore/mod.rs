@@ -72,7 +72,7 @@ impl Restore {
                 "the archive holds no rows of {}{hint}",
                 self.name
             ))
-            .advise("Nothing was changed. Purged and copied rows cannot be restored."));
+            .advise("Nothing was changed. Purged, redacted and copied rows cannot be restored."));
         }
         let mut writer = HistoryConnection::connect(&self.to).await?;
         if self.shape.in_place {
@@ -128,6 +128,7 @@ impl Prepared {
             .filter(|_| !restore.shape.dry_run)
             .for_each(|caveat| tracing::warn!("{caveat}"));
         let unsearched = segments::other_policies(&restore, &sieve);
+        let redacted = report::LostColumn::in_segments(&segments);
         let mut loader = Loader::new(&restore, writer);
         let mut copied =
             segments::restore(&restore, segments, horizon, &layout, &mut sieve, &mut loader).await;
@@ -180,6 +181,7 @@ impl Prepared {
             superseded,
             other_policies: unsearched,
             not_covered,
+            redacted,
             hold,
             head: None,
             preview,

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
+use crate::archive::Segment;
 use crate::db::history::Misfit;
 use crate::model::outcome::Outcome;
+use crate::model::privacy::RedactRule;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TableReport {
@@ -49,6 +51,34 @@ impl TableReport {
     }
 }
 
+/// A column that `redact` changed on its way into the archive.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct LostColumn {
+    pub table: String,
+    pub column: String,
+    pub rule: RedactRule,
+}
+
+impl LostColumn {
+    pub(super) fn in_segments(segments: &[Segment]) -> Vec<Self> {
+        let mut lost = Vec::new();
+        for member in segments.iter().flat_map(|segment| &segment.info.family.members) {
+            for redacted in &member.redacted {
+                let (table, rule) = (member.table.label.clone(), redacted.rule.clone());
+                let own = Self {
+                    table,
+                    column: member.table.columns[redacted.column].name.clone(),
+                    rule,
+                };
+                if !lost.contains(&own) {
+                    lost.push(own);
+                }
+            }
+        }
+        lost
+    }
+}
+
 /// What only a dry run reports.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Preview {
@@ -80,6 +110,9 @@ pub struct Report {
     /// Rows of those runs that the log cannot identify, in words.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_covered: Vec<String>,
+    /// The columns whose values the archive never had, in the segments that were searched.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub redacted: Vec<LostColumn>,
     /// The hold that keeps rows restored in place from the next run.
     pub hold: Option<String>,
     /// The hash of the restore's log entry. `None` if it could not be written.

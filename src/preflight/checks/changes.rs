@@ -34,11 +34,16 @@ pub async fn check(
     accepted: Accepted,
     reads_tables: bool,
 ) -> Result<Counters> {
-    if !checks.deletes() {
+    if !checks.writes() {
         return Ok(Counters::default());
     }
     if checks.policy.waive.iter().any(|name| name == CHECK) {
         checks.add(Finding::new(CHECK, Level::Waived, unwatched("anything that it changes")));
+        return Ok(Counters::default());
+    }
+    // Such a batch reads its own rows back instead.
+    if checks.updates() && accepted != Accepted::None {
+        checks.add(Finding::note(CHECK, unwatched("what triggers change in other rows")));
         return Ok(Counters::default());
     }
     let family = &resolved.family;

@@ -20,7 +20,8 @@ pub async fn check(checks: &mut Checks<'_>, root: &Table) -> Result<bool> {
     if checks.unless_refused("where", lexed)?.is_none() {
         return Ok(false);
     }
-    let may_delete = checks.can_plan_deletes()
+    let may_delete = checks.deletes()
+        && checks.can_plan_writes()
         && checks.findings.iter().all(|finding| finding.check != "grants");
     match rehearse(checks.driver, &root.name, clause, may_delete).await {
         Ok(()) => Ok(true),

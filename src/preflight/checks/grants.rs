@@ -31,6 +31,10 @@ pub async fn check(
         let mut privileges = on_members(checks);
         let column = &table.columns[table.key_columns().next().unwrap_or(0)];
         privileges.extend(locks.then(|| Privilege::Lock(column.name.clone())));
+        let redacted = family.members[0].redacted.iter().filter(|_| checks.updates());
+        let settable = redacted.map(|it| &table.columns[it.column]).filter(|it| !it.generated);
+        let updated: Vec<_> = settable.map(|column| column.name.clone()).collect();
+        privileges.extend((!updated.is_empty()).then_some(Privilege::Update(updated)));
         needs.push((&table.name, privileges));
     }
     for read in references.iter().map(|reference| &reference.from).chain(settings) {
@@ -61,7 +65,7 @@ pub async fn check(
         for privilege in privileges {
             // Triggers have their own check.
             let tested = *privilege == Privilege::Select
-                || (*privilege != Privilege::Trigger && checks.can_plan_deletes());
+                || (*privilege != Privilege::Trigger && checks.can_plan_writes());
             if tested && !checks.driver.has_privilege(privilege, table).await? {
                 missing.push(privilege.clone());
             }
@@ -123,7 +127,9 @@ pub async fn for_unseen(checks: &mut Checks<'_>) -> Result<Vec<String>> {
     for spelling in [&checks.policy.table].into_iter().chain(children) {
         let (schema, name) = spelling.split_once('.').unwrap_or((&database, spelling));
         let table = TableName { schema: schema.to_owned(), name: name.to_owned() };
-        statements.push(account.grant(&on_members(checks), &table));
+        let mut privileges = on_members(checks);
+        privileges.extend(checks.updates().then_some(Privilege::Update(Vec::new())));
+        statements.push(account.grant(&privileges, &table));
     }
     for (spelling, column) in checks.policy.unlink.iter().filter_map(|name| name.rsplit_once('.')) {
         let (schema, name) = spelling.split_once('.').unwrap_or((&database, spelling));
@@ -135,7 +141,7 @@ pub async fn for_unseen(checks: &mut Checks<'_>) -> Result<Vec<String>> {
 }
 
 fn looks_at(checks: &Checks<'_>, check: &str) -> bool {
-    checks.deletes()
+    checks.writes()
         && checks.driver.grant_rules().hides_ungranted
         && checks.policy.waive.iter().all(|name| name != check)
 }

@@ -9,7 +9,7 @@ use crate::preflight::context::Checks;
 pub async fn check(checks: &mut Checks<'_>, config: &Config, family: &Family) -> Result<()> {
     let own = checks.policy;
     for other in config.policies.iter().filter(|other| other.database.name == own.database.name) {
-        let is_shared = own.action.changes_source() && other.action.changes_source();
+        let is_shared = own.action.removes_rows() && other.action.removes_rows();
         let (purge, archive) = match (own.action.archives(), other.action.archives()) {
             (false, true) if is_shared => (&own.name, &other.name),
             (true, false) if is_shared => (&other.name, &own.name),

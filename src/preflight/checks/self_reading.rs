@@ -13,7 +13,7 @@ pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<bool> {
         .clause
         .as_ref()
         .filter(|clause| clause.contains('(') || mentions(clause, "in"));
-    let Some(clause) = clause.filter(|_| checks.deletes()) else { return Ok(false) };
+    let Some(clause) = clause.filter(|_| checks.writes()) else { return Ok(false) };
     // SQLite reads a table in `x IN name`, and the servers in `(TABLE name)`.
     let has_subquery = mentions(clause, "select")
         || mentions(clause, "table")

@@ -11,7 +11,7 @@ use crate::preflight::context::Checks;
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(10);
 
 pub async fn check(checks: &mut Checks<'_>, server: &Server) -> Result<()> {
-    if !checks.deletes() {
+    if !checks.writes() {
         return Ok(());
     }
     clock(checks, server.now);

@@ -32,6 +32,9 @@ pub async fn check(
             continue;
         }
         inheritance(checks, table, &properties, position == 0);
+        if checks.writes() {
+            writing(checks, table, &properties);
+        }
         if checks.deletes() {
             deleting(checks, table, &properties);
         }
@@ -78,7 +81,7 @@ fn inheritance(
     }
 }
 
-fn deleting(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties) {
+fn writing(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties) {
     let label = &table.label;
     if let Some(engine) = &properties.untransactional {
         let message = format!("{label} is stored in {engine}, which has no InnoDB transactions");
@@ -87,11 +90,21 @@ fn deleting(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties
         checks.add(Finding::refusal("transactions", message).remedy(remedy));
     }
     if properties.versioned {
-        let message = format!("{label} is system-versioned, so a deleted row stays in its history");
+        let what = if checks.updates() { "a redacted value" } else { "a deleted row" };
+        let message = format!("{label} is system-versioned, so {what} stays in its history");
         let remedy = "Ebbtide can work on it only without versioning. Ending that destroys all of its \
                       history and rebuilds the table, so save the history first.";
         checks.add(Finding::refusal("versioning", message).remedy(remedy));
     }
+    if properties.subscribed {
+        let message =
+            format!("{label} is fed by a subscription, whose publisher keeps its own rows");
+        checks.add(Finding::warning("subscription", message));
+    }
+}
+
+fn deleting(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties) {
+    let label = &table.label;
     for rule in &properties.delete_rules {
         let message = format!("rule {rule} rewrites every DELETE from {label}");
         let remedy = "Drop the rule, or make it a trigger and name that in allow_triggers.";
@@ -108,10 +121,5 @@ fn deleting(checks: &mut Checks<'_>, table: &Table, properties: &TableProperties
         let alter = format!("ALTER TABLE {part} REPLICA IDENTITY {identity};");
         let remedy = format!("Run: {}", checks.driver.without_queueing(&alter));
         checks.add(Finding::refusal("replica_identity", message).remedy(remedy));
-    }
-    if properties.subscribed {
-        let message =
-            format!("{label} is fed by a subscription, whose publisher keeps its own rows");
-        checks.add(Finding::warning("subscription", message));
     }
 }

@@ -1,4 +1,5 @@
-//! A delete trigger can change rows that no archive records, so each must be accepted by name.
+//! A trigger can change rows that no archive records, or copy a value that is being redacted, so
+//! each must be accepted by name.
 
 use super::references::label;
 use super::waivers;
@@ -9,7 +10,7 @@ use crate::model::schema::Family;
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
 
-/// The delete triggers that a policy lets fire.
+/// The triggers that a policy lets fire.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Accepted {
     None,
@@ -25,12 +26,15 @@ pub async fn check(
     references: &[Reference],
 ) -> Result<Accepted> {
     let mut accepted = Accepted::None;
-    if !checks.deletes() {
+    if !checks.writes() {
         return Ok(accepted);
     }
     let allowed = &checks.policy.allow_triggers;
-    let mut fired: Vec<_> =
-        family.tables().map(|it| (&it.name, it.label.clone(), TriggerEvent::Delete)).collect();
+    let (own, risk) = match checks.updates() {
+        true => (TriggerEvent::Update, "It may copy the old values elsewhere."),
+        false => (TriggerEvent::Delete, "What it changes is not archived."),
+    };
+    let mut fired: Vec<_> = family.tables().map(|it| (&it.name, it.label.clone(), own)).collect();
     for Reference { from, .. } in references.iter().filter(|it| it.clearing.is_some()) {
         let update = (from, label(family.root(), from), TriggerEvent::Update);
         if !fired.contains(&update) {
@@ -39,6 +43,7 @@ pub async fn check(
     }
     for (table, label, event) in fired {
         let (kind, cause) = match event {
+            TriggerEvent::Update if checks.updates() => ("update", "on every update of"),
             TriggerEvent::Update => ("update", "when a reference is cleared in"),
             _ => ("delete", "on every delete from"),
         };
@@ -60,9 +65,8 @@ pub async fn check(
                     accepted = accepted.max(Accepted::Named);
                     Finding::note(waivers::TRIGGERS, message)
                 }
-                false => Finding::refusal(waivers::TRIGGERS, message).remedy(format!(
-                    "What it changes is not archived. To accept that, add: allow_triggers = [{name:?}]"
-                )),
+                false => Finding::refusal(waivers::TRIGGERS, message)
+                    .remedy(format!("{risk} To accept that, add: allow_triggers = [{name:?}]")),
             });
         }
     }

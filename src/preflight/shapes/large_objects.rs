@@ -96,6 +96,15 @@ async fn unlisted(
                 false => format!("To take them with their rows, add: large_objects = [{spelling:?}]"),
             };
             let finding = match checks.policy.action {
+                Action::Redact => {
+                    if family.members[0].redacted.iter().any(|it| Some(it.column) == position) {
+                        let message =
+                            format!("{names}, and redacting it leaves their bytes in the database");
+                        let remedy = "Remove the objects that nothing names with vacuumlo.";
+                        checks.add(Finding::warning(CHECK, message).remedy(remedy));
+                    }
+                    continue;
+                }
                 Action::Archive => Finding::refusal(
                     CHECK,
                     format!("{names}, and an archive would hold only their numbers"),

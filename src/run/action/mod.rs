@@ -18,7 +18,8 @@ use crate::policy::Action;
 pub fn steps_of(action: Action) -> &'static dyn Steps {
     match action {
         Action::Archive => &archive::Archive,
-        Action::Purge => &purge::Purge,
+        // A redaction is a purge of values. Only its statement differs, which the source chooses.
+        Action::Purge | Action::Redact => &purge::Purge,
         Action::Copy => &export::Export,
     }
 }

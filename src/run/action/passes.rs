@@ -190,13 +190,14 @@ fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
         totals.backlog = Some(removable);
     });
     let rows = |count| format!("{} of {}", counted(count, "expired row"), attempt.table());
+    let done = if attempt.run.policy.action.updates_rows() { "redacted" } else { "moved" };
     let (reason, message) = match (failed, locked, changed) {
         (0, 0, 0) => {
             attempt.run.stats.progress.update(|now| now.overdue_seconds = Some(0));
             return Ok(());
         }
         (1.., _, _) => {
-            (Reason::RowsFailed, format!("{} cannot be moved; the warnings say why", rows(failed)))
+            (Reason::RowsFailed, format!("{} cannot be {done}; the warnings say why", rows(failed)))
         }
         (_, 1.., _) => {
             (Reason::RowsLocked, format!("{} stayed locked by another session", rows(locked)))

@@ -304,6 +304,8 @@ impl WorkerPool {
     fn record_outcome(&mut self, outcome: BatchOutcome) -> Flow {
         let (stats, family) = (&self.setup.stats, &self.setup.connector.selection.family);
         let table = &family.root().label;
+        let done =
+            if self.setup.connector.selection.in_place.is_some() { "redacted" } else { "deleted" };
         for (why, members) in &outcome.spared {
             let rows = members.len() as u64;
             match why {
@@ -315,7 +317,7 @@ impl WorkerPool {
         if let Some(cause) = &outcome.cause {
             self.failures_in_a_row += 1;
             if self.spared.failed <= 10 {
-                tracing::warn!("a row of {table} cannot be deleted: {cause}");
+                tracing::warn!("a row of {table} cannot be {done}: {cause}");
             }
         }
         if outcome.end == BatchEnd::Committed {
@@ -348,7 +350,7 @@ impl WorkerPool {
         if self.failures_in_a_row >= FAILURE_PATIENCE {
             return Err(Halt::Stop(
                 Reason::RowsFailed,
-                format!("{FAILURE_PATIENCE} rows of {table} in a row could not be deleted"),
+                format!("{FAILURE_PATIENCE} rows of {table} in a row could not be {done}"),
             ));
         }
         Ok(())

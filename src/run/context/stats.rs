@@ -37,6 +37,7 @@ pub struct Totals {
     pub deleted: u64,
     pub unconfirmed: u64,
     pub copied: u64,
+    pub redacted: u64,
     pub unlinked: u64,
     pub children: BTreeMap<String, ChildCounts>,
     pub periods: BTreeMap<String, u64>,
@@ -76,12 +77,15 @@ impl Stats {
         }
     }
 
-    /// Counts rows that have left, one number for each table of the family.
+    /// Counts rows that have left or were redacted, one number for each table of the family.
     pub fn count_deleted(&self, family: &Family, counts: &[u64]) {
         let archived = |rows: u64| if self.action.archives() { rows } else { 0 };
         let roots = counts.first().copied().unwrap_or_default();
         self.totals(|totals| {
-            totals.deleted += roots;
+            match self.action.updates_rows() {
+                true => totals.redacted += roots,
+                false => totals.deleted += roots,
+            }
             totals.unlinked += family.unlinked_in(counts);
             for (table, rows) in family.tables().zip(counts).skip(1) {
                 let child = totals.children.entry(table.label.clone()).or_default();

@@ -52,8 +52,10 @@ pub fn storable(summary: &Summary, ending: Option<&Ending>) -> Summary {
 async fn attempts(run: &Arc<RunState>) -> Option<Ending> {
     let mut failures = 0;
     loop {
-        let (began, done_before) =
-            (Instant::now(), run.stats.totals(|totals| totals.deleted + totals.copied));
+        let (began, done_before) = (
+            Instant::now(),
+            run.stats.totals(|totals| totals.deleted + totals.copied + totals.redacted),
+        );
         let error = match attempt::attempt(run).await {
             Ok(()) => return None,
             Err(Halt::Stop(reason, message)) => return Some(Ending::stopped(reason, message)),
@@ -63,8 +65,9 @@ async fn attempts(run: &Arc<RunState>) -> Option<Ending> {
             }
             Err(Halt::Error(error)) => error,
         };
-        let (done, has_locked) =
-            run.stats.totals(|totals| (totals.deleted + totals.copied, totals.log.is_some()));
+        let (done, has_locked) = run.stats.totals(|totals| {
+            (totals.deleted + totals.copied + totals.redacted, totals.log.is_some())
+        });
         failures =
             if done > done_before || began.elapsed() >= HEALTHY_AFTER { 1 } else { failures + 1 };
         let (tries, reason) = backoff::rule(error.kind, has_locked);

@@ -36,6 +36,7 @@ pub fn summarize(
         deleted: totals.deleted,
         unconfirmed: totals.unconfirmed,
         copied: totals.copied,
+        redacted: totals.redacted,
         unlinked: totals.unlinked,
         kept: totals.kept,
         children: totals.children.clone(),

@@ -40,7 +40,8 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let rule = "database = 'main'\ntable = 'parents'\nage_column = 'age'\nage_format = 'unix_seconds'\nbefore = '2020-01-01'";
     let text = format!(
         "archive = 'unused'\ndatabases.main.url = 'sqlite:unused'\n\
-         [policies.archive]\naction = 'archive'\n{rule}\n[policies.purge]\naction = 'purge'\n{rule}"
+         [policies.archive]\naction = 'archive'\n{rule}\n[policies.purge]\naction = 'purge'\n{rule}\n\
+         [policies.redact]\naction = 'redact'\nredact.version = 'null'\n{rule}"
     );
     Config::parse(&text, Path::new("/simulated.toml")).unwrap()
 });
@@ -112,7 +113,8 @@ impl Host {
     fn new_run(&self, server: usize, signal: CancellationToken) -> Arc<RunState> {
         let world = &self.world;
         let is_purge = world.lock().weather.home == Home::Nowhere;
-        let policy = CONFIG.policies[usize::from(is_purge)].clone();
+        let redacts = world.lock().weather.redacts;
+        let policy = CONFIG.policies[usize::from(is_purge) + usize::from(redacts)].clone();
         let size = |most: u64| world.roll(1..most) as usize;
         Arc::new(RunState {
             environment: Arc::new(SimulatedEnvironment {
@@ -182,6 +184,7 @@ impl Environment for SimulatedEnvironment {
         }
         let selection = Selection {
             age: CONFIG.policies[0].age.clone(),
+            in_place: world.weather.redacts.then(Default::default),
             age_index: world.weather.has_age_index.then(|| "by_age".to_owned()),
             ..Selection::everything(Arc::new(family))
         };

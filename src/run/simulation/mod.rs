@@ -142,3 +142,11 @@ fn with_a_hold_acknowledged_before_batches_end_it_finds_a_held_row_deleted() {
 fn trusting_a_rollback_that_warned_it_finds_a_loss() {
     assert_finds(oracle::LOST, Home::Files, Some(Flaw::TrustsWarnedRollback), false);
 }
+
+#[test]
+fn without_obeying_holds_it_finds_a_held_row_redacted() {
+    flaw::ACTIVE.set(Some(Flaw::IgnoresHolds));
+    let seeds = (0..5_000).filter(|seed| World::new(*seed, false).weather.redacts);
+    let mut violations = seeds.filter_map(|seed| simulate(seed, false).err());
+    assert!(violations.any(|violation| violation.contains(oracle::HELD)));
+}

@@ -23,6 +23,10 @@ struct SeenEntry {
     files: Vec<SeenFile>,
     #[serde(default)]
     retired: Vec<String>,
+    #[serde(default)]
+    deleted: u64,
+    #[serde(default)]
+    redacted: u64,
 }
 
 #[derive(Deserialize)]
@@ -46,6 +50,12 @@ impl World {
             let entry: SeenEntry = serde_json::from_slice(&content).unwrap();
             self.archived.named.retain(|path| !entry.retired.contains(path));
             self.archived.named.extend(entry.files.into_iter().map(|file| file.path));
+            self.redactions.1 += entry.redacted;
+            if self.weather.redacts && entry.deleted > 0 || self.redactions.1 > self.redactions.0 {
+                self.violate(
+                    "the log counts a deletion or a redaction that was not made".to_owned(),
+                );
+            }
             match (entry.event.as_str(), entry.segment) {
                 ("open", Some(segment)) => drop(self.archived.open_segments.insert(segment)),
                 ("seal", Some(segment)) => drop(self.archived.open_segments.remove(&segment)),
@@ -70,6 +80,10 @@ impl World {
         }
         if let Some(young) = records.iter().find(|record| record.age >= CUTOFF) {
             self.violate(format!("version {} was deleted before it expired", young.version));
+        }
+        if self.weather.redacts {
+            self.redactions.0 += records.len() as u64;
+            return;
         }
         for (place, record) in places.iter().zip(records) {
             record
@@ -141,10 +155,18 @@ impl World {
         let copies = self.copies();
         let deleted = |version: &i64| self.deleted.get(version).map_or(0, BTreeSet::len);
         let extra = copies.iter().find(|(version, copies)| **copies > deleted(version));
-        let violation = if let Some(record) = live.iter().find(|record| record.age < CUTOFF) {
+        let violation = if let Some(record) =
+            live.iter().find(|record| record.age < CUTOFF && !record.is_redacted)
+        {
             format!("a complete run left version {} expired", record.version)
         } else if let Some((version, copies)) = extra.filter(|_| !may_duplicate) {
             format!("version {version} has {copies} copies of {} deleted rows", deleted(version))
+        } else if self.redactions.0 != self.redactions.1
+            && !was_interrupted
+            && !weather.has_failover
+            && !weather.has_clone
+        {
+            format!("the log counts {1} of {0} redactions", self.redactions.0, self.redactions.1)
         } else if !self.archived.open_segments.is_empty() {
             "a complete run left a segment open".to_owned()
         } else if !self.archived.stored.keys().eq(&self.archived.named) {

@@ -20,7 +20,7 @@ pub(super) const CUTOFF: i64 = 1_577_836_800;
 pub(super) enum Home {
     Files,
     Table,
-    /// A purge.
+    /// A purge, or a redaction.
     Nowhere,
 }
 
@@ -28,6 +28,7 @@ pub(super) enum Home {
 #[derive(Clone, Debug)]
 pub(super) struct Weather {
     pub(super) home: Home,
+    pub(super) redacts: bool,
     pub(super) has_children: bool,
     /// The table has only an index that repeats, and some of its rows are identical.
     pub(super) is_keyless: bool,
@@ -66,6 +67,8 @@ pub(super) struct World {
     /// The versions of the rows that our transactions deleted, on any server, each with the places
     /// that it had. Only twins have several.
     pub(super) deleted: BTreeMap<i64, BTreeSet<i64>>,
+    /// The rows that our transactions redacted, and how many of those the log's seals count.
+    pub(super) redactions: (u64, u64),
     /// Numbers row versions and connections.
     counter: i64,
     pub(super) violation: Option<String>,
@@ -81,8 +84,9 @@ impl World {
         // A clone has locks of its own, so no runner there can answer for a hold on the original.
         let has_clone = dice.u8(..8) == 0;
         let is_keyless = seed % 4 == 3;
-        let weather = Weather {
+        let mut weather = Weather {
             is_keyless,
+            redacts: false,
             home: [Home::Files, Home::Files, Home::Files, Home::Table, Home::Table, Home::Nowhere]
                 [dice.usize(..6)],
             has_children: dice.u8(..3) == 0 && !is_keyless,
@@ -102,6 +106,7 @@ impl World {
             store_faults,
             partial_rollbacks,
         };
+        weather.redacts = weather.home == Home::Nowhere && !weather.has_children && seed % 3 > 0;
         let mut world = Self {
             dice,
             weather,
@@ -114,6 +119,7 @@ impl World {
             holds: Holds::default(),
             loss: Loss::default(),
             deleted: BTreeMap::new(),
+            redactions: (0, 0),
             counter: 0,
             violation: None,
         };
@@ -146,6 +152,7 @@ impl World {
         Record {
             version: self.next_number(),
             age,
+            is_redacted: false,
             children: (0..children).map(|_| self.next_number()).collect(),
         }
     }

@@ -21,7 +21,7 @@ pub enum Walk {
 impl Walk {
     /// The walk that costs least. An export goes by key, since it leaves its rows behind.
     pub fn choose(selection: &Selection, action: Action) -> Self {
-        if selection.age_index.is_some() && action.removes_rows() {
+        if selection.age_index.is_some() && action.changes_source() {
             Walk::ByAge
         } else {
             Walk::ByKey

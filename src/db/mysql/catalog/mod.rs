@@ -2,6 +2,7 @@
 
 mod foreign_keys;
 mod tables;
+mod updates;
 
 use async_trait::async_trait;
 
@@ -10,8 +11,8 @@ use super::client::Mysql;
 use super::dialect::named;
 use super::grants::Grants;
 use crate::db::driver::{
-    Catalog, Client, ForeignKey, Index, TableProperties, TableSize, TriggerEvent, Visible, cell,
-    first_cells, first_row,
+    Catalog, Client, ForeignKey, Index, PendingIndex, TableProperties, TableSize, TriggerEvent,
+    UpdateFacts, Visible, cell, first_cells, first_row,
 };
 use crate::model::error::Result;
 use crate::model::schema::{Engine, Family, Table, TableName};
@@ -79,6 +80,19 @@ impl Catalog for Mysql {
 
     async fn self_updating_columns(&mut self, table: &TableName) -> Result<Vec<String>> {
         tables::self_updating_columns(self, table).await
+    }
+
+    async fn update_facts(&mut self, table: &TableName) -> Result<UpdateFacts> {
+        updates::facts(self, table).await
+    }
+
+    async fn pending_index(
+        &mut self,
+        table: &TableName,
+        age: &str,
+        pending: &str,
+    ) -> Result<PendingIndex> {
+        updates::pending_index(self, table, age, pending).await
     }
 
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>> {

@@ -57,6 +57,8 @@ impl Filter {
         for (wanted, (_, values)) in filter.columns.iter_mut().zip(present) {
             wanted.alike = Alike::for_column(table.engine, &table.columns[wanted.column], values);
         }
+        // A redacted copy does not show whether its row was meant.
+        filter.columns.retain(|wanted| !table.columns[wanted.column].is_redacted);
         Ok(filter)
     }
 

@@ -7,6 +7,7 @@ mod values;
 use jiff::Timestamp;
 
 use super::keys;
+use crate::db::driver::PendingIndex;
 use crate::db::{age_sample, driver};
 use crate::model::error::Result;
 use crate::model::schema::{Column, Engine, Table, Type};
@@ -21,6 +22,7 @@ pub async fn check(
     root: &Table,
     now: Timestamp,
     readable: bool,
+    pending: Option<&PendingIndex>,
 ) -> Result<Option<(Option<Age>, Option<String>)>> {
     let Some(wanted) = &checks.policy.age else { return Ok(Some((None, None))) };
     let Some(column) = root.find(&wanted.column).map(|found| &root.columns[found]) else {
@@ -38,7 +40,7 @@ pub async fn check(
     if root.engine == Engine::Sqlite {
         age.format = age.format.or(Some(AgeFormat::Iso8601));
     }
-    if checks.deletes()
+    if checks.writes()
         && matches!(checks.policy.expiry, Some(Expiry::Before(before)) if before > now)
     {
         let message = "`before` is in the future, so rows written today are expired too";
@@ -56,7 +58,7 @@ pub async fn check(
     let mut index = None;
     if checks.policy.expiry.is_some() {
         zone(checks, column, &age).await?;
-        index = self::index(checks, root, column, &age, readable).await?;
+        index = self::index(checks, root, column, &age, readable, pending).await?;
     }
     if let (Some(format), true) = (age.format, readable) {
         values::check(checks, root, column, format, &tests, index.is_some()).await?;
@@ -93,6 +95,7 @@ async fn index(
     column: &Column,
     age: &Age,
     readable: bool,
+    pending: Option<&PendingIndex>,
 ) -> Result<Option<String>> {
     let whole_table = format!("each run reads all of {}", root.label);
     let unusable = if age.format == Some(AgeFormat::Iso8601) && root.engine != Engine::Sqlite {
@@ -113,12 +116,23 @@ async fn index(
             .add(Finding::note("age_index", format!("{} {reason}, so {whole_table}", column.name)));
         return Ok(None);
     }
+    match pending {
+        Some(PendingIndex::Found { name, .. }) => return Ok(Some(name.clone())),
+        Some(PendingIndex::Missing { remedy }) => {
+            let message = "no index has only the rows that are left to redact, so each run also reads those that are done";
+            checks.add(Finding::note("age_index", message).remedy(remedy));
+        }
+        None => {}
+    }
     let indexes = checks.driver.indexes(&root.name).await?;
     let leads = |index: &&driver::Index| {
         let first = index.columns.first().is_some_and(|(name, _)| *name == column.name);
         first && index.ordered && !index.prefixed
     };
     let Some(best) = indexes.iter().filter(leads).min_by_key(|index| index.columns.len()) else {
+        if pending.is_some() {
+            return Ok(None);
+        }
         let remedy = checks.driver.how_to_index(&root.name, &[&column.name]).await?;
         let message = format!("{} has no index, so {whole_table}", column.name);
         checks.add(Finding::note("age_index", message).remedy(remedy));

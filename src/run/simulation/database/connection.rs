@@ -111,7 +111,7 @@ impl Server {
 }
 
 fn expired(mut found: Found) -> Found {
-    found.retain(|(_, record)| record.age < CUTOFF);
+    found.retain(|(_, record)| record.age < CUTOFF && !record.is_redacted);
     found
 }
 
@@ -373,10 +373,10 @@ impl Mutator for Connection {
                 world.delay().await
             };
             let mut world = world.lock();
+            let redacts = world.weather.redacts;
             let server = &mut world.servers[server];
             if server.sessions.contains(&session) {
-                let records: Vec<Record> =
-                    keys.iter().filter_map(|key| server.rows.remove(key)).collect();
+                let records = server.take(&keys, redacts);
                 server.deletes.extend(keys.iter().copied().zip(records.clone()));
                 server.unlock_rows(session);
                 world.committed(session, &keys, &records);
@@ -399,9 +399,9 @@ impl Mutator for Connection {
         self.ping().await?;
         stay_deleted.retain(|_| self.world.roll(0..3) == 0);
         let mut world = self.world.lock();
+        let redacts = world.weather.redacts;
         let server = &mut world.servers[self.server];
-        let records: Vec<Record> =
-            stay_deleted.iter().filter_map(|key| server.rows.remove(key)).collect();
+        let records = server.take(&stay_deleted, redacts);
         server.unlock_rows(self.session);
         world.committed(self.session, &stay_deleted, &records);
         Err(Error::new(Kind::PartialRollback, "the rollback did not undo everything"))

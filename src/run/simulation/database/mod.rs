@@ -37,7 +37,7 @@ fn write(world: &mut World) {
         (Some(_), 5) => server.release_application_locks(),
         (Some(record), 6) if has_children => record.children.push(fresh.version),
         (Some(record), 7) => (record.version, record.age) = (fresh.version, fresh.age),
-        (Some(record), _) => record.version = fresh.version,
+        (Some(record), _) => (record.version, record.is_redacted) = (fresh.version, false),
     }
 }
 

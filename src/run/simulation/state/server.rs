@@ -11,6 +11,7 @@ pub struct Record {
     pub age: i64,
     /// The version of each child, which is its key too.
     pub children: Vec<i64>,
+    pub is_redacted: bool,
 }
 
 impl Record {
@@ -30,7 +31,7 @@ pub struct Server {
     pub sessions: BTreeSet<i64>,
     pub slots: [Option<i64>; MAX_WORKERS],
     pub row_locks: BTreeMap<i64, i64>,
-    /// Our deletes, oldest first, of which a failover forgets the last few.
+    /// The rows as they were before we deleted or redacted them, oldest first, of which a failover forgets the last few.
     pub deletes: Vec<(i64, Record)>,
 }
 
@@ -38,6 +39,17 @@ impl Server {
     pub fn new(identity: String, rows: BTreeMap<i64, Record>, places_per_key: i64) -> Self {
         let (sessions, slots, row_locks, deletes) = Default::default();
         Self { places_per_key, identity, rows, sessions, slots, row_locks, deletes }
+    }
+
+    /// Deletes or redacts the rows in these places, and returns them as they were.
+    pub fn take(&mut self, places: &[i64], redacts: bool) -> Vec<Record> {
+        let take = |place: &i64| match self.rows.get_mut(place) {
+            Some(record) if redacts => {
+                Some(std::mem::replace(record, Record { is_redacted: true, ..record.clone() }))
+            }
+            _ => self.rows.remove(place),
+        };
+        places.iter().filter_map(take).collect()
     }
 
     pub fn key(&self, place: i64) -> i64 {

@@ -1,5 +1,7 @@
 //! Indexes, foreign keys, triggers and table properties, from SQLite's schema.
 
+mod updates;
+
 use async_trait::async_trait;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
@@ -9,8 +11,8 @@ use super::dialect::tokens;
 use super::tables::{self, in_main};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, Driver, ForeignKey, Index, OnDelete, TableProperties, TableSize, TriggerEvent,
-    Visible, cell, first_cells, first_row, table_name,
+    Catalog, Client, Driver, ForeignKey, Index, OnDelete, PendingIndex, TableProperties, TableSize,
+    TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row, table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -128,6 +130,19 @@ impl Catalog for Sqlite {
 
     async fn delete_trigger_code(&mut self, _table: &TableName) -> Result<String> {
         Ok(String::new())
+    }
+
+    async fn update_facts(&mut self, table: &TableName) -> Result<UpdateFacts> {
+        updates::facts(self, table).await
+    }
+
+    async fn pending_index(
+        &mut self,
+        table: &TableName,
+        age: &str,
+        pending: &str,
+    ) -> Result<PendingIndex> {
+        updates::pending_index(self, table, age, pending).await
     }
 
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>> {
