@@ -8,7 +8,9 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::files::columnar::{Extent, FileLayout};
+use super::files::draft::Style;
 use super::files::reader::FileReader;
+use super::files::text_reader::TextReader;
 use super::log::event::{Piece, Replacement};
 use super::log::state::State;
 use super::origin::{self, Origin, Span};
@@ -63,6 +65,12 @@ impl Segment {
         self.export.as_ref().is_none_or(|(_, format)| *format == Format::Parquet)
     }
 
+    /// How its files are written.
+    pub fn style(&self) -> Style {
+        let Some((_, format)) = self.export else { return Style::PARQUET };
+        Style { format, guard_formulas: self.info.rule["guard_formulas"] != false }
+    }
+
     pub fn rows(&self, member: usize) -> u64 {
         self.file(member).map_or(0, |file| file.rows)
     }
@@ -90,6 +98,14 @@ impl Segment {
             let wanted =
                 |file: &FileRecord| filter.as_ref().is_none_or(|f| f.may_take_ages(file.ages));
             let Some(file) = file.filter(wanted) else { return Ok(stream::empty().boxed()) };
+            if !segment.is_parquet() {
+                let (layout, style) = (segment.layout(&file)?, segment.style());
+                let reader = TextReader::open(&segment.store, &file, layout, style, filter).await?;
+                let next = |mut reader: TextReader| async move {
+                    Ok(reader.next().await?.map(|rows| (rows, reader)))
+                };
+                return Ok(stream::try_unfold(reader, next).boxed());
+            }
             let reader = segment.open(&file, filter.map(Arc::new)).await?;
             let next = |mut reader: FileReader| async move {
                 Ok(reader.next().await?.map(|rows| (rows, reader)))
@@ -160,6 +176,8 @@ pub struct Inventory {
     pub state: State,
     /// The hashes of the records that restores kept of their rows.
     pub returned: Vec<String>,
+    /// The hashes of the work files of `amend` entries.
+    pub amendments: HashSet<String>,
 }
 
 impl Inventory {
@@ -236,6 +254,7 @@ impl Inventory {
             infos: Vec::new(),
             state: State::default(),
             returned: Vec::new(),
+            amendments: HashSet::new(),
         }
     }
 
@@ -266,6 +285,17 @@ impl Inventory {
             }
             Event::Split { source, pieces, files, retired, .. } => {
                 self.split(entry.sequence, source, pieces, files, retired)
+            }
+            Event::Amend { receipts, work, .. } => {
+                self.amendments.insert(work.clone());
+                receipts.iter().try_for_each(|new| {
+                    let at = self.positions.get(&new.segment);
+                    let segment = at.and_then(|at| self.segments.get_mut(at));
+                    let segment = segment.filter(|segment| segment.receipt.is_some());
+                    let segment = segment.ok_or("amends a receipt that the log does not have")?;
+                    (segment.receipt, segment.taken) = (Some(new.receipt.clone()), new.rows);
+                    Ok(())
+                })
             }
             Event::Restore { details, .. } => {
                 let hashes = details["returned"].as_array().into_iter().flatten();

@@ -97,6 +97,7 @@ impl Log {
                 sources,
                 segment,
                 destroyed,
+                changed: BTreeMap::new(),
                 spans: Vec::new(),
                 change,
             })

@@ -25,14 +25,16 @@ pub use examine::{Examined, Examiner};
 pub use handle::Archive;
 pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
+pub use log::event::{MinimumRecord, NewReceipt, Retained, Why};
 pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
 pub use origin::{Origin, Span};
+pub use rewrite::Revision;
 use sha2::{Digest, Sha256};
 pub use signing::{PublicKey, Signer};
-pub use store::names::returned_name;
+pub use store::names::{receipt_name, returned_name};
 pub use store::{Control, Store, escape};
 pub use writing::export::CopyWriter;
 pub use writing::seal::{Counts, OpenSegment, Tally, Unsealed};

@@ -10,10 +10,11 @@ pub fn execute(globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
     for policy in &config.policies {
         let schedule = policy.schedule.as_ref().map(ToString::to_string);
+        let conflicts = crate::preflight::minimums::conflicts_in_file(&config, policy);
         if globals.json {
             let (name, database) = (&policy.name, &policy.database.name);
             output::json_line(
-                &serde_json::json!({"policy": name, "database": database, "rule": policy.record(), "schedule": schedule, "throttle": policy.throttle.describe()}),
+                &serde_json::json!({"policy": name, "database": database, "rule": policy.record(), "schedule": schedule, "conflicts": conflicts, "throttle": policy.throttle.describe()}),
             );
             continue;
         }
@@ -38,7 +39,11 @@ pub fn execute(globals: &Globals) -> Result<u8> {
         }
         line.extend(policy.clause.iter().map(|clause| format!(", where {clause}")));
         line.extend(schedule.map(|schedule| format!(", scheduled {schedule}")));
+        line.extend(policy.minimum().map(|it| format!(", kept at least {}", it.describe())));
         output::line(line);
+        for conflict in conflicts {
+            output::line(format!("  warning: {conflict}. Those rows stay."));
+        }
     }
     if !globals.json {
         output::line(format!(

@@ -97,6 +97,7 @@ pub fn complaint(summary: &Summary) -> Option<String> {
 pub fn kept(kept: &Kept) -> Option<String> {
     let causes = [
         (kept.held, "under a legal hold"),
+        (kept.minimum, "under keep_at_least"),
         (kept.referenced, "still referenced"),
         (kept.no_age, "with no age"),
         (kept.highest_id, "with the highest id"),

@@ -278,6 +278,13 @@ impl Table {
         })
     }
 
+    /// Whether a spelling may mean this table, where no catalog can be asked.
+    pub fn may_be_called(&self, spelling: &str) -> bool {
+        let spelling = spelling.replace(['"', '`'], "").to_lowercase();
+        let qualified = format!("{}.{}", self.name.schema, self.name.name);
+        [&self.label, &qualified].iter().any(|name| name.to_lowercase() == spelling)
+    }
+
     /// Takes `COLUMN`, or `TABLE.COLUMN` with this table's name.
     pub fn find_qualified(&self, typed: &str) -> Option<usize> {
         let lower = typed.to_lowercase();

@@ -1,19 +1,17 @@
 //! One operation for each command that is not a run.
 
 pub mod archived;
+pub mod audit;
 pub mod choice;
 pub mod control;
 pub mod destroy;
-pub mod endorse;
 pub mod find;
 pub mod hold;
 pub mod init;
 pub mod plan;
-pub mod report;
 pub mod restore;
 pub mod runs;
 pub mod sql;
-pub mod verify;
 
 use crate::archive::Archive;
 use crate::model::error::{Error, Result};

@@ -18,7 +18,7 @@ use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::monitor;
 use crate::policy::{Action, Config, EndedPeriod, Expiry, Policy};
-use crate::preflight::{self, Finding, Level};
+use crate::preflight::{self, Finding, Level, Minimums};
 use crate::run::Kept;
 use crate::run::context::sizes::Sizes;
 use crate::run::limits::forecast::ChainSearch;
@@ -157,6 +157,12 @@ async fn look(
             preview.findings.push(Finding::warning("partitions", message).remedy(remedy));
         }
     }
+    if policy.destroys() {
+        let minimums =
+            Minimums::load(config, &policy.database.name, family, Some(session.driver()));
+        let minimums = minimums.await?.holds_against(policy, HoldIndex::clock(server))?;
+        holds.iter_mut().zip(minimums).for_each(|(holds, more)| holds.extend(more));
+    }
     session.set_scope(&Scope { cutoff: preview.cutoff, holds, ..Scope::default() }).await?;
     let walk = Walk::choose(selection, policy.action);
     let order = walk.order();
@@ -233,6 +239,7 @@ async fn count(
     preview.findings.extend(all_referenced(selection, &counts).filter(|_| preview.exact));
     preview.kept = Kept {
         held: counts.held,
+        minimum: counts.minimum,
         referenced: counts.referenced,
         no_age: counts.no_age,
         highest_id: counts.highest_id,

@@ -27,7 +27,7 @@ pub use date::parse_date;
 pub use endpoint::{Endpoint, Location};
 use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Throttle};
-pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, RetainFrom, Retention};
+pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, Minimum, RetainFrom, Retention};
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -152,6 +152,10 @@ pub struct Policy {
     pub retain_from: Option<RetainFrom>,
     pub keep_newest: Option<KeepNewest>,
     pub keep_archive: Option<Retention>,
+    pub keep_at_least: Option<Retention>,
+    pub description: Option<String>,
+    pub owner: Option<String>,
+    pub legal_basis: Option<String>,
     pub schedule: Option<Schedule>,
     pub throttle: Arc<Throttle>,
 }
@@ -178,6 +182,25 @@ impl Policy {
             Some(count_from) => count_from.cutoff(period, now),
             None => period.cutoff(now),
         }
+    }
+
+    /// Whether a run leaves rows or values with no copy, and so obeys every `keep_at_least`.
+    pub fn destroys(&self) -> bool {
+        self.action.changes_source() && !(self.action.archives() && self.redact.is_empty())
+    }
+
+    pub fn minimum(&self) -> Option<Minimum> {
+        self.counted(self.keep_at_least?)
+    }
+
+    /// A period, counted as this policy counts its own.
+    pub fn counted(&self, period: Retention) -> Option<Minimum> {
+        Some(Minimum::new(&self.name, period, self.count_from.as_ref(), self.age.as_ref()?))
+    }
+
+    /// The table and its children, as the file spells them.
+    pub fn tables(&self) -> impl Iterator<Item = &String> + Clone {
+        [&self.table].into_iter().chain(self.children.iter().map(|child| &child.table))
     }
 
     /// The period with how it is counted, for people and for the log.
@@ -242,6 +265,10 @@ impl Policy {
             "format": (self.action == Action::Copy).then_some(self.format),
             "drop_partitions": self.drop_partitions,
             "keep_archive": self.keep_archive.map(|period| period.to_string()),
+            "keep_at_least": self.keep_at_least.map(|period| period.to_string()),
+            "description": self.description,
+            "owner": self.owner,
+            "legal_basis": self.legal_basis,
         }));
         if !self.guard_formulas {
             record["guard_formulas"] = json!(false);

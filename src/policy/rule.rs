@@ -16,6 +16,7 @@ use crate::model::error::{Error, Result};
 
 const MAX_SHARDS: usize = 1024;
 const MAX_CHILDREN: usize = 100;
+const MAX_NOTE_CHARACTERS: usize = 1000;
 
 pub const KEYS: &[&str] = &[
     "database",
@@ -49,6 +50,10 @@ pub const KEYS: &[&str] = &[
     "guard_formulas",
     "drop_partitions",
     "keep_archive",
+    "keep_at_least",
+    "description",
+    "owner",
+    "legal_basis",
     "throttle",
 ];
 const ACTIONS: [(&str, Action); 4] = [
@@ -103,6 +108,10 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         guard_formulas: flag("guard_formulas", true)?,
         drop_partitions: flag("drop_partitions", false)?,
         keep_archive: section.read("keep_archive", |field| field.parsed(Retention::parse))?,
+        keep_at_least: section.read("keep_at_least", |field| field.parsed(Retention::parse))?,
+        description: section.read("description", read_note)?,
+        owner: section.read("owner", read_note)?,
+        legal_basis: section.read("legal_basis", read_note)?,
         schedule: read_schedule(section)?,
         throttle: Arc::default(),
         table,
@@ -163,6 +172,16 @@ fn read_child(item: Field<'_>, shards: &[Arc<Database>]) -> Result<Child> {
         parent: section.read("parent", Field::text)?,
         clause: section.read("where", |field| field.parsed(|text| read_clause(text, shards)))?,
     })
+}
+
+/// Every entry of a run repeats it.
+fn read_note(field: Field<'_>) -> Result<String> {
+    match field.text()? {
+        text if text.chars().count() > MAX_NOTE_CHARACTERS => {
+            Err(field.must_be(format!("at most {MAX_NOTE_CHARACTERS} characters")))
+        }
+        text => Ok(text),
+    }
 }
 
 fn read_into(field: Field<'_>, databases: &Databases) -> Result<IntoTable> {
@@ -256,8 +275,7 @@ fn check_keys_agree(section: &Section<'_>, policy: &Policy) -> Result<()> {
                 "would mix several databases in one table: give each its own policy",
             )?;
         }
-        section
-            .forbid(&["keep_archive"], "applies to files: give the `into` table its own policy")?;
+
         if policy.shards.contains(&into.database.name) && into.table == policy.table {
             section.forbid(&["into"], "names the source table itself")?;
         }

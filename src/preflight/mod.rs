@@ -5,7 +5,9 @@ mod condition;
 mod context;
 mod family;
 mod finding;
+mod inspection;
 mod mentions;
+pub mod minimums;
 mod redaction;
 mod shapes;
 mod stand_in;
@@ -13,7 +15,9 @@ mod stand_in;
 use std::sync::Arc;
 
 pub use checks::waivers::DURABILITY;
-pub use finding::{Finding, Inspection, Level, Plan};
+pub use finding::{Finding, Level};
+pub use inspection::{Inspection, Plan};
+pub use minimums::Minimums;
 
 use self::checks::{
     age, changes, clause, grants, keys, overlap, references, self_reading, server, storage, tables,
@@ -63,8 +67,14 @@ async fn run_checks(
     waivers::check(&mut checks);
     server::check(&mut checks, &server).await?;
     storage::check(&mut checks, config, &server).await?;
-    let mut inspection =
-        Inspection { findings: Vec::new(), grants: Vec::new(), server, label: None, draft: None };
+    let mut inspection = Inspection {
+        findings: Vec::new(),
+        grants: Vec::new(),
+        server,
+        label: None,
+        draft: None,
+        minimums: Minimums::default(),
+    };
 
     let root = family::find(checks.driver, policy, &policy.table).await;
     let mut resolved = None;
@@ -129,6 +139,7 @@ async fn check_family(
         age::periods::check_values(checks, rule).await?;
     }
     overlap::check(checks, config, family).await?;
+    inspection.minimums = minimums::check(checks, config, family, &inspection.server).await?;
     // Without a rule that it asks for, the policy would seem to take far more rows.
     if !rules_fit
         || periods.is_some() != checks.policy.retain_from.is_some()

@@ -5,3 +5,4 @@ pub mod draft;
 pub mod reader;
 pub mod temporary;
 pub mod text;
+pub mod text_reader;

@@ -52,7 +52,7 @@ pub fn csv_record<'a>(
 }
 
 /// A negative number that is stored as text, such as a wide decimal, is no formula.
-fn is_formula(text: &str) -> bool {
+pub(super) fn is_formula(text: &str) -> bool {
     let number = |rest: &str| {
         !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
     };

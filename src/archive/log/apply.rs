@@ -86,7 +86,15 @@ impl State {
             Event::Approve { policy, keep_archive, .. } => {
                 self.approved.insert(policy.clone(), keep_archive.clone());
             }
-            Event::Refusal { .. }
+            // The revision makes a running job check again what it may destroy.
+            Event::Minimum { minimum, replaces } => {
+                self.minimums.retain(|it| it.id != minimum.id && !replaces.contains(&it.id));
+                self.minimums.push(minimum.clone());
+                self.hold_revision = sequence;
+            }
+            Event::Lift { minimum, .. } => self.minimums.retain(|it| it.id != *minimum),
+            Event::Amend { .. }
+            | Event::Refusal { .. }
             | Event::Restore { .. }
             | Event::Endorse { .. }
             | Event::Sweep { .. } => {}

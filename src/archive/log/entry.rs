@@ -61,6 +61,9 @@ pub static THIS_PROCESS: LazyLock<Author> = LazyLock::new(|| {
 });
 
 impl Entry {
+    pub(super) fn needed_version(&self) -> u32 {
+        self.event.version().max(self.state.as_ref().map_or(1, |state| state.version()))
+    }
     pub(super) fn encode(&self, signer: Option<&Signer>) -> Result<Bytes> {
         let mut body = serde_json::to_string(self).or_kind(Kind::Failed, "log entry")?;
         body.pop();
@@ -82,7 +85,7 @@ impl Entry {
             version: u32,
         }
         let version = match serde_json::from_slice::<Self>(bytes) {
-            Ok(entry) if entry.version == entry.event.version() => return Ok(entry),
+            Ok(entry) if entry.version == entry.needed_version() => return Ok(entry),
             Ok(entry) => entry.version,
             Err(cause) => match serde_json::from_slice(bytes) {
                 Ok(Versioned { version }) if !(1..=NEWEST_VERSION).contains(&version) => version,

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::db::ServerId;
 use crate::model::schema::{Family, TableName};
 use crate::model::selector::age_column::Age;
-use crate::policy::{Action, Format};
+use crate::policy::{Action, Format, Minimum};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -58,6 +58,9 @@ pub enum Event {
         segment: String,
         /// Rows that were destroyed, by table.
         destroyed: BTreeMap<String, u64>,
+        /// Rows that stay with other values, by table.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        changed: BTreeMap<String, u64>,
         /// The roots that are left of each span, if rows were destroyed in a merged segment.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         spans: Vec<u64>,
@@ -74,6 +77,30 @@ pub enum Event {
         pieces: Vec<Piece>,
         files: Vec<FileRecord>,
         retired: Vec<String>,
+    },
+    /// Rows in history tables no longer count, or count with other values.
+    Amend {
+        #[serde(flatten)]
+        cause: Cause,
+        destroyed: BTreeMap<String, u64>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        changed: BTreeMap<String, u64>,
+        receipts: Vec<NewReceipt>,
+        /// The SHA-256 of the file that lists the rows, until the tables are known to follow.
+        work: String,
+    },
+    /// A `keep_at_least` binds this table, in place of some that keep no more.
+    Minimum {
+        minimum: MinimumRecord,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        replaces: Vec<String>,
+    },
+    /// A person accepted that a `keep_at_least` no longer binds.
+    Lift {
+        minimum: String,
+        policy: String,
+        keep_at_least: String,
+        reason: String,
     },
     /// One part of an export. Its rows were read between `started` and the entry's own time.
     Copy {
@@ -130,6 +157,8 @@ pub enum Event {
         cause: Cause,
         rule: Value,
         held: u64,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        kept: Vec<Retained>,
         not_covered: Vec<String>,
     },
 }
@@ -144,6 +173,7 @@ impl Event {
         match self {
             // An older release would take a redacted copy for the row itself.
             Event::Open { info, .. } | Event::Copy { info, .. } if info.family.is_redacted() => 3,
+            Event::Amend { .. } | Event::Minimum { .. } | Event::Lift { .. } => 3,
             Event::Split { .. } | Event::Endorse { .. } => 2,
             _ => 1,
         }
@@ -160,9 +190,76 @@ impl Event {
                 | Seal { .. }
                 | Rewrite { .. }
                 | Split { .. }
+                | Event::Amend { .. }
                 | Copy { .. }
                 | Partition { .. }
         )
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewReceipt {
+    pub segment: String,
+    pub receipt: String,
+    /// The roots that it lists.
+    pub rows: u64,
+}
+
+/// A `keep_at_least` with the tables that it binds. The log of each of them has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MinimumRecord {
+    /// Follows from the rule and the joins, so every host arrives at the same.
+    pub id: String,
+    #[serde(flatten)]
+    pub rule: Minimum,
+    pub server: ServerId,
+    pub family: Arc<Family>,
+}
+
+/// Rows that an erasure or an expiry had to leave.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retained {
+    #[serde(flatten)]
+    pub why: Why,
+    /// When the last of them may go. `None` for a hold with no end, or a row with no age.
+    pub until: Option<Timestamp>,
+    pub rows: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "why", rename_all = "snake_case")]
+pub enum Why {
+    Hold { hold: String },
+    Minimum { policy: String, period: String },
+}
+
+impl Retained {
+    /// Adds these rows to those that are kept for the same reason.
+    pub fn add_to(self, all: &mut Vec<Self>) {
+        match all.iter_mut().find(|known| known.why == self.why) {
+            Some(known) => {
+                known.rows += self.rows;
+                known.until = known.until.zip(self.until).map(|(one, other)| one.max(other));
+            }
+            None => all.push(self),
+        }
+    }
+}
+
+impl std::fmt::Display for Retained {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} under ", crate::model::words::counted(self.rows, "row"))?;
+        match &self.why {
+            Why::Hold { hold } => write!(f, "legal hold {hold}")?,
+            Why::Minimum { policy, period } => {
+                write!(f, "keep_at_least = \"{period}\" of policy {policy}")?;
+            }
+        }
+        match (self.until, &self.why) {
+            (Some(until), _) => write!(f, ", until {}", until.strftime("%Y-%m-%d")),
+            (None, Why::Hold { .. }) => write!(f, ", until it is released"),
+            (None, Why::Minimum { .. }) => write!(f, ", with no end, since an age cannot be read"),
+        }
     }
 }
 

@@ -255,8 +255,8 @@ impl Log {
             return Err(Error::failed(message));
         }
         let sequence = tail.sequence() + 1;
-        Ok(Entry {
-            version: event.version(),
+        let entry = Entry {
+            version: 0,
             sequence,
             previous: tail.head.as_ref().map(|head| head.hash.clone()),
             at: Timestamp::now(),
@@ -268,7 +268,8 @@ impl Log {
             removed: tail.removed.clone(),
             state: sequence.is_multiple_of(SUMMARY_EVERY).then(|| Box::new(tail.state.clone())),
             key: self.signer.as_ref().map(|signer| signer.public().text().to_owned()),
-        })
+        };
+        Ok(Entry { version: entry.needed_version(), ..entry })
     }
 
     /// The entry stands whatever happens here.
@@ -328,6 +329,11 @@ impl Log {
     /// The `keep_archive` that a person last accepted for the policy.
     pub fn approved_period(&self, policy: &str) -> Option<String> {
         self.with_state(|state| state.approved.get(policy).cloned())
+    }
+
+    /// Each `keep_at_least` that binds this table and was not lifted.
+    pub fn minimums(&self) -> Vec<event::MinimumRecord> {
+        self.with_state(|state| state.minimums.clone())
     }
 
     pub fn with_state<T>(&self, read: impl FnOnce(&State) -> T) -> T {

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::event::{Event, FileRecord, HoldRecord, Replacement, SegmentInfo};
+use super::event::{Event, FileRecord, HoldRecord, MinimumRecord, Replacement, SegmentInfo};
+use crate::model::schema::Family;
 
 pub(super) const RUNS_PER_POLICY: usize = 5;
 pub(super) const ABANDONED_KEPT: usize = 8;
@@ -35,6 +36,8 @@ pub struct State {
     pub copies: BTreeMap<String, (String, u64)>,
     /// The accepted `keep_archive` of each policy.
     pub approved: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub minimums: Vec<MinimumRecord>,
     pub small: Vec<Small>,
     pub runs: Vec<RunRecord>,
     /// Whether any entry is signed.
@@ -95,8 +98,14 @@ impl State {
                 }
                 retired.iter().try_for_each(|path| check_path(path))
             }
+            Event::Minimum { minimum, .. } => check_members(&minimum.family),
             _ => Ok(()),
         }
+    }
+
+    /// A reader that starts at a summary must refuse it, unless it knows all that keeps rows.
+    pub(super) fn version(&self) -> u32 {
+        if self.minimums.is_empty() { 1 } else { 3 }
     }
 
     fn check_announced(&self, draft: Option<&String>, files: &[FileRecord]) -> Result<(), String> {
@@ -119,6 +128,7 @@ impl State {
             && self.retired == other.retired
             && other.abandoned.iter().all(|path| self.abandoned.contains(path))
             && self.approved == other.approved
+            && self.minimums == other.minimums
             && self.detached.keys().eq(other.detached.keys())
             && open(self) == open(other)
             && holds(self) == holds(other)
@@ -180,9 +190,15 @@ fn check_path(path: &str) -> Result<(), String> {
 
 /// Readers index by these positions.
 fn check_family(info: &SegmentInfo, files: &[FileRecord]) -> Result<(), String> {
-    let members = &info.family.members;
+    match files.iter().all(|file| file.member < info.family.members.len()) {
+        true => check_members(&info.family),
+        false => Err("describes tables that do not fit together".to_owned()),
+    }
+}
+
+fn check_members(family: &Family) -> Result<(), String> {
+    let members = &family.members;
     let sound = !members.is_empty()
-        && files.iter().all(|file| file.member < members.len())
         && members.iter().enumerate().all(|(position, member)| {
             member.parent.is_none_or(|parent| parent < position)
                 && member.table.key_columns().all(|column| column < member.table.columns.len())

@@ -1,11 +1,16 @@
 //! Writing a segment's files again without some families. Sealing, erasing and expiring share it.
 
+mod revise;
 mod split;
+
+pub use revise::Revision;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::files::draft::{Draft, Style, Written, stem_of};
+use futures_util::TryStreamExt;
+
+use super::files::draft::{Draft, Written, stem_of};
 use super::log::event::Replacement;
 use super::{Cause, Event, FileRecord, Log, Segment};
 use crate::model::error::Result;
@@ -62,6 +67,7 @@ impl Segment {
                     sources,
                     segment,
                     destroyed,
+                    changed: BTreeMap::new(),
                     spans,
                     change,
                 })
@@ -89,7 +95,7 @@ impl Segment {
             return Ok(Rewritten { written: None, retired });
         };
         let mut draft =
-            Draft::announce(log, &self.info, stem_of(first), Style::PARQUET, None).await?;
+            Draft::announce(log, &self.info, stem_of(first), self.style(), None).await?;
         failpoint::reach("rewrite-announced").await;
         match self.copy_without(&mut draft, marked).await {
             Ok(()) => Ok(Rewritten { written: Some(draft.finish().await?), retired }),
@@ -102,8 +108,8 @@ impl Segment {
         let (mut dropped, mut scratch) = (HashSet::new(), Vec::new());
         let mut marks = marked.iter().copied();
         for file in &self.files {
-            let mut reader = self.open(file, None).await?;
-            while let Some(rows) = reader.next().await? {
+            let mut blocks = self.read(file.member, None);
+            while let Some(rows) = blocks.try_next().await? {
                 let mut keeps = |row: Row<'_>| {
                     if file.member > 0 {
                         return !family_of_child(row).is_some_and(|id| dropped.contains(&id));

@@ -46,7 +46,7 @@ impl Control {
     }
 
     /// Removes every file of a subfolder but those named, half-written ones too.
-    pub(in crate::archive) async fn prune(&self, folder: &str, keep: &[String]) -> Result<()> {
+    pub async fn prune(&self, folder: &str, keep: &[String]) -> Result<()> {
         let names = match self.0.is_folder() {
             true => {
                 let names =

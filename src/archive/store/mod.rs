@@ -96,6 +96,10 @@ impl Store {
         Control(self.within(".holds"))
     }
 
+    pub fn minimum_index(&self) -> Control {
+        Control(self.within(".minimums"))
+    }
+
     /// The tables that have a folder under a database, with or without a log.
     pub async fn table_folders(&self, database: &str) -> Result<Vec<String>> {
         Ok(self

@@ -8,7 +8,7 @@ use crate::cli::selector::SelectorArgs;
 use crate::model::error::{Error, Result};
 use crate::model::selector::Rounding;
 use crate::model::words::{counted, shell_word};
-use crate::ops::{self, destroy::Swept};
+use crate::ops::{self, destroy::PlaceKind, destroy::Swept};
 use crate::policy::Policy;
 
 #[derive(clap::Args)]
@@ -121,9 +121,13 @@ fn print(policy: &Policy, verb: &str, swept: &Swept, warnings: &[String]) {
     for (table, rows) in &swept.children {
         say(format!("  and {} of {table}", counted(*rows, "row")));
     }
+    for place in swept.places.iter().filter(|it| it.kind != PlaceKind::Archive && it.rows > 0) {
+        say(format!("  of these, in {}: {}", place.name, counted(place.rows, "row")));
+    }
     if swept.held > 0 {
         say(format!("  kept under a legal hold: {}", counted(swept.held, "row")));
     }
+    swept.kept.iter().for_each(|kept| say(format!("  kept: {kept}")));
     swept.not_covered.iter().for_each(|gap| say(format!("  not covered: {gap}")));
     warnings.iter().for_each(|warning| say(format!("  note: {warning}")));
 }

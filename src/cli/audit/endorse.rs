@@ -5,7 +5,7 @@ use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::model::error::Result;
-use crate::ops::endorse::{Unsigned, endorse};
+use crate::ops::audit::endorse::{Unsigned, endorse};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,5 +1,6 @@
 //! The commands that work on an archive.
 
+mod approve;
 mod destroy;
 mod endorse;
 mod find;
@@ -38,6 +39,8 @@ pub enum Command {
     Erase(destroy::EraseArgs),
     /// Destroy archived rows that are older than keep_archive
     Expire(destroy::ExpireArgs),
+    /// Accept that a recorded keep_at_least is shortened or removed
+    Approve(approve::Args),
     /// Write the auditor's report as one HTML page
     Report(report::Args),
     /// Accept, under your signature, the unsigned entries in a signed log
@@ -64,6 +67,7 @@ impl Command {
             Self::Hold(command) => command.execute(globals).await,
             Self::Erase(args) => destroy::erase(args, globals).await,
             Self::Expire(args) => destroy::expire(args, globals).await,
+            Self::Approve(args) => approve::execute(args, globals).await,
             Self::Report(args) => report::execute(args, globals).await,
             Self::Endorse(args) => endorse::execute(args, globals).await,
             Self::Keygen { file, secret: false } => keygen(&file, globals.json),

@@ -7,8 +7,8 @@ use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::model::error::{Context, Error, Kind, Result};
-use crate::ops::report::AuditReport;
-use crate::ops::verify::{Request, tables_of};
+use crate::ops::audit::report::AuditReport;
+use crate::ops::audit::verify::{Request, tables_of};
 
 #[derive(clap::Args)]
 pub struct Args {

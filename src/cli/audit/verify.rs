@@ -10,7 +10,7 @@ use crate::cli::progress;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::words::counted;
 use crate::monitor::Progress;
-use crate::ops::verify::{Request, Verdict, tables_of, verify};
+use crate::ops::audit::verify::{Request, Verdict, tables_of, verify};
 use crate::policy::Config;
 
 pub const DAMAGED: u8 = 4;

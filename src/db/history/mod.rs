@@ -3,6 +3,7 @@
 mod connection;
 mod convert;
 mod digest;
+mod erase;
 mod fit;
 mod foresight;
 mod insert;

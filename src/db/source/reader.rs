@@ -167,6 +167,7 @@ impl Reader for Session {
             match row[0].as_deref() {
                 Some("x") => counts.removable += count,
                 Some("h") => counts.held += count,
+                Some("m") => counts.minimum += count,
                 Some("r") => counts.referenced += count,
                 Some("i") => counts.highest_id += count,
                 Some("k") => counts.newest += count,

@@ -50,6 +50,7 @@ pub struct RowCounts {
     pub seen: u64,
     pub removable: u64,
     pub held: u64,
+    pub minimum: u64,
     pub referenced: u64,
     pub highest_id: u64,
     pub no_age: u64,
@@ -62,6 +63,7 @@ impl std::ops::AddAssign for RowCounts {
         self.seen += other.seen;
         self.removable += other.removable;
         self.held += other.held;
+        self.minimum += other.minimum;
         self.referenced += other.referenced;
         self.highest_id += other.highest_id;
         self.no_age += other.no_age;

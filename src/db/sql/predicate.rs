@@ -27,6 +27,8 @@ pub struct Predicate {
     /// Under `keep_newest`, whether enough rows are newer.
     pub surplus: Option<String>,
     pub held: Option<String>,
+    /// Whether a `keep_at_least` keeps the row, or a row of its family.
+    pub too_young: Option<String>,
     pub referenced: Option<String>,
     /// The part of `referenced` that no deletion of ours can end.
     pub referenced_from_outside: Option<String>,
@@ -61,12 +63,15 @@ impl Predicate {
 
         // The log of each table below a held one has a copy of the hold. Only the topmost is applied.
         let mut seen = HashSet::new();
-        let mut holds = Vec::new();
+        let (mut holds, mut minimums) = (Vec::new(), Vec::new());
         for (member, own) in holds_by_member.iter().enumerate() {
-            let own: Vec<_> = own.iter().filter(|hold| seen.insert(&hold.id)).collect();
-            let test =
-                any_hold(dialect, &family.members[member].table, &alias_of(&root, member), &own)?;
-            holds.extend(test.map(|test| in_family(dialect, family, &root, member, test)));
+            let (young, mut held): (Vec<_>, Vec<_>) = own.iter().partition(|it| it.is_minimum());
+            held.retain(|hold| seen.insert(&hold.id));
+            for (own, tests) in [(held, &mut holds), (young, &mut minimums)] {
+                let table = &family.members[member].table;
+                let test = any_hold(dialect, table, &alias_of(&root, member), &own)?;
+                tests.extend(test.map(|test| in_family(dialect, family, &root, member, test)));
+            }
         }
 
         let (mut referenced, mut from_outside) = (Vec::new(), Vec::new());
@@ -113,6 +118,7 @@ impl Predicate {
             is_stable: selection.clause.is_none()
                 && !selection.looks_at_other_rows()
                 && holds.is_empty()
+                && minimums.is_empty()
                 && selection.references.is_empty(),
             clause: pending
                 .into_iter()
@@ -121,6 +127,7 @@ impl Predicate {
             period: selection.periods.as_ref().map(period).transpose()?,
             surplus: selection.newest.as_ref().map(surplus).transpose()?,
             held: any(holds),
+            too_young: any(minimums),
             referenced: any(referenced),
             referenced_from_outside: any(from_outside),
             highest,
@@ -145,7 +152,8 @@ impl Predicate {
 
     /// Expired and not kept. No planner can use an index for it, so the walk's own index is used.
     pub fn removable(&self) -> String {
-        let keeps = [&self.held, &self.referenced, &self.highest].into_iter().flatten();
+        let keeps =
+            [&self.held, &self.too_young, &self.referenced, &self.highest].into_iter().flatten();
         let kept: String = keeps.map(|test| format!("WHEN {test} THEN 0 ")).collect();
         if kept.is_empty() {
             return format!("CASE WHEN {} THEN 1 ELSE 0 END = 1", self.expired());
@@ -155,7 +163,12 @@ impl Predicate {
 
     /// One letter for what becomes of a row, as `RowCounts` counts it.
     pub fn verdict(&self) -> String {
-        let keeps = [(&self.held, 'h'), (&self.referenced, 'r'), (&self.highest, 'i')];
+        let keeps = [
+            (&self.held, 'h'),
+            (&self.too_young, 'm'),
+            (&self.referenced, 'r'),
+            (&self.highest, 'i'),
+        ];
         let kept = keeps
             .iter()
             .filter_map(|(test, letter)| Some(format!("WHEN {} THEN '{letter}' ", test.as_ref()?)));

@@ -1,5 +1,6 @@
 //! Archiving into a history table, which takes the place of a segment's files.
 
+pub mod amendment;
 mod checks;
 mod connection;
 mod copies;
@@ -15,8 +16,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use checks::inspect;
 pub use connection::TableDestination;
-pub use names::targets_of;
-pub use receipts::{missing_rows, receipt_so_far, receipted};
+pub use names::{name_of, targets_of};
+pub use receipts::{missing_rows, receipt_so_far, receipted, revised};
 pub use witness::Witness;
 
 use self::pending::PendingRows;

@@ -1,5 +1,6 @@
 //! What a sealed segment left in its destination, as digests, so that `verify` can look for it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -27,6 +28,23 @@ pub(super) fn encode(tables: &[Vec<LedgerRow>]) -> Bytes {
         Value::Bytes(&families.collect::<Vec<_>>()).encode(&mut receipt);
     }
     receipt.into()
+}
+
+/// The receipt with each row's short digest replaced, or left out for `None`.
+pub fn revised(
+    receipt: &[u8],
+    tables: usize,
+    revise: impl Fn(usize, u64, u32) -> Option<u64>,
+) -> Result<Bytes> {
+    let mut lines = Vec::new();
+    for member in 0..tables {
+        let line = |(digest, family): (u64, u32)| {
+            let digest = revise(member, digest, family)?.into();
+            Some(LedgerRow { family: family as usize, digest, copies_before: None })
+        };
+        lines.push(receipted(receipt, member)?.filter_map(line).collect());
+    }
+    Ok(encode(&lines))
 }
 
 /// A segment's receipt. While it is open, its ledger stands in for that.
@@ -63,6 +81,7 @@ pub async fn missing_rows(
     family: &Family,
     root: &TableName,
     receipts: &[Bytes],
+    excused: &HashSet<u64>,
 ) -> Result<Vec<(String, u64)>> {
     let mut tables = HistoryConnection::connect(destination).await?;
     let targets =
@@ -76,6 +95,7 @@ pub async fn missing_rows(
         for receipt in receipts {
             wanted.extend(receipted(receipt, member)?.map(|(digest, _)| digest));
         }
+        wanted.retain(|digest| !excused.contains(digest));
         wanted.sort_unstable();
         wanted.dedup();
         let (mut is_found, mut walk) = (vec![false; wanted.len()], HistoryScan::default());

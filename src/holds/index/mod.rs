@@ -97,6 +97,9 @@ pub struct DatabaseNames {
 }
 
 impl DatabaseNames {
+    pub fn includes(&self, database: &str) -> bool {
+        self.names.iter().any(|name| name == database)
+    }
     pub fn of(config: &Config, database: &str) -> Self {
         let here = config.policies.iter().filter(|policy| policy.database.name == database);
         let place = config.databases.get(database).and_then(|own| db::place(&own.url));
@@ -157,17 +160,7 @@ impl HoldIndex {
         self.places.iter().map(|place| place.hold.clone()).collect()
     }
 
-    /// For a command that has the policy file. `servers` are identities that the database has had.
-    pub fn kin_in(
-        &self,
-        config: &Config,
-        policy: &Policy,
-        family: &Family,
-        servers: &[&ServerId],
-    ) -> RelatedDatabases {
-        self.kin(&DatabaseNames::of(config, &policy.database.name), policy, family, servers)
-    }
-
+    /// `servers` are identities that the database has had.
     pub fn kin(
         &self,
         naming: &DatabaseNames,
@@ -175,8 +168,19 @@ impl HoldIndex {
         family: &Family,
         servers: &[&ServerId],
     ) -> RelatedDatabases {
+        self.kin_of(naming, (&policy.database.name, &policy.shards), family, servers)
+    }
+
+    /// For tables that need not have a policy.
+    pub fn kin_of(
+        &self,
+        naming: &DatabaseNames,
+        (database, shards): (&str, &[String]),
+        family: &Family,
+        servers: &[&ServerId],
+    ) -> RelatedDatabases {
         let mut kin = RelatedDatabases {
-            shards: policy.shards.iter().cloned().collect(),
+            shards: shards.iter().cloned().collect(),
             ..RelatedDatabases::default()
         };
         for place in &self.places {
@@ -192,7 +196,7 @@ impl HoldIndex {
             }
         }
         for names in [&mut kin.shards, &mut kin.twins, &mut kin.aliases] {
-            names.remove(&policy.database.name);
+            names.remove(database);
         }
         kin.twins = &kin.twins - &kin.aliases;
         kin.shards = &(&kin.shards - &kin.aliases) - &kin.twins;

@@ -23,6 +23,12 @@ pub struct Hold {
 }
 
 impl Hold {
+    /// How the id starts where a hold stands for the rows that a `keep_at_least` keeps.
+    pub const MINIMUM: &str = "keep_at_least";
+
+    pub fn is_minimum(&self) -> bool {
+        self.id.starts_with(Self::MINIMUM)
+    }
     pub fn has_same_path(&self, other: &Hold) -> bool {
         (&self.ancestors, &self.conditions) == (&other.ancestors, &other.conditions)
     }

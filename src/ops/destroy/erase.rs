@@ -1,17 +1,19 @@
 //! Removing one subject's rows from the archive.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::gaps::{foreign_rows, gaps};
-use super::sweep::{Sweep, Swept};
-use crate::archive::{Archive, Cause, Event, Inventory, Log, random_hex};
+use super::archived::{forget, lock_policy, tables_in};
+use super::gaps::{foreign_rows, old_copies_warning};
+use super::order::Erasure;
+use super::outcome::Swept;
+use super::sweep::Sweep;
+use crate::archive::{Archive, Cause, Inventory, Log, random_hex};
 use crate::checkpoint::open_log;
 use crate::db::{self, Driver, Role, Server};
 use crate::model::error::{Error, Result};
-use crate::model::failpoint;
+
 use crate::model::selector::Selector;
 use crate::ops::checked_reason;
 use crate::ops::hold::{self, without_values};
@@ -68,15 +70,14 @@ pub async fn erase(
         let columns = selector.matches.iter().map(|(column, _)| column.clone()).collect();
         let cause =
             Cause::Erase { id: random_hex::<6>()?, policy: policy.name.clone(), reason, columns };
-        crate::ops::check_store(config, policy).await?;
-        let mut table_lock = TableLock::take_to_destroy(config, policy).await?;
+        let mut table_lock = lock_policy(config, policy).await?;
         let outcome = destroy(config, policy, &mut table_lock, selector, cause, &mut erased).await;
         table_lock.release().await;
         outcome?;
     } else {
         let log = open_log(config, &erased.database, &run::locate(config, policy).await?).await?;
 
-        erased.swept = sweep(config, policy, &log, selector, server.as_ref(), None).await?;
+        erased.swept = sweep(config, policy, &log, selector, server.as_ref(), None).await?.0.swept;
     }
     Ok(erased)
 }
@@ -91,66 +92,37 @@ async fn destroy(
 ) -> Result<()> {
     let server = table_lock.driver().server().await?;
     let log = &table_lock.log;
-    erased.swept = sweep(config, policy, log, selector, Some(&server), Some(cause.clone())).await?;
-    table_lock.forget_positions().await?;
-    failpoint::reach("erase-swept").await;
-    let (held, not_covered) = (erased.swept.held, erased.swept.not_covered.clone());
-    let event = Event::Sweep { cause, rule: policy.record(), held, not_covered };
-    erased.head = Some(log.append(event).await?.hash);
-    if !log.is_in_folder() {
-        erased.warnings.push(old_copies_warning(log).await?);
+    let (mut sweep, inventory) =
+        sweep(config, policy, log, selector, Some(&server), Some(cause)).await?;
+    forget(&mut sweep, table_lock, &inventory).await?;
+    if let Some(event) = sweep.closing_entry(policy.record()) {
+        erased.head = Some(log.append(event).await?.hash);
     }
+    erased.swept = sweep.swept;
+    erased.warnings.extend(old_copies_warning(log).await?);
     Ok(())
 }
 
-pub(super) async fn old_copies_warning(log: &Log) -> Result<String> {
-    Ok(match log.is_versioned().await? {
-        true => {
-            "the bucket is versioned, so it keeps the old files until their versions are \
-                 deleted, which an object lock may forbid"
-        }
-        false => {
-            "a bucket that is replicated, or once was versioned or locked, may keep old copies"
-        }
-    }
-    .to_owned())
-}
-
-async fn sweep(
-    config: &Config,
-    policy: &Policy,
+async fn sweep<'a>(
+    config: &'a Config,
+    policy: &'a Policy,
     log: &Arc<Log>,
     selector: &Selector,
     server: Option<&Server>,
     cause: Option<Cause>,
-) -> Result<Swept> {
+) -> Result<(Sweep<'a>, Inventory)> {
     let inventory = Inventory::read(log).await?;
     inventory.check(selector)?;
 
-    let destroys = cause.is_some();
-    let segments: Vec<_> = inventory.all().collect();
-    let mut sweep = Sweep::new(config, policy, log, cause).on_server(server);
-    sweep.swept.not_covered = gaps(&segments, selector)?;
-    if segments.iter().any(|segment| segment.receipt.is_some()) {
-        sweep.swept.not_covered.push("those rows' digests, in control/receipts".to_owned());
-    }
-    sweep.swept.not_covered.extend(under_former_names(config, policy, log).await?);
-    let mut tables = BTreeSet::from([log.table()]);
-    let members = segments.iter().flat_map(|segment| segment.info.family.tables());
-    tables.extend(members.map(|table| table.label.as_str()));
+    let mut sweep = Sweep::new(config, &policy.shards, log, cause).on_server(server);
+    sweep.swept.not_covered = under_former_names(config, policy, log).await?;
     // Before any rewrite, whose files the inventory would not know.
-    for table in &tables {
-        sweep.swept.not_covered.extend(foreign_rows(&inventory, table).await?);
+    for table in tables_in(log, &inventory) {
+        sweep.swept.not_covered.extend(foreign_rows(&inventory, &table).await?);
     }
-    for segment in segments {
-        sweep.segment(segment, selector).await?;
-    }
-    if destroys {
-        for table in tables {
-            sweep.log_of(table).await?.forget_ended_holds(sweep.now).await?;
-        }
-    }
-    Ok(sweep.swept)
+    let segments: Vec<_> = inventory.all().collect();
+    sweep.run(&inventory, &segments, &Erasure::new(log.table(), selector)).await?;
+    Ok((sweep, inventory))
 }
 
 async fn live_rows(driver: &mut dyn Driver, policy: &Policy, selector: &Selector) -> Option<u64> {

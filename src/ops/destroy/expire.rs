@@ -6,9 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::erase::old_copies_warning;
-use super::gaps::gaps;
-use super::sweep::{Sweep, Swept};
+use super::archived::lock_policy;
+use super::gaps::old_copies_warning;
+use super::order::Erasure;
+use super::outcome::Swept;
+use super::sweep::Sweep;
 use crate::archive::{Cause, Event, Inventory, Log, Segment, random_hex};
 use crate::db::Server;
 use crate::model::error::Result;
@@ -16,7 +18,6 @@ use crate::model::failpoint;
 use crate::model::selector::Selector;
 use crate::model::selector::age_column::Age;
 use crate::policy::{Config, Policy, Retention};
-use crate::run::TableLock;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Expired {
@@ -37,8 +38,7 @@ pub async fn expire(config: &Config, policy: &Policy, confirm: bool) -> Result<E
     let (name, database) = (policy.name.clone(), policy.database.name.clone());
     let mut expired = Expired { policy: name, database, ..Expired::default() };
     let Some(period) = policy.keep_archive else { return Ok(expired) };
-    crate::ops::check_store(config, policy).await?;
-    let mut table_lock = TableLock::take_to_destroy(config, policy).await?;
+    let mut table_lock = lock_policy(config, policy).await?;
     let outcome = match table_lock.driver().server().await {
         // One clock that runs ahead must not destroy anything early.
         Ok(server) => match policy.cutoff_of(period, server.now.min(Timestamp::now())) {
@@ -99,11 +99,11 @@ async fn apply(
     let selector = Selector { before: Some(before), ..Selector::default() };
     let cause = Cause::Expire { id: random_hex::<6>()?, policy: name, keep_archive, before };
     let mut sweep =
-        Sweep::new(config, policy, log, Some(cause.clone()).filter(|_| !expired.waiting))
+        Sweep::new(config, &policy.shards, log, Some(cause).filter(|_| !expired.waiting))
             .on_server(Some(server));
     let segments = inventory.segments().filter(|one| one.info.policy == policy.name);
     let (ours, otherwise): (Vec<_>, Vec<_>) = segments.partition(|one| is_aged_alike(one, policy));
-    sweep.swept.not_covered = gaps(&ours, &selector)?;
+
     if !otherwise.is_empty() {
         sweep
             .swept
@@ -111,18 +111,13 @@ async fn apply(
             .push("the rows that were archived under another age_column".to_owned());
     }
     sweep.swept.not_covered.extend(others(config, &inventory));
-    for segment in ours {
-        sweep.segment(segment, &selector).await?;
+    sweep.run(&inventory, &ours, &Erasure::new(log.table(), &selector)).await?;
+    if let Some(event) = sweep.closing_entry(policy.record()).filter(|_| sweep.swept.rows > 0) {
+        failpoint::reach("expire-swept").await;
+        log.append(event).await?;
+        expired.warnings.extend(old_copies_warning(log).await?);
     }
     expired.swept = sweep.swept;
-    if !expired.waiting && expired.swept.rows > 0 {
-        failpoint::reach("expire-swept").await;
-        let (held, not_covered) = (expired.swept.held, expired.swept.not_covered.clone());
-        log.append(Event::Sweep { cause, rule: policy.record(), held, not_covered }).await?;
-        if !log.is_in_folder() {
-            expired.warnings.push(old_copies_warning(log).await?);
-        }
-    }
     expired.head = log.head().map(|head| head.hash);
     Ok(())
 }

@@ -1,8 +1,15 @@
 //! Destroying archived rows.
 
+pub mod archived;
 pub mod erase;
 pub mod expire;
 mod gaps;
+mod history;
+mod judge;
+pub mod keepers;
+pub mod order;
+pub mod outcome;
 pub(super) mod sweep;
 
-pub use sweep::Swept;
+pub use order::Erasure;
+pub use outcome::{PlaceKind, Swept};

@@ -1,66 +1,63 @@
-//! Destroying the archived families that a selector takes and no hold keeps.
+//! Going through one log's segments, and destroying or changing what no hold or minimum keeps.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
-use serde::Serialize;
 
-use crate::archive::{Cause, Filter, Log, Segment, SegmentInfo};
+use super::history::{self, HistorySweep};
+use super::judge::{Judge, filter_for};
+use super::keepers::Keepers;
+use super::order::Erasure;
+use super::outcome::{Place, Swept};
+use crate::archive::{Cause, Event, Inventory, Log, Revision, Segment, SegmentInfo};
 use crate::checkpoint::open_log;
 use crate::db::{Server, ServerId};
 use crate::holds::HoldIndex;
+use crate::holds::index::DatabaseNames;
 use crate::model::error::Result;
-use crate::model::row::{FamilyId, family_of_child, family_of_root};
-use crate::model::schema::Table;
-use crate::model::selector::{AgeReader, Hold, Selector};
-use crate::policy::{Config, Policy};
-
-#[derive(Debug, Default, Serialize)]
-pub struct Swept {
-    /// Rows of the policy's table that were taken and not held.
-    pub rows: u64,
-    /// What was destroyed of the other tables.
-    pub children: BTreeMap<String, u64>,
-    pub held: u64,
-    pub not_covered: Vec<String>,
-}
+use crate::model::row::{FamilyId, Row, family_of_child, family_of_root};
+use crate::model::schema::Family;
+use crate::model::selector::AgeReader;
+use crate::policy::Config;
+use crate::preflight::Minimums;
 
 pub struct Sweep<'a> {
     config: &'a Config,
-    policy: &'a Policy,
+    /// The databases whose holds on the same table bind this one.
+    shards: &'a [String],
     log: Arc<Log>,
     /// With none, rows are only counted and nothing is written.
     cause: Option<Cause>,
     /// The database's identity now, if it was asked.
     server: Option<ServerId>,
-    /// Holds that end after this are in force.
+    /// Holds and minimums that end after this are in force.
     pub now: Timestamp,
-    last_read: Option<ReadHolds>,
+    last_read: Option<ReadKeepers>,
     /// By table, the root's too.
     logs: HashMap<String, Arc<Log>>,
     pub swept: Swept,
 }
 
-/// The holds on one kind of segment, and what would show that they have changed.
-struct ReadHolds {
+/// What keeps rows of one kind of segment, and what would show that it has changed.
+struct ReadKeepers {
     info: Arc<SegmentInfo>,
     index: HoldIndex,
     revisions: Vec<u64>,
-    filters: Arc<Vec<Vec<Filter>>>,
+    keepers: Arc<Keepers>,
 }
 
 impl<'a> Sweep<'a> {
     pub fn new(
         config: &'a Config,
-        policy: &'a Policy,
+        shards: &'a [String],
         log: &Arc<Log>,
         cause: Option<Cause>,
     ) -> Self {
         Self {
             config,
-            policy,
+            shards,
             log: log.clone(),
             cause,
             server: None,
@@ -76,39 +73,124 @@ impl<'a> Sweep<'a> {
         Self { server: Some(server.identity.clone()), now: HoldIndex::clock(server), ..self }
     }
 
-    pub async fn segment(&mut self, segment: &Segment, selector: &Selector) -> Result<()> {
-        if !segment.is_parquet() || segment.read(0, Some(selector)).try_next().await?.is_none() {
+    /// Takes some of the inventory's segments. With a cause, the caller holds the table's lock.
+    pub async fn run(
+        &mut self,
+        inventory: &Inventory,
+        segments: &[&Segment],
+        erasure: &Erasure<'_>,
+    ) -> Result<()> {
+        let has_history = inventory.segments().any(|segment| segment.receipt.is_some());
+        if self.cause.is_some() && has_history {
+            history::finish_earlier(self.config, &self.log, inventory).await?;
+        }
+        let mut in_tables = Vec::new();
+        for segment in segments {
+            let Some(member) = erasure.member_in(&segment.info.family) else { continue };
+            let filter = filter_for(erasure, &segment.info, member)?;
+            match (filter.missing(), &segment.info.into) {
+                (Some(what), _) => {
+                    self.swept
+                        .leave(format!("the rows that were archived when there was no {what}"));
+                }
+                (None, Some(_)) => in_tables.push(*segment),
+                (None, None) => self.files(segment, member, erasure).await?,
+            }
+        }
+        let (config, log, cause) = (self.config, self.log.clone(), self.cause.clone());
+        let mut tables = HistorySweep::new(config, &log, cause, inventory, erasure);
+        for group in history::groups(&in_tables) {
+            let Some(mut walk) = tables.start(group, &mut self.swept).await? else { continue };
+            while !walk.is_done() {
+                let keepers = self.keepers(&walk.info()).await?;
+                self.swept.add(tables.lot(&mut walk, &keepers).await?);
+            }
+            walk.close().await;
+        }
+        tables.finish(&mut self.swept).await
+    }
+
+    /// The entry that says that an erasure or an expiry is finished.
+    pub fn closing_entry(&self, rule: serde_json::Value) -> Option<Event> {
+        let Swept { held, kept, not_covered, .. } = &self.swept;
+        let (held, kept, not_covered) = (*held, kept.clone(), not_covered.clone());
+        Some(Event::Sweep { cause: self.cause.clone()?, rule, held, kept, not_covered })
+    }
+
+    async fn files(
+        &mut self,
+        segment: &Segment,
+        member: usize,
+        erasure: &Erasure<'_>,
+    ) -> Result<()> {
+        let (family, filter) = (&*segment.info.family, filter_for(erasure, &segment.info, member)?);
+        let mut blocks = segment.read_where(member, Ok(Some(filter)));
+        let Some(first) = blocks.try_next().await? else { return Ok(()) };
+        let keepers = self.keepers(&segment.info).await?;
+        let mut judge = Judge::new(erasure, &segment.info, member, &keepers)?;
+        let origins = segment.spans.iter().flat_map(|span| &span.origins);
+        let archived = origins.map(|origin| origin.at).max().unwrap_or(self.now);
+        let mut next = Some(first);
+        while let Some(rows) = next {
+            for row in rows.iter() {
+                if judge.takes(row) {
+                    judge.note_match(family_of(family, member, row), row, archived)?;
+                }
+            }
+            next = blocks.try_next().await?;
+        }
+        if judge.matches() == 0 {
             return Ok(());
         }
-        let (filter, root) = (segment.filter(selector)?, segment.info.family.root());
-        let holds = self.holds(segment).await?;
-        let held_families = held_through_children(segment, &holds).await?;
-        let (mut marked, mut scratch) = (Vec::new(), Vec::new());
-        // Expiry comes back for the next oldest rows, so it sorts the rest by age.
-        let age =
-            segment.info.age.as_ref().filter(|_| matches!(self.cause, Some(Cause::Expire { .. })));
-        let (reader, mut ages) =
-            (age.map(|age| AgeReader::new(root, age)).transpose()?.flatten(), Vec::new());
-        let mut blocks = segment.read(0, None);
-        while let Some(rows) = blocks.try_next().await? {
-            for row in rows.iter() {
-                let taken = filter.takes(row);
-                let held = taken
-                    && (holds[0].iter().any(|hold| hold.may_take(row))
-                        || held_families.contains(&family_of_root(root, row, &mut scratch)));
-                self.swept.held += u64::from(held);
-                self.swept.rows += u64::from(taken && !held);
-                marked.push(taken && !held);
-                ages.extend(reader.as_ref().map(|reader| reader.of_row(row).filter(|_| !held)));
-            }
+        for other in judge.relatives() {
+            each_row(segment, other, |id, row| {
+                judge.note_relative((other, id), row, archived).map(drop)
+            })
+            .await?;
         }
-        if let Some(cause) = self.cause.clone().filter(|_| marked.contains(&true)) {
-            let lost = segment.destroy(&self.log, &marked, &ages, cause).await?;
-            for (table, rows) in lost.into_iter().filter(|(table, _)| *table != root.label) {
-                *self.swept.children.entry(table).or_default() += rows;
-            }
+        let place = Place::of(&self.log, segment, member);
+        for other in (member..family.members.len()).filter(|_| erasure.observe.is_some()) {
+            let place = (&Place::of(&self.log, segment, other), self.log.table());
+            let show = |id, row: Row<'_>| {
+                judge.show(place, other, id, row);
+                Ok(())
+            };
+            each_row(segment, other, show).await?;
         }
+        let place = judge.tally(place);
+        match self.cause.clone().filter(|_| place.rows > 0) {
+            Some(cause) if member == 0 && erasure.edit.is_none() => {
+                self.destroy_families(segment, &judge, cause).await?;
+            }
+            Some(cause) => {
+                let fate =
+                    |member, row: Row<'_>| judge.fate(member, family_of(family, member, row), row);
+                segment.revise(&self.log, cause, &fate).await?;
+            }
+            None => {}
+        }
+        self.swept.add(place);
         Ok(())
+    }
+
+    async fn destroy_families(
+        &self,
+        segment: &Segment,
+        judge: &Judge<'_>,
+        cause: Cause,
+    ) -> Result<()> {
+        // Expiry comes back for the next oldest rows, so it sorts the rest by age.
+        let age = segment.info.age.as_ref().filter(|_| matches!(cause, Cause::Expire { .. }));
+        let reader = age.map(|age| AgeReader::new(segment.info.family.root(), age));
+        let (reader, mut marked, mut ages) = (reader.transpose()?.flatten(), vec![], vec![]);
+        let mark = |id, row: Row<'_>| {
+            let is_kept = judge.stay_of(0, id, row).flatten().is_some();
+            marked.push(judge.fate(0, id, row)? == Revision::Goes);
+            ages.extend(reader.as_ref().map(|reader| reader.of_row(row).filter(|_| !is_kept)));
+            Ok(())
+        };
+        each_row(segment, 0, mark).await?;
+        segment.destroy(&self.log, &marked, &ages, cause).await.map(drop)
     }
 
     pub async fn log_of(&mut self, table: &str) -> Result<Arc<Log>> {
@@ -125,10 +207,10 @@ impl<'a> Sweep<'a> {
         Ok(log)
     }
 
-    /// For each table of the segment, the holds on it as they stand now.
-    async fn holds(&mut self, segment: &Segment) -> Result<Arc<Vec<Vec<Filter>>>> {
-        let (info, mut logs) = (&segment.info, Vec::new());
-        for table in info.family.tables() {
+    /// The holds and the minimums on a segment's tables, as they stand now.
+    async fn keepers(&mut self, info: &Arc<SegmentInfo>) -> Result<Arc<Keepers>> {
+        let (family, mut logs) = (&*info.family, Vec::new());
+        for table in family.tables() {
             let log = self.log_of(&table.label).await?;
             log.refresh().await?;
             logs.push(log);
@@ -139,60 +221,42 @@ impl<'a> Sweep<'a> {
             && last.revisions == revisions
             && last.index.is_current().await?
         {
-            return Ok(last.filters.clone());
+            return Ok(last.keepers.clone());
         }
-        let (store, mut filters, mut seen) = (self.log.store(), Vec::new(), HashSet::new());
+        let (database, index) =
+            (self.log.database(), HoldIndex::read(self.log.store(), self.now).await?);
         let servers: Vec<&ServerId> = self.server.iter().chain([&info.server]).collect();
-        let index = HoldIndex::read(store, self.now).await?;
-        let kin = index.kin_in(self.config, self.policy, &info.family, &servers);
+        let naming = DatabaseNames::of(self.config, database);
+        let kin = index.kin_of(&naming, (database, self.shards), family, &servers);
         if self.cause.is_some() {
-            index.refuse_lost(self.log.database(), &kin, &info.family).await?;
+            index.refuse_lost(database, &kin, family).await?;
         }
-        for (table, log) in info.family.tables().zip(logs) {
-            let mut holds = kin.holds(store, &log, self.now).await?;
-            // Parents come first, and a hold that keeps a parent keeps its family.
-            holds.retain(|hold| {
-                let first_id = crate::ops::hold::shared_id(&hold.id).to_owned();
-                seen.insert(first_id) || hold.ancestors.is_empty() || filters.is_empty()
-            });
-            filters.push(Hold::merged(&holds).iter().map(|hold| filter_of(hold, table)).collect());
-        }
-        let filters = Arc::new(filters);
+        let minimums = Minimums::for_archive(self.config, database, family, &servers).await?;
+        let keepers =
+            Arc::new(Keepers::read(family, &logs, (&index, &kin), &minimums, self.now).await?);
         self.last_read =
-            Some(ReadHolds { info: info.clone(), index, revisions, filters: filters.clone() });
-        Ok(filters)
+            Some(ReadKeepers { info: info.clone(), index, revisions, keepers: keepers.clone() });
+        Ok(keepers)
     }
 }
 
-/// What cannot be decided from this table's rows alone is left out, which only keeps more.
-fn filter_of(hold: &Hold, table: &Table) -> Filter {
-    let mut selector = hold.selector.clone();
-    for (join, _) in hold.ancestors.iter().rev() {
-        let through_join = |(column, values): (String, Vec<String>)| {
-            join.iter()
-                .find(|(_, theirs)| *theirs == column)
-                .map(|(ours, _)| (ours.clone(), values))
-        };
-        let matches = selector.matches.into_iter().filter_map(through_join).collect();
-        selector = Selector { matches, ..Selector::default() };
+/// A table that is alone needs no id, and may have no key to make one of.
+fn family_of(family: &Family, member: usize, row: Row<'_>) -> FamilyId {
+    match member {
+        0 if family.has_children() => family_of_root(family.root(), row, &mut Vec::new()),
+        0 => FamilyId::default(),
+        _ => family_of_child(row).unwrap_or_default(),
     }
-    Filter::for_hold(table, hold.age.as_ref(), &selector).unwrap_or_default()
 }
 
-async fn held_through_children(
+async fn each_row(
     segment: &Segment,
-    holds: &[Vec<Filter>],
-) -> Result<HashSet<FamilyId>> {
-    let mut held = HashSet::new();
-    for (member, holds) in holds.iter().enumerate().skip(1) {
-        if holds.is_empty() {
-            continue;
-        }
-        let mut blocks = segment.read(member, None);
-        while let Some(rows) = blocks.try_next().await? {
-            let rows = rows.iter().filter(|row| holds.iter().any(|hold| hold.may_take(*row)));
-            held.extend(rows.filter_map(family_of_child));
-        }
+    member: usize,
+    mut visit: impl FnMut(FamilyId, Row<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut blocks = segment.read(member, None);
+    while let Some(rows) = blocks.try_next().await? {
+        rows.iter().try_for_each(|row| visit(family_of(&segment.info.family, member, row), row))?;
     }
-    Ok(held)
+    Ok(())
 }

@@ -35,6 +35,7 @@ pub fn read(section: &Section<'_>) -> Result<AgeKeys> {
             "age_format",
             "age_zone",
             "keep_archive",
+            "keep_at_least",
             "drop_partitions",
             "count_from",
             "retain_from",
@@ -76,7 +77,8 @@ pub fn read(section: &Section<'_>) -> Result<AgeKeys> {
 
 fn read_count_from(section: &Section<'_>, zone: TimeZone) -> Result<Option<CountFrom>> {
     let Some(field) = section.get("count_from") else { return Ok(None) };
-    if ["retain", "retain_from", "keep_archive"].iter().all(|key| section.get(key).is_none()) {
+    let periods = ["retain", "retain_from", "keep_archive", "keep_at_least"];
+    if periods.iter().all(|key| section.get(key).is_none()) {
         return Err(field.refuse("`count_from` needs a period to count, such as `retain`"));
     }
     let count_from = field.parsed(|text| CountFrom::parse(text, zone))?;

@@ -98,6 +98,11 @@ impl Retention {
         Self::parse(name).map_or(i64::MAX, |it| it.months() * 2_629_746 + it.seconds())
     }
 
+    /// Whether it is never the shorter one, however the two are spelt.
+    pub fn is_at_least(self, other: Self) -> bool {
+        self.months() >= other.months() && self.seconds() >= other.seconds() || self.exceeds(other)
+    }
+
     /// Whether it is the longer one in every month of a leap cycle.
     pub fn exceeds(self, other: Self) -> bool {
         let mut starts = (2024..2028).flat_map(|year| (1..=12).map(move |month| (year, month)));

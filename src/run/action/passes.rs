@@ -186,6 +186,7 @@ fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
             failed,
             newest,
             no_period,
+            minimum: counts.minimum,
         };
         totals.backlog = Some(removable);
     });

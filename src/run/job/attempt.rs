@@ -11,12 +11,12 @@ use crate::archive::Log;
 use crate::db::Role;
 use crate::db::source::Source;
 use crate::destination::Destination;
-use crate::holds::watch;
+use crate::holds::{HoldIndex, watch};
 use crate::model::error::{Kind, Result};
 use crate::model::failpoint;
 use crate::monitor::Gate;
 use crate::policy::Action;
-use crate::preflight::Plan;
+use crate::preflight::{Minimums, Plan};
 use crate::run::action::{Evidence, steps_of};
 use crate::run::attempt::Attempt;
 use crate::run::batch::pool::{PoolSetup, WorkerPool};
@@ -45,7 +45,7 @@ pub async fn attempt(run: &Arc<RunState>) -> Flow {
     let leader = Arc::new(Mutex::new(stop.unless_stopped(connector.connect(role)).await??));
     let result = async {
         let (logs, destination) = lock_and_settle(run, &plan, &mut **leader.lock().await).await?;
-        apply(run, connector, (logs, destination), gate, &leader).await
+        apply(run, connector, (logs, destination), plan.minimums(), gate, &leader).await
     };
     let result = result.await;
     environment.owns_table(false);
@@ -93,6 +93,7 @@ async fn apply(
     run: &Arc<RunState>,
     connector: Connector,
     (logs, destination): Locked,
+    minimums: &Minimums,
     gate: Arc<dyn Gate>,
     leader: &SharedSource,
 ) -> Flow {
@@ -105,7 +106,9 @@ async fn apply(
         family: selection.family.clone(),
         server: server.clone(),
     };
-    let (holds, changes) = watch::read(subject, &logs, &mut **leader.lock().await).await?;
+    let (mut holds, changes) = watch::read(subject, &logs, &mut **leader.lock().await).await?;
+    let too_young = minimums.holds_against(policy, HoldIndex::clock(&server))?;
+    holds.iter_mut().zip(too_young).for_each(|(holds, more)| holds.extend(more));
     let reader = connect_reader(&connector, policy.action, leader).await?;
     gate.register_reader(reader.lock().await.session_id());
 

@@ -36,9 +36,13 @@ impl Environment for LiveEnvironment {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
         let inspection = preflight::inspect(&self.config, &self.policy).await;
         self.shut_out.store(inspection.is_err(), Ordering::Relaxed);
-        match inspection {
+        let (label, plan) = match inspection {
             Ok(inspection) => (inspection.label.clone(), inspection.approve()),
-            Err(error) => (None, Err(error)),
+            Err(error) => return (None, Err(error)),
+        };
+        match plan {
+            Ok(plan) => (label, plan.minimums().record(&self.config).await.map(|()| plan)),
+            refused => (label, refused),
         }
     }
 

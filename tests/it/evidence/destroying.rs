@@ -147,13 +147,53 @@ fn holds_on_a_parent_or_a_child_stop_erase_and_expire() {
 #[test]
 fn erase_refuses_to_guess_and_says_what_it_left() {
     let s = shop(Engine::Sqlite);
-    s.configure("[policies.export]\ndatabase='main'\ntable='orders'\naction='copy'\nformat='csv'\nwhere='id<9'");
-    s.ebbtide("run export").exits(0);
+    s.configure(
+        "[policies.lines]\ndatabase='main'\ntable='items'\naction='archive'\nwhere='id=40'",
+    );
+    s.ebbtide("run lines").exits(0);
     s.ebbtide("run old").exits(0);
     s.ebbtide("erase old --reason r --yes").exits(2).says("--match");
     s.ebbtide("erase old --match emial=x --reason r --yes").exits(2).says("no column emial");
     assert_archived(&s, 1..=20);
-    s.ebbtide(ERASE).exits(0).says("not covered: the export in copies/");
+    s.ebbtide(ERASE).exits(0).says("not covered: 1 file of items that another table's policy");
+}
+
+each_engine!(erase_takes_a_subject_out_of_text_exports_and_leaves_every_other_byte);
+fn erase_takes_a_subject_out_of_text_exports_and_leaves_every_other_byte(engine: Engine) {
+    let s = shop(engine);
+    let kinds = ["decimal(9,2)", "double precision", "date", engine.pick("bytea", "blob", "blob")];
+    let values = ["-1.50", "1e-7", "'2020-02-29'", engine.pick("'\\x00ff'", "x'00ff'", "x'00ff'")];
+    for (number, (kind, value)) in kinds.iter().zip(values).enumerate() {
+        s.sql(&format!("ALTER TABLE orders ADD COLUMN c{number} {kind}"));
+        s.sql(&format!("UPDATE orders SET c{number} = {value} WHERE id % 3 > 0"));
+    }
+    s.sql("UPDATE items SET note = '=1,\"2\"\n3' WHERE id = 10");
+    s.policy("action = 'copy'\nformat = 'csv'").run();
+    s.policy("format = 'jsonl'").run();
+    let text = || {
+        let files =
+            ["orders", "items"].map(|table| s.files(format!("archive/main/{table}/copies")));
+        files.concat().iter().map(|path| fs::read_to_string(path).unwrap()).collect::<String>()
+    };
+    let before = text();
+    s.ebbtide(ERASE).exits(0).says("erased 10").says("20 rows of items").says("in the export");
+    let others: String = before.split_inclusive('\n').filter(|line| !line.contains(ANN)).collect();
+    assert_eq!(text(), others);
+    assert_settled(&s);
+}
+
+#[test]
+fn archived_rows_are_erased_and_expire_after_their_table_is_gone() {
+    for engine in [Engine::Postgres, Engine::Mysql, Engine::Sqlite] {
+        let s = shop(engine);
+        s.run();
+        s.sql("DROP TABLE items");
+        s.sql("DROP TABLE orders");
+        s.ebbtide(ERASE).exits(0).says("erased 5");
+        assert_archived(&s, not_anns());
+        s.policy("keep_archive = '1 year'").ebbtide("expire --yes").exits(0).says("destroyed 15");
+        assert_settled(&s);
+    }
 }
 
 #[test]

@@ -104,3 +104,17 @@ fn duckdb_sees_real_types_and_the_exact_value_beside_a_misfit() {
     assert_eq!(rows[0], ["DECIMAL(8,2)", "DATE", "2020-06-01"]);
     assert_eq!(rows[1][2], r#"{"day":{"text":"infinity"},"price":{"text":"NaN"}}"#);
 }
+
+/// A minimum of 80 years is on record, and an erasure of order 1 crashed before its commit.
+#[test]
+fn a_minimum_and_an_amendment_in_the_third_format_still_bind() {
+    let s = Sandbox::new(Engine::Sqlite);
+    let fixture = project_file("tests/fixtures/amended-3/.");
+    tool(std::process::Command::new("cp").arg("-r").arg(fixture).arg(s.folder()));
+    s.sql(&s.read("source.sql"));
+    s.policy("table = 'orders'\nage_column = 'placed'");
+    s.ebbtide("verify").exits(0).says("has not finished");
+    s.ebbtide("erase old --match id=3 --reason r --yes").exits(0).says("\"80 years\"");
+    assert_eq!(s.ints("SELECT id FROM orders_old ORDER BY id"), [2, 3]);
+    assert_settled(&s);
+}

@@ -102,7 +102,7 @@ fn rows_of_a_former_policy_name_or_history_table_are_not_passed_over() {
 
     let s = shop(Engine::Sqlite);
     s.policy("into = { database = 'main', table = 'orders_old' }").run();
-    assert!(basis(s.unset("policies.old.into")).contains("moved into orders_old"));
+    assert!(basis(s.unset("policies.old.into")).contains("20 rows older"));
 }
 
 fn verdict(s: &Sandbox) -> (bool, String) {

@@ -310,7 +310,7 @@ fn a_destination_table_is_checked_against_its_receipts() {
     s.ebbtide("verify").exits(0).says("20 rows in a history table");
     s.ebbtide("verify --archive archive").exits(0).says("not checked: 20 rows");
     s.ebbtide("find old").exits(0).says("20 rows");
-    s.ebbtide("erase old --match id=1 --reason r --yes").exits(0).says("not covered: the rows in");
+    s.ebbtide("erase old --match id=1 --reason r --yes").exits(0).says("erased 1 archived row");
 
     Session::new(&format!("sqlite:{}", s.path("history.db").display()))
         .sql("DELETE FROM orders WHERE id = 3");

@@ -15,13 +15,14 @@ use serde_json::Value;
 
 use self::chart::Chart;
 use self::history::History;
-use super::destroy::expire::{is_aged_alike, is_approved, is_governed};
-use super::destroy::sweep::Sweep;
 use super::verify::Verdict;
-use crate::archive::{Archive, Author, Examined, Inventory, Log, THIS_PROCESS};
+use crate::archive::{Archive, Author, Examined, Inventory, Log, Segment, THIS_PROCESS};
 use crate::model::error::{Context, Kind, Result};
 use crate::model::selector::{Dates, Selector};
 use crate::model::words::counted;
+use crate::ops::destroy::Erasure;
+use crate::ops::destroy::expire::{is_aged_alike, is_approved, is_governed};
+use crate::ops::destroy::sweep::Sweep;
 use crate::policy::{Config, Expiry, Policy, Schedule};
 
 /// How long after a run, or the next scheduled one, its finding still stands for today.
@@ -43,7 +44,7 @@ const SELECTING_KEYS: &[&str] = &[
 ];
 
 #[derive(Serialize, Template)]
-#[template(path = "page.html", config = "src/ops/report/askama.toml")]
+#[template(path = "page.html", config = "src/ops/audit/report/askama.toml")]
 pub struct AuditReport {
     pub generated: Timestamp,
     #[serde(flatten)]
@@ -138,6 +139,11 @@ impl AuditReport {
     }
 }
 
+/// In its files, or in a history table.
+fn roots_in(segment: &Segment) -> u64 {
+    if segment.info.into.is_some() { segment.taken } else { segment.rows(0) }
+}
+
 impl PolicyReport {
     async fn read(
         &mut self,
@@ -175,38 +181,36 @@ impl PolicyReport {
         self.judge_holds(&log, children, now).await?;
 
         let Some(period) = policy.keep_archive else { return Ok(()) };
-        if policy.into.is_some() {
-            self.fail("Ebbtide does not destroy rows in a destination table.".into());
-            return Ok(());
-        }
+
         let overdue = Selector {
             before: Some(policy.cutoff_of(period, now - GRACE)?),
             ..Selector::default()
         };
-        let mut count = Sweep::new(config, policy, &log, None);
+        let mut count = Sweep::new(config, &policy.shards, &log, None);
         // A renamed policy leaves its rows under the old name.
         let inherited = inventory.segments().filter(|one| !is_governed(one, config));
         let ours = ours.chain(inherited);
-        if let Some(into) = ours.clone().find_map(|segment| segment.info.into.as_ref()) {
-            let table = &into.table.name;
-            self.fail(format!("Ebbtide does not destroy the rows that it moved into {table}."));
-            return Ok(());
-        }
+
         let (ours, others): (Vec<_>, Vec<_>) = ours.partition(|one| is_aged_alike(one, policy));
-        if let unknown @ 1.. = others.iter().map(|segment| segment.rows(0)).sum() {
+        if let unknown @ 1.. = others.iter().map(|segment| roots_in(segment)).sum() {
             let rows = counted(unknown, "row");
             self.fail(format!(
                 "The period is not applied to {rows} archived under another age column."
             ));
             return Ok(());
         }
-        for segment in ours {
-            count.segment(segment, &overdue).await?;
+        count.run(&inventory, &ours, &Erasure::new(&self.table, &overdue)).await?;
+        for gap in &count.swept.not_covered {
+            self.fail(format!("The period is not applied to {gap}."));
         }
         let (is_approved, period) =
             (is_approved(&log, policy, period), policy.describe_period(period));
-        match (count.swept.rows, count.swept.held) {
+        let kept: u64 = count.swept.kept.iter().map(|kept| kept.rows).sum();
+        match (count.swept.rows, kept) {
             (0, 0) => self.basis.push(format!("The archive holds nothing older than {period}.")),
+            (0, _) if kept > count.swept.held => self.basis.push(format!(
+                "The archived rows older than {period} are under a minimum period or a legal hold."
+            )),
             (0, _) => self
                 .basis
                 .push(format!("The archived rows older than {period} are under a legal hold.")),

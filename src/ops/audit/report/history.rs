@@ -202,7 +202,9 @@ impl History {
                     story.released = Some(incident(reason));
                 }
             }
-            Event::Rewrite { cause, destroyed, .. } | Event::Split { cause, destroyed, .. } => {
+            Event::Rewrite { cause, destroyed, .. }
+            | Event::Amend { cause, destroyed, .. }
+            | Event::Split { cause, destroyed, .. } => {
                 if let Some(destruction) = self.destruction(name, cause, at, by()) {
                     add(&mut destruction.destroyed, destroyed);
                 }

@@ -81,6 +81,7 @@ pub fn rule(rule: &Value) -> String {
 pub fn kept(summary: &Value) -> Vec<(&'static str, u64)> {
     let causes = [
         ("held", "Under a legal hold"),
+        ("minimum", "Younger than a minimum period"),
         ("referenced", "Still referenced by another row"),
         ("no_age", "No readable age, so never expired"),
         ("highest_id", "The highest id, so that it is not used again"),

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::checked_reason;
 use crate::archive::{Entry, Event, Inventory};
 use crate::checkpoint::{open_log, remember_log};
 use crate::model::error::Result;
+use crate::ops::checked_reason;
 use crate::policy::Config;
 
 #[derive(Serialize)]

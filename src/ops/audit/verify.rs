@@ -6,12 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::hold::shared_id;
-use crate::archive::{Archive, Examined, Examiner, Findings, Segment, Store, Trust};
+use crate::archive::{Archive, Examined, Examiner, Findings, Inventory, Segment, Store, Trust};
 use crate::checkpoint::LogReader;
+use crate::destination::table::amendment::Amendment;
 use crate::holds::HoldIndex;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::words::counted;
+use crate::ops::hold::shared_id;
 use crate::policy::{Config, Policy};
 use crate::run;
 
@@ -95,7 +96,7 @@ pub async fn verify(
         if verdict.signatures_checked && trust.unsigned_start && table.keys.is_empty() {
             verdict.findings.damage(name(table), "has no signed entry at all");
         }
-        check_destinations(request, table, &mut verdict).await?;
+        check_history(request, table, &mut verdict).await?;
         table.is_damaged |= verdict.findings.count() > found;
     }
     verdict.tables = tables;
@@ -191,15 +192,63 @@ async fn check_known_logs(
     Ok(())
 }
 
+/// An erasure or an expiry may take rows out of a history table while it is being read. The log
+/// then has new receipts, and the table is compared with those.
+async fn check_history(
+    request: &Request<'_>,
+    table: &mut Examined,
+    verdict: &mut Verdict,
+) -> Result<()> {
+    if table.in_tables.is_empty() {
+        return Ok(());
+    }
+    let read = async || {
+        let log = request.store.log(&table.database, &table.table).await?;
+        let inventory = Inventory::read(&log).await?;
+        Ok::<_, Error>((Amendment::unfinished(&log, &inventory).await?, inventory))
+    };
+    let (findings, gaps) = (verdict.findings.clone(), verdict.not_covered.len());
+    let mut segments = table.in_tables.clone();
+    let mut unfinished = read().await.map(|(unfinished, _)| unfinished).unwrap_or_default();
+    loop {
+        let awaited = Amendment::awaited(&unfinished);
+        let outcome = check_destinations(request, (table, &segments), &awaited, verdict).await;
+        if outcome.is_ok() && verdict.findings.count() == findings.count() {
+            break;
+        }
+        let Ok((now_unfinished, inventory)) = read().await else { return outcome };
+        let mut has_changed = false;
+        for now in inventory.segments() {
+            if let Some(old) =
+                segments.iter_mut().find(|it| it.id == now.id && it.receipt != now.receipt)
+            {
+                (*old, has_changed) = (now.clone(), true);
+            }
+        }
+        if !has_changed {
+            outcome?;
+            break;
+        }
+        (verdict.findings, unfinished) = (findings.clone(), now_unfinished);
+        verdict.not_covered.truncate(gaps);
+    }
+    if !unfinished.is_empty() {
+        table.unfinished.push("an erasure or an expiry has not finished in a history table".into());
+    }
+    Ok(())
+}
+
+/// `awaited` are the digests of changed rows that the tables may not have yet.
 async fn check_destinations(
     request: &Request<'_>,
-    table: &Examined,
+    (table, in_tables): (&Examined, &[Segment]),
+    awaited: &HashSet<u64>,
     verdict: &mut Verdict,
 ) -> Result<()> {
     let alike = |one: &Segment, other: &Segment| {
         one.info.into == other.info.into && one.info.family == other.info.family
     };
-    for segments in table.in_tables.chunk_by(alike) {
+    for segments in in_tables.chunk_by(alike) {
         let (Some(into), family) = (&segments[0].info.into, &segments[0].info.family) else {
             continue;
         };
@@ -231,6 +280,7 @@ async fn check_destinations(
                 family,
                 &into.table,
                 &receipts,
+                awaited,
             )
             .await
             {

@@ -1,0 +1,6 @@
+//! What an auditor asks for, and the approvals that the log records.
+
+pub mod approve;
+pub mod endorse;
+pub mod report;
+pub mod verify;

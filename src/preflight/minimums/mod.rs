@@ -1,0 +1,10 @@
+//! `keep_at_least`: which minimums bind some tables, from the policy file and from the archive.
+
+pub mod binding;
+mod conflicts;
+mod load;
+pub mod records;
+
+pub(super) use conflicts::check;
+pub use conflicts::conflicts_in_file;
+pub use load::{Minimums, resolve};
