@@ -41,6 +41,10 @@ impl Archive {
         Self { store, location: "simulated".to_owned(), signer: None }
     }
 
+    pub fn signer(&self) -> Option<&Signer> {
+        self.signer.as_deref()
+    }
+
     pub async fn log(&self, database: &str, table: &str) -> Result<Arc<Log>> {
         Log::open(&self.store, database, table, self.signer.clone()).await
     }

@@ -53,6 +53,8 @@ pub struct Examined {
 pub struct Examiner<'a> {
     pub trust: &'a Trust,
     pub findings: &'a mut Findings,
+    /// False for a copy of the logs alone.
+    pub reads_files: bool,
     /// Told of rows that were checked, and of rows that were found to be waiting.
     pub progress: &'a (dyn Fn(u64, u64) + Sync),
 }
@@ -154,7 +156,9 @@ impl Examiner<'_> {
         // A run may replace a file while we read. The log then says so, and we check the new one.
         loop {
             let before = faults.len();
-            self.files(chain, &mut checked, &mut faults).await?;
+            if self.reads_files {
+                self.files(chain, &mut checked, &mut faults).await?;
+            }
             if faults.len() == before || !chain.catch_up(self.trust, self.findings).await? {
                 break;
             }

@@ -1,8 +1,10 @@
 //! The commands that work on an archive.
 
 mod approve;
+mod coverage;
 mod destroy;
 mod endorse;
+mod evidence;
 mod find;
 mod hold;
 mod report;
@@ -43,6 +45,10 @@ pub enum Command {
     Approve(approve::Args),
     /// Write the auditor's report as one HTML page
     Report(report::Args),
+    /// Write the logs, keys, heads and report for an outside auditor, with no row values
+    Evidence(evidence::Args),
+    /// List the tables that no rule covers, and their columns that look personal
+    Coverage(coverage::Args),
     /// Accept, under your signature, the unsigned entries in a signed log
     Endorse(endorse::Args),
     /// Make an Ed25519 key for signing the log, or a secret for keyed hashes
@@ -68,6 +74,8 @@ impl Command {
             Self::Erase(args) => destroy::erase(args, globals).await,
             Self::Expire(args) => destroy::expire(args, globals).await,
             Self::Approve(args) => approve::execute(args, globals).await,
+            Self::Coverage(args) => coverage::execute(args, globals).await,
+            Self::Evidence(args) => evidence::execute(args, globals).await,
             Self::Report(args) => report::execute(args, globals).await,
             Self::Endorse(args) => endorse::execute(args, globals).await,
             Self::Keygen { file, secret: false } => keygen(&file, globals.json),

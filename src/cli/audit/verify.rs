@@ -23,6 +23,9 @@ pub struct Args {
     /// A folder or s3://bucket/prefix, to verify with no policy file and no database
     #[arg(long, value_name = "LOCATION")]
     archive: Option<String>,
+    /// A folder that `evidence` wrote, to verify with nothing else
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["archive", "policies"])]
+    evidence: Option<PathBuf>,
     #[command(flatten)]
     trust: TrustArgs,
 }
@@ -95,6 +98,10 @@ fn hash(text: &str) -> Result<String> {
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let (trust, everything) = (args.trust.resolve()?, args.policies.is_empty());
+    if let Some(folder) = &args.evidence {
+        let verdict = crate::ops::audit::evidence::check(folder, trust).await?;
+        return Ok(print_as("evidence", &verdict, globals.json));
+    }
     let Some(location) = &args.archive else {
         let config = globals.load()?;
         let policies = config.select(&args.policies)?;
@@ -141,6 +148,10 @@ pub async fn check(request: &Request<'_>) -> Result<Verdict> {
 }
 
 fn print(verdict: &Verdict, json: bool) -> u8 {
+    print_as("archive", verdict, json)
+}
+
+fn print_as(what: &str, verdict: &Verdict, json: bool) -> u8 {
     let code = if verdict.intact { 0 } else { DAMAGED };
     if json {
         json_line(verdict);
@@ -188,9 +199,9 @@ fn print(verdict: &Verdict, json: bool) -> u8 {
     }
     let places = counted(damage.len() as u64 + verdict.findings.more_damage, "place");
     match verdict.intact {
-        false => line(format_args!("The archive is damaged in {places}.")),
+        false => line(format_args!("The {what} is damaged in {places}.")),
         true if verdict.tables.is_empty() => line("Nothing has been archived yet."),
-        true => line("The archive is intact."),
+        true => line(format_args!("The {what} is intact.")),
     };
     code
 }

@@ -58,7 +58,7 @@ pub async fn verify(
     let mut findings = Findings::default();
     // Read before and after the logs, since a hold may be added or released in between.
     let mut indexed = indexed_holds(request, &mut findings).await?;
-    let mut examiner = Examiner { trust, findings: &mut findings, progress };
+    let mut examiner = Examiner { trust, findings: &mut findings, progress, reads_files: true };
     let mut tables = examiner.examine(store, only.as_deref()).await?;
     if let Some(indexed) = &mut indexed {
         indexed.extend(indexed_holds(request, &mut findings).await?.into_iter().flatten());
@@ -85,17 +85,9 @@ pub async fn verify(
             .not_covered
             .extend(loose.map(|file| format!("{file}, which is in no table's folder")));
     }
-    for head in &trust.heads {
-        if !tables.iter().any(|table| table.heads_met.contains(head)) {
-            let problem = "is in no log: that entry was removed or changed, with any after it";
-            verdict.findings.damage(format!("the expected head {head}"), problem);
-        }
-    }
+    check_trust(trust, &mut tables, &mut verdict.findings);
     for table in &mut tables {
         let found = verdict.findings.count();
-        if verdict.signatures_checked && trust.unsigned_start && table.keys.is_empty() {
-            verdict.findings.damage(name(table), "has no signed entry at all");
-        }
         check_history(request, table, &mut verdict).await?;
         table.is_damaged |= verdict.findings.count() > found;
     }
@@ -105,6 +97,22 @@ pub async fn verify(
     }
     verdict.intact = verdict.findings.damage.is_empty();
     Ok(verdict)
+}
+
+/// What only all the logs together can show of the heads and the keys that were given.
+pub(super) fn check_trust(trust: &Trust, tables: &mut [Examined], findings: &mut Findings) {
+    for head in &trust.heads {
+        if !tables.iter().any(|table| table.heads_met.contains(head)) {
+            let problem = "is in no log: that entry was removed or changed, with any after it";
+            findings.damage(format!("the expected head {head}"), problem);
+        }
+    }
+    for table in tables {
+        if !trust.keys.is_empty() && trust.unsigned_start && table.keys.is_empty() {
+            findings.damage(name(table), "has no signed entry at all");
+            table.is_damaged = true;
+        }
+    }
 }
 
 /// The index is no evidence, so it is checked only for those who run the archive.

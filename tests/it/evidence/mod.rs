@@ -1,5 +1,6 @@
 //! The evidence: signatures, `verify`, holds, `find`, `erase`, `expire` and the report.
 
+mod auditors;
 mod bucket;
 mod by_hand;
 mod dates;

@@ -8,7 +8,8 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::archive::{Cause, Entry, Event, HoldRecord};
+use super::period::ReportPeriod;
+use crate::archive::{Cause, Entry, Event, HoldRecord, Retained};
 use crate::model::selector::Dates;
 use crate::model::words::counted;
 use crate::policy::{Action, Retention};
@@ -21,7 +22,7 @@ pub struct History {
     pub runs: u64,
     pub last_run: Option<Run>,
     pub last_complete_run: Option<Run>,
-    /// Rows of the policy's table that left the database, or were exported.
+    /// Rows of the policy's table that left the database, or were exported or redacted.
     pub rows: u64,
     pub unconfirmed: u64,
     /// False if a crash may have kept rows out of the counts.
@@ -43,6 +44,11 @@ pub struct History {
     pub refusal_count: u64,
     #[serde(skip)]
     pub last_restore_in_place: Option<Timestamp>,
+    #[serde(skip)]
+    pub last_refusal: Option<Timestamp>,
+    /// What is counted and listed. The last run is the last of all.
+    #[serde(skip)]
+    period: ReportPeriod,
     #[serde(skip)]
     open: HashSet<String>,
 }
@@ -106,7 +112,10 @@ pub struct Destruction {
     pub reason: String,
     /// By table.
     pub destroyed: BTreeMap<String, u64>,
+    /// Rows that stay with other values, by table.
+    pub changed: BTreeMap<String, u64>,
     pub held: u64,
+    pub kept: Vec<Retained>,
     pub not_covered: Vec<String>,
     pub finished: bool,
 }
@@ -119,29 +128,41 @@ pub struct Incident {
 }
 
 impl History {
-    pub fn new() -> Self {
-        Self { exact: true, ..Self::default() }
+    pub fn new(period: ReportPeriod) -> Self {
+        Self { exact: true, period, ..Self::default() }
+    }
+
+    /// Leaves out what was over before the period, or began after it.
+    pub fn trim(&mut self, now: Timestamp) {
+        let period = self.period;
+        self.holds.retain(|hold| period.overlaps(hold.placed, hold.ended(now)));
+        self.erasures.retain(|erasure| period.contains(erasure.at));
+        self.expiries.retain(|expiry| period.contains(expiry.at));
+        let ends: Vec<_> = self.rules.iter().skip(1).map(|rule| rule.since).collect();
+        let mut ends = ends.into_iter();
+        self.rules.retain(|rule| period.overlaps(rule.since, ends.next()));
     }
 
     /// Holds and erasures concern every policy on the table, whichever was named for them.
     pub fn note(&mut self, name: &str, entry: &Entry) {
         let (at, by) = (entry.at, || format!("{} on {}", entry.author.user, entry.author.host));
         let incident = |text: &str| Incident { at, by: by(), text: text.to_owned() };
+        let counts = self.period.contains(at);
         match &entry.event {
             Event::Open { segment, info, .. } if info.policy == name => {
                 self.open.insert(segment.clone());
                 self.note_rule(at, &info.rule);
             }
-            Event::Seal { segment, deleted, unconfirmed, children, exact, .. }
-                if self.open.remove(segment) =>
+            Event::Seal { segment, deleted, unconfirmed, redacted, children, exact, .. }
+                if self.open.remove(segment) && counts =>
             {
-                self.count(at, deleted.saturating_add(*unconfirmed));
+                self.count(at, deleted.saturating_add(*unconfirmed).saturating_add(*redacted));
                 self.unconfirmed = self.unconfirmed.saturating_add(*unconfirmed);
                 self.exact &= exact;
                 add(&mut self.children, children);
             }
             Event::Copy { info, files, .. }
-                if info.policy == name && info.action == Action::Copy =>
+                if info.policy == name && info.action == Action::Copy && counts =>
             {
                 self.count(
                     at,
@@ -149,20 +170,26 @@ impl History {
                 );
             }
             Event::Run { policy, rule, summary, waived } if policy == name => {
-                self.runs += 1;
-                let periods = serde_json::from_value(summary["periods"].clone());
-                add(&mut self.rows_by_period, &periods.unwrap_or_default());
+                if counts {
+                    self.runs += 1;
+                    let periods = serde_json::from_value(summary["periods"].clone());
+                    add(&mut self.rows_by_period, &periods.unwrap_or_default());
+                    self.waived.extend_from_slice(waived);
+                }
                 self.note_rule(at, rule);
                 let run = Run { at, by: by(), rule: rule.clone(), summary: summary.clone() };
                 if summary["outcome"] == "complete" {
                     self.last_complete_run = Some(run.clone());
                 }
                 self.last_run = Some(run);
-                self.waived.extend_from_slice(waived);
                 self.waived.sort();
                 self.waived.dedup();
             }
             Event::Refusal { policy, message, .. } if policy == name => {
+                self.last_refusal = Some(at);
+                if !counts {
+                    return;
+                }
                 self.refusal_count += 1;
                 push_recent(
                     &mut self.refusals,
@@ -170,10 +197,13 @@ impl History {
                 );
             }
             Event::Restore { details, .. } => {
-                self.restore_count += 1;
                 if details["in_place"] == true && details["result"]["restored"] != 0 {
                     self.last_restore_in_place = Some(at);
                 }
+                if !counts {
+                    return;
+                }
+                self.restore_count += 1;
                 let place =
                     if details["in_place"] == true { "in place" } else { "into a separate table" };
                 let text = match details["result"]["restored"].as_u64() {
@@ -202,16 +232,22 @@ impl History {
                     story.released = Some(incident(reason));
                 }
             }
-            Event::Rewrite { cause, destroyed, .. }
-            | Event::Amend { cause, destroyed, .. }
-            | Event::Split { cause, destroyed, .. } => {
+            Event::Rewrite { cause, destroyed, changed, .. }
+            | Event::Amend { cause, destroyed, changed, .. } => {
+                if let Some(destruction) = self.destruction(name, cause, at, by()) {
+                    add(&mut destruction.destroyed, destroyed);
+                    add(&mut destruction.changed, changed);
+                }
+            }
+            Event::Split { cause, destroyed, .. } => {
                 if let Some(destruction) = self.destruction(name, cause, at, by()) {
                     add(&mut destruction.destroyed, destroyed);
                 }
             }
-            Event::Sweep { cause, held, not_covered, .. } => {
+            Event::Sweep { cause, held, kept, not_covered, .. } => {
                 if let Some(one) = self.destruction(name, cause, at, by()) {
                     (one.held, one.not_covered, one.finished) = (*held, not_covered.clone(), true);
+                    one.kept.clone_from(kept);
                 }
             }
             _ => {}
@@ -265,7 +301,9 @@ impl History {
                 by,
                 reason,
                 destroyed,
+                changed: BTreeMap::new(),
                 held: 0,
+                kept: Vec::new(),
                 not_covered,
                 finished: false,
             });

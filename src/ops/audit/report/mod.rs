@@ -1,7 +1,9 @@
 //! The auditor's report: for each policy, the rule, whether it is met, and the evidence.
 
+mod across;
 mod chart;
 mod history;
+mod period;
 mod words;
 
 use std::collections::BTreeSet;
@@ -13,8 +15,11 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use serde_json::Value;
 
+use self::across::AcrossLogs;
 use self::chart::Chart;
 use self::history::History;
+pub use self::period::ReportPeriod;
+use super::coverage::{self, Coverage};
 use super::verify::Verdict;
 use crate::archive::{Archive, Author, Examined, Inventory, Log, Segment, THIS_PROCESS};
 use crate::model::error::{Context, Kind, Result};
@@ -41,6 +46,7 @@ const SELECTING_KEYS: &[&str] = &[
     "retain_from",
     "keep_newest",
     "where",
+    "redact",
 ];
 
 #[derive(Serialize, Template)]
@@ -49,7 +55,13 @@ pub struct AuditReport {
     pub generated: Timestamp,
     #[serde(flatten)]
     author: Author,
+    period: ReportPeriod,
     pub policies: Vec<PolicyReport>,
+    #[serde(flatten)]
+    across: AcrossLogs,
+    coverage: Vec<Coverage>,
+    /// The databases whose tables could not be listed.
+    coverage_unknown: Vec<String>,
     pub verification: Verdict,
 }
 
@@ -60,6 +72,9 @@ pub struct PolicyReport {
     table: String,
     rule: Value,
     rule_in_words: String,
+    description: Option<String>,
+    owner: Option<String>,
+    legal_basis: Option<String>,
     schedule: Option<String>,
     schedule_in_words: Option<String>,
     pub met: bool,
@@ -67,19 +82,35 @@ pub struct PolicyReport {
     basis: Vec<String>,
     /// Rows of the policy's own table that its files hold now.
     rows_in_archive: u64,
+    /// The same in history tables.
+    rows_in_tables: u64,
+    holds_in_force: usize,
     #[serde(flatten)]
     history: History,
 }
 
 impl AuditReport {
-    /// Takes each policy with its table's name in the archive.
+    /// Takes each policy with its table's name in the archive. Unless it is `of_everything`, the
+    /// coverage is only of those policies' databases.
     pub async fn gather(
         config: &Config,
         policies: impl Iterator<Item = (&Arc<Policy>, &String)>,
+        (period, of_everything): (ReportPeriod, bool),
         verification: Verdict,
     ) -> Result<Self> {
         let (generated, author) = (Timestamp::now(), THIS_PROCESS.clone());
-        let mut report = Self { generated, author, policies: Vec::new(), verification };
+        let store = Archive::for_reading(config)?.store;
+        let across = AcrossLogs::read(&store, &verification.tables, period).await?;
+        let mut report = Self {
+            generated,
+            author,
+            period,
+            policies: Vec::new(),
+            across,
+            coverage: Vec::new(),
+            coverage_unknown: Vec::new(),
+            verification,
+        };
         for (policy, table) in policies {
             let rule = policy.record();
             let mut part = PolicyReport {
@@ -92,8 +123,13 @@ impl AuditReport {
                 schedule_in_words: policy.schedule.as_ref().map(Schedule::in_words),
                 met: true,
                 basis: Vec::new(),
+                description: policy.description.clone(),
+                owner: policy.owner.clone(),
+                legal_basis: policy.legal_basis.clone(),
                 rows_in_archive: 0,
-                history: History::new(),
+                rows_in_tables: 0,
+                holds_in_force: 0,
+                history: History::new(period),
             };
             match part.read(config, policy, &report.verification, generated).await {
                 Err(error) if error.kind == Kind::Damage => {
@@ -101,7 +137,19 @@ impl AuditReport {
                 }
                 outcome => outcome?,
             }
+            part.history.trim(generated);
             report.policies.push(part);
+        }
+        for (name, database) in &config.databases {
+            if of_everything || report.policies.iter().any(|part| part.database == *name) {
+                match coverage::coverage(config, database).await {
+                    Ok(found) => report.coverage.push(found),
+                    Err(error) => {
+                        tracing::warn!("the report has no coverage of {name}: {}", error.message);
+                        report.coverage_unknown.push(name.clone());
+                    }
+                }
+            }
         }
         Ok(report)
     }
@@ -111,7 +159,30 @@ impl AuditReport {
     }
 
     fn chart(&self, part: &PolicyReport) -> Option<Chart> {
-        Chart::new(&part.history.rows_by_day, TimeZone::UTC.to_datetime(self.generated).date())
+        let end = self
+            .period
+            .before
+            .and_then(|before| before.checked_sub(SignedDuration::from_nanos(1)).ok());
+        let last = end.unwrap_or(self.generated).min(self.generated);
+        Chart::new(&part.history.rows_by_day, TimeZone::UTC.to_datetime(last).date())
+    }
+
+    fn day(&self, at: &Timestamp) -> String {
+        at.strftime("%Y-%m-%d").to_string()
+    }
+
+    fn size(&self, bytes: &Option<u64>) -> String {
+        bytes.map(|bytes| indicatif::HumanBytes(bytes).to_string()).unwrap_or_default()
+    }
+
+    fn unfinished_erasures(&self) -> usize {
+        self.across.subject_erasures.iter().filter(|erasure| !erasure.complete).count()
+    }
+
+    /// How many tables have no rule, and how many of those look personal.
+    fn uncovered(&self) -> (usize, usize) {
+        let tables = self.coverage.iter().flat_map(|database| &database.uncovered);
+        (tables.clone().count(), tables.filter(|table| !table.personal.is_empty()).count())
     }
 
     fn when(&self, at: &Timestamp) -> String {
@@ -159,6 +230,13 @@ impl PolicyReport {
         let ours = inventory.all().filter(|segment| segment.info.policy == policy.name);
         self.rows_in_archive =
             ours.clone().map(|segment| segment.rows(0)).fold(0, u64::saturating_add);
+        self.rows_in_tables = ours
+            .clone()
+            .filter(|it| it.info.into.is_some())
+            .map(roots_in)
+            .fold(0, u64::saturating_add);
+        self.holds_in_force =
+            self.history.holds.iter().filter(|it| it.ended(now).is_none()).count();
         for story in &mut self.history.holds {
             match log.read_hold(&story.record).await {
                 Ok(hold) => (story.dates, story.is_read) = (Dates::of(&hold), true),
@@ -238,6 +316,10 @@ impl PolicyReport {
         }
         self.basis.push(match self.is_export() {
             true => format!("The last export was complete on {when}."),
+            false if self.is_redaction() => {
+                let others = if self.kept().is_empty() { "" } else { ", other than those kept below" };
+                format!("On {when}, a recount found no expired row that was not yet redacted{others}.")
+            }
             false if self.kept().is_empty() => format!("On {when}, a recount found no expired row in the database."),
             false => format!("On {when}, a recount found no expired row in the database, other than those kept below."),
         });
@@ -247,7 +329,7 @@ impl PolicyReport {
             || policy.keep_newest.is_some();
         if !selects_alike {
             self.fail("The rule has changed since, and has not been run.".into());
-        } else if self.history.refusals.last().is_some_and(|refusal| refusal.at > last.at) {
+        } else if self.history.last_refusal > Some(last.at) {
             self.fail("A later run was refused.".into());
         } else if due.or(moves.then_some(last.at)).is_some_and(|due| due < now - GRACE) {
             self.fail("It has not run since, and more rows may have expired.".into());
@@ -270,8 +352,10 @@ impl PolicyReport {
             |history: &History| history.holds.iter().any(|hold| hold.ended(now) > Some(started));
         let mut is_freed = has_ended(&self.history);
         for child in children {
-            let (log, mut history) =
-                (log.store().log(&self.database, child).await?, History::new());
+            let (log, mut history) = (
+                log.store().log(&self.database, child).await?,
+                History::new(ReportPeriod::default()),
+            );
             Inventory::read_with(&log, |entry| history.note(&self.policy, entry)).await?;
             is_freed |= has_ended(&history);
         }
@@ -280,7 +364,7 @@ impl PolicyReport {
             self.fail(
                 "A legal hold has ended since, so the expired rows that it kept are due.".into(),
             );
-        } else if is_restored && (is_freed || self.holds_in_force(&now) == 0) {
+        } else if is_restored && (is_freed || self.holds_in_force == 0) {
             self.fail("Expired rows were restored since, and a hold no longer keeps them.".into());
         }
         Ok(())
@@ -299,8 +383,16 @@ impl PolicyReport {
         self.history.last_run.as_ref().map(|run| words::kept(&run.summary)).unwrap_or_default()
     }
 
-    fn holds_in_force(&self, now: &Timestamp) -> usize {
-        let holds = self.history.holds.iter().filter(|hold| hold.released.is_none());
-        holds.filter(|hold| hold.until.is_none_or(|until| *now < until)).count()
+    fn is_redaction(&self) -> bool {
+        self.rule["action"] == "redact"
+    }
+
+    /// What a run does to a row.
+    fn verb(&self) -> &'static str {
+        match self.rule["action"].as_str() {
+            Some("copy") => "exported",
+            Some("redact") => "redacted",
+            _ => "removed",
+        }
     }
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
+use crate::archive::{Retained, SubjectPlace, SubjectStore, Why};
 use crate::model::words::counted;
 
 pub fn moment(at: Timestamp) -> String {
@@ -42,6 +43,7 @@ pub fn rule(rule: &Value) -> String {
     let which: Vec<_> = age.into_iter().chain(clause).map(|part| format!(" {part}")).collect();
     let fate = match (text("action"), rule["into"]["table"].as_str()) {
         (Some("purge"), _) => "deleted for good, with no copy kept".to_owned(),
+        (Some("redact"), _) => format!("changed in place: {}", redactions(rule).join(", ")),
         (Some("copy"), _) => "exported, and stay in the database".to_owned(),
         (_, Some(table)) => {
             let database = rule["into"]["database"].as_str().unwrap_or_default();
@@ -51,6 +53,9 @@ pub fn rule(rule: &Value) -> String {
     };
     let table = text("table").unwrap_or_default();
     let mut words = format!("Rows of {table}{} are {fate}.", which.join(" and"));
+    if text("action") != Some("redact") && !redactions(rule).is_empty() {
+        words += &format!(" In the copy, {}.", redactions(rule).join(", "));
+    }
     if !settings.is_null() {
         words += &match settings["otherwise"].as_str() {
             Some(period) => format!(" A row with no such setting stays for {period}."),
@@ -74,7 +79,45 @@ pub fn rule(rule: &Value) -> String {
     if let Some(period) = text("keep_archive") {
         words += &format!(" Archived rows are destroyed once their {column} {}.", ago(period));
     }
+    if let Some(period) = text("keep_at_least") {
+        words += &format!(" No row is destroyed until its {column} {}.", ago(period));
+    }
     words
+}
+
+fn redactions(rule: &Value) -> Vec<String> {
+    let words = |(column, how): (&String, &Value)| match (how.as_str(), how["keep_first"].as_u64())
+    {
+        (Some("null"), _) => format!("“{column}” is emptied"),
+        (Some(_), _) => format!("“{column}” is replaced by a keyed hash"),
+        (_, Some(length)) => {
+            format!("“{column}” is cut to its first {}", counted(length, "character"))
+        }
+        _ => format!("“{column}” is set to “{}”", how["value"].as_str().unwrap_or_default()),
+    };
+    rule["redact"].as_object().into_iter().flatten().map(words).collect()
+}
+
+/// Where a person's rows were.
+pub fn place(place: &SubjectPlace) -> String {
+    let words = match place.place {
+        SubjectStore::Live => "in the database",
+        SubjectStore::Restored => "in a restored table",
+        SubjectStore::Archive => "in the archive",
+        SubjectStore::History => "in a history table",
+        SubjectStore::Export => "in an export",
+    };
+    if place.name.is_empty() { words.to_owned() } else { format!("{words}: {}", place.name) }
+}
+
+/// What an erasure or an expiry had to leave.
+pub fn retained(kept: &Retained) -> String {
+    let why = match &kept.why {
+        Why::Hold { hold } => format!("legal hold {hold}"),
+        Why::Minimum { policy, period } => format!("the minimum of {period} in policy {policy}"),
+    };
+    let until = kept.until.map(|until| format!(", until {}", until.strftime("%Y-%m-%d")));
+    format!("{} under {why}{}", counted(kept.rows, "row"), until.unwrap_or_default())
 }
 
 /// Why expired rows stayed at the end of a run, and how many.
