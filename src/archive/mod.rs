@@ -30,6 +30,7 @@ pub use log::holds::Placed;
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
+pub use log::subject::{KeptRows, LeftRows, PlaceOutcome, SubjectPlace, SubjectStore};
 pub use origin::{Origin, Span};
 pub use rewrite::Revision;
 use sha2::{Digest, Sha256};

@@ -151,6 +151,15 @@ pub enum Event {
         entries: Vec<u64>,
         reason: String,
     },
+    /// A person's erasure, or a replay, reached this table. The newest entry of an id has its totals.
+    Subject {
+        id: String,
+        kind: String,
+        reason: String,
+        replay: bool,
+        complete: bool,
+        places: Vec<super::subject::PlaceOutcome>,
+    },
     /// An erasure or an expiry went through every file. Its `rewrite` entries have the counts.
     Sweep {
         #[serde(flatten)]
@@ -174,6 +183,7 @@ impl Event {
             // An older release would take a redacted copy for the row itself.
             Event::Open { info, .. } | Event::Copy { info, .. } if info.family.is_redacted() => 3,
             Event::Amend { .. } | Event::Minimum { .. } | Event::Lift { .. } => 3,
+            Event::Subject { .. } => 3,
             Event::Split { .. } | Event::Endorse { .. } => 2,
             _ => 1,
         }

@@ -7,6 +7,7 @@ pub mod holds;
 mod leftovers;
 pub mod shelf;
 pub mod state;
+pub mod subject;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
