@@ -27,10 +27,10 @@ pub use inventory::{Inventory, Segment};
 pub use log::entry::{Author, THIS_PROCESS};
 pub use log::event::{MinimumRecord, NewReceipt, Retained, Why};
 pub use log::holds::Placed;
+pub use log::subject::{KeptRows, LeftRows, PlaceOutcome, SubjectPlace, SubjectStore};
 pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
-pub use log::subject::{KeptRows, LeftRows, PlaceOutcome, SubjectPlace, SubjectStore};
 pub use origin::{Origin, Span};
 pub use rewrite::Revision;
 use sha2::{Digest, Sha256};

@@ -198,6 +198,14 @@ impl Policy {
         Some(Minimum::new(&self.name, period, self.count_from.as_ref(), self.age.as_ref()?))
     }
 
+    /// A child's history table follows the pattern of its root's: `orders_old`, `items_old`.
+    pub fn history_name(root: &str, into: &str, child: &str) -> String {
+        match into.split_once(root) {
+            Some((prefix, suffix)) => format!("{prefix}{child}{suffix}"),
+            None => format!("{into}_{child}"),
+        }
+    }
+
     /// The table and its children, as the file spells them.
     pub fn tables(&self) -> impl Iterator<Item = &String> + Clone {
         [&self.table].into_iter().chain(self.children.iter().map(|child| &child.table))

@@ -58,7 +58,7 @@ fn row(one: &UncoveredTable) -> Vec<String> {
     vec![
         one.table.clone(),
         HumanCount(one.rows).to_string(),
-        one.bytes.map(|bytes| HumanBytes(bytes).to_string()).unwrap_or_default(),
+        one.bytes.map_or("unknown".to_owned(), |bytes| HumanBytes(bytes).to_string()),
         Vec::from_iter(columns).join(", "),
     ]
 }

@@ -1,6 +1,7 @@
 //! `erase` and `expire`
 
 use super::text::printable;
+use crate::archive::Why;
 use crate::cli::globals::Globals;
 use crate::cli::logging::complain;
 use crate::cli::output::{json_line, line};
@@ -127,7 +128,10 @@ fn print(policy: &Policy, verb: &str, swept: &Swept, warnings: &[String]) {
     if swept.held > 0 {
         say(format!("  kept under a legal hold: {}", counted(swept.held, "row")));
     }
-    swept.kept.iter().for_each(|kept| say(format!("  kept: {kept}")));
+    let (held, young): (Vec<_>, Vec<_>) =
+        swept.kept.iter().partition(|it| matches!(it.why, Why::Hold { .. }));
+    held.iter().for_each(|kept| say(format!("    {kept}")));
+    young.iter().for_each(|kept| say(format!("  kept: {kept}")));
     swept.not_covered.iter().for_each(|gap| say(format!("  not covered: {gap}")));
     warnings.iter().for_each(|warning| say(format!("  note: {warning}")));
 }

@@ -3,14 +3,14 @@
 use crate::db::history::{HistoryTable, HistoryWriter};
 use crate::model::error::{Error, Result};
 use crate::model::schema::{Family, Member, Table, TableName};
+use crate::policy::Policy;
 
-/// The root's is named by the policy. A child's follows its pattern: `orders_old`, `items_old`.
+/// The root's is named by the policy. A child's follows its pattern.
 pub fn name_of(family: &Family, root: &TableName, member: usize) -> TableName {
     let own = &family.members[member].table.name.name;
-    let name = match root.name.split_once(&family.root().name.name) {
-        _ if member == 0 => root.name.clone(),
-        Some((prefix, suffix)) => format!("{prefix}{own}{suffix}"),
-        None => format!("{}_{own}", root.name),
+    let name = match member {
+        0 => root.name.clone(),
+        _ => Policy::history_name(&family.root().name.name, &root.name, own),
     };
     TableName { schema: root.schema.clone(), name }
 }

@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::db::survey::personal::{self, PersonalColumn};
 use crate::db::{self, Driver, Role};
-use crate::destination::table::name_of;
+
 use crate::model::error::{Kind, Result};
-use crate::model::schema::{Family, Member, Table, TableName};
+use crate::model::schema::{Table, TableName};
 use crate::policy::{Config, Database, Policy};
 
 pub const CAVEAT: &str = "Which columns look personal is a guess, from their names, their types \
@@ -115,11 +115,11 @@ async fn find_all(
 
 /// The tables that a policy's `into` fills. Their names follow from those of its own.
 fn history_tables(policy: &Policy, root: &Table) -> Vec<TableName> {
-    let member = |spelling: &String| {
-        let name = spelling.rsplit('.').next().unwrap_or(spelling).replace(['"', '`'], "");
-        let name = TableName { name, schema: String::new() };
-        Member::new(Table { name, ..root.clone() }, None, Vec::new())
+    let bare =
+        |spelling: &str| spelling.rsplit('.').next().unwrap_or(spelling).replace(['"', '`'], "");
+    let child = |child: &String| TableName {
+        name: Policy::history_name(&bare(&policy.table), &root.name.name, &bare(child)),
+        ..root.name.clone()
     };
-    let family = Family { members: policy.tables().map(member).collect() };
-    (0..family.members.len()).map(|member| name_of(&family, &root.name, member)).collect()
+    policy.tables().skip(1).map(child).chain([root.name.clone()]).collect()
 }

@@ -53,10 +53,12 @@ impl Binding {
     pub fn hold(&self, now: Timestamp) -> Result<Hold> {
         let id = format!("{} of policy {}", Hold::MINIMUM, self.minimum.policy);
         let Some(ancestors) = self.ancestors.clone() else {
-            let message = format!("{id} binds the children of {}, which cannot be read", self.root);
+            let message =
+                format!("{id} binds the children of {}, and their join is not known", self.root);
             return Err(Error::refused(message).advise(
-                "Nothing was changed. `ebbtide plan` says what is wrong with that policy. If its \
-                 table is gone for good, remove the key and run `ebbtide approve`.",
+                "Nothing was changed. Reach them through that table's `children`, or see what \
+                 `ebbtide plan` says of that policy. If its table is gone for good, remove the \
+                 key and run `ebbtide approve`.",
             ));
         };
         let selector = Selector { since: Some(self.minimum.cutoff(now)?), ..Selector::default() };

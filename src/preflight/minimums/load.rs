@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::binding::Binding;
+use super::moved;
 use super::records::{self, IndexedMinimum};
 use crate::archive::{Archive, MinimumRecord, sha256};
 use crate::db::{Driver, ServerId};
@@ -81,8 +82,10 @@ impl Minimums {
         let policies = config.policies.iter().filter(|it| naming.includes(&it.database.name));
         let policies: Vec<_> = policies.filter(|policy| policy.keep_at_least.is_some()).collect();
         let recorded = recorded(config, database, family, (&naming, servers)).await?;
-        let mut found = Self { bindings: vec![vec![]; family.members.len()], declared: vec![] };
+        let bindings = moved::bindings(config, &naming, family).await?;
+        let mut found = Self { bindings, declared: Vec::new() };
         if policies.is_empty() && recorded.is_empty() {
+            found.drop_implied(family);
             return Ok(found);
         }
         // A partition and its parent are names for the same rows.

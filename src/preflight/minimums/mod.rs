@@ -3,6 +3,7 @@
 pub mod binding;
 mod conflicts;
 mod load;
+mod moved;
 pub mod records;
 
 pub(super) use conflicts::check;

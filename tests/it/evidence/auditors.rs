@@ -99,6 +99,7 @@ fn the_report_has_a_period_the_purpose_redactions_minimums_and_coverage() {
     assert_eq!(s.unset("policies.old.children").run()["kept"]["minimum"], 20);
     s.policy(&format!("keep_at_least = '{} years'", years_since_2015()));
     s.ebbtide("approve old --reason 'memo 12' --yes").exits(0);
+    s.ebbtide("report --json").says("A minimum period has been ended since");
     assert_eq!(s.run()["redacted"], 10);
     assert_eq!(s.count("orders WHERE email IS NULL AND id <= 10"), 10);
     let between = jiff::Timestamp::now();

@@ -130,3 +130,17 @@ fn a_partition_with_a_young_row_is_not_dropped_under_either_name() {
     s.unset("policies").configure(&purge("part", "events_2020")).run();
     assert_eq!(s.count("events"), 1);
 }
+
+#[test]
+fn a_policy_on_the_history_table_is_bound_too() {
+    let s = shop(Engine::Sqlite);
+    s.policy(&minimum()).policy("into = { database = 'main', table = 'orders_old' }").run();
+    s.unset("policies.old.keep_at_least").configure(&purge("lines", "items_old"));
+    s.ebbtide("run lines").exits(2).says("binds the children of orders_old");
+    s.configure(&purge("history", "orders_old"));
+    s.configure("policies.history.children = [{ table = 'items_old', on = { order_id = 'id' } }]");
+    s.sql("CREATE UNIQUE INDEX old_key ON orders_old (id)");
+    s.sql("CREATE INDEX old_order ON items_old (order_id)");
+    s.ebbtide("run history").exits(0).says("10 under keep_at_least");
+    assert_eq!((s.count("orders_old"), s.count("items_old")), (10, 20));
+}

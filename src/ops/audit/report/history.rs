@@ -46,6 +46,8 @@ pub struct History {
     pub last_restore_in_place: Option<Timestamp>,
     #[serde(skip)]
     pub last_refusal: Option<Timestamp>,
+    #[serde(skip)]
+    pub last_lift: Option<Timestamp>,
     /// What is counted and listed. The last run is the last of all.
     #[serde(skip)]
     period: ReportPeriod,
@@ -214,6 +216,7 @@ impl History {
                 };
                 push_recent(&mut self.restores, incident(&text));
             }
+            Event::Lift { .. } => self.last_lift = Some(at),
             Event::Hold(record) => self.holds.push(HoldStory {
                 id: record.hold.clone(),
                 placed: record.placed,

@@ -172,7 +172,7 @@ impl AuditReport {
     }
 
     fn size(&self, bytes: &Option<u64>) -> String {
-        bytes.map(|bytes| indicatif::HumanBytes(bytes).to_string()).unwrap_or_default()
+        bytes.map_or("unknown".to_owned(), |bytes| indicatif::HumanBytes(bytes).to_string())
     }
 
     fn unfinished_erasures(&self) -> usize {
@@ -323,12 +323,18 @@ impl PolicyReport {
             false if self.kept().is_empty() => format!("On {when}, a recount found no expired row in the database."),
             false => format!("On {when}, a recount found no expired row in the database, other than those kept below."),
         });
+        let has_young_rows = last.summary["kept"]["minimum"].is_u64();
         let selects_alike = SELECTING_KEYS.iter().all(|key| last.rule[key] == self.rule[key]);
         let due = policy.schedule.as_ref().and_then(|schedule| schedule.next_after(last.at));
         let moves = matches!(policy.expiry, Some(Expiry::Retain(_) | Expiry::Past))
-            || policy.keep_newest.is_some();
+            || policy.keep_newest.is_some()
+            || has_young_rows;
         if !selects_alike {
             self.fail("The rule has changed since, and has not been run.".into());
+        } else if has_young_rows && self.history.last_lift > Some(last.at) {
+            self.fail(
+                "A minimum period has been ended since, so rows that it kept may be due.".into(),
+            );
         } else if self.history.last_refusal > Some(last.at) {
             self.fail("A later run was refused.".into());
         } else if due.or(moves.then_some(last.at)).is_some_and(|due| due < now - GRACE) {
