@@ -149,7 +149,7 @@ fn describe(report: &Report) -> String {
     }
     for LostColumn { table, column, rule } in &report.redacted {
         lines.push(format!(
-            "  {table}.{column} cannot be brought back: `redact` had it {rule} in the archive."
+            "  {table}.{column} cannot be brought back, since it was {rule} when it was archived."
         ));
     }
     if report.superseded > 0 {

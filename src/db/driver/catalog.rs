@@ -135,9 +135,12 @@ pub enum PendingIndex {
     },
 }
 
+/// On MySQL and MariaDB, the column that says whether a row is left to do has the index's name.
+pub const PENDING_PREFIX: &str = "ebbtide_pending_";
+
 /// Names such an index after all that defines it, so that one for other rules is never taken for it.
 pub fn pending_index_name(table: &TableName, age: &str, pending: &str) -> String {
-    format!("ebbtide_pending_{:.12}", digest(&format!("{:?} {age:?} {pending}", table.name)))
+    format!("{PENDING_PREFIX}{:.12}", digest(&format!("{:?} {age:?} {pending}", table.name)))
 }
 
 /// A PostgreSQL column that can name large objects.

@@ -17,8 +17,8 @@ mod text_rows;
 pub use access::{Access, Account, GrantNeed, GrantRules, Privilege, denied_writes, is_denied};
 pub use advice::{Advice, index_name};
 pub use catalog::{
-    Catalog, ForeignKey, Index, OidColumn, OnDelete, PendingIndex, TableProperties, TableSize,
-    TriggerEvent, UniqueIndex, UpdateFacts, Visible, pending_index_name, table_name,
+    Catalog, ForeignKey, Index, OidColumn, OnDelete, PENDING_PREFIX, PendingIndex, TableProperties,
+    TableSize, TriggerEvent, UniqueIndex, UpdateFacts, Visible, pending_index_name, table_name,
 };
 pub use changes::{
     ChangeCounters, ChangeCounts, Counter, CounterSupport, Excess, FingerprintCheck,

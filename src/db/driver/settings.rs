@@ -56,6 +56,11 @@ pub trait Settings: Client {
     /// Whether a second connection's reads would hold up our own commits.
     async fn reads_block_writes(&mut self) -> Result<bool>;
 
+    /// Has this session's updates zero the space that they free. Only SQLite can.
+    async fn overwrite_old_values(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether this is a node of a cluster with several primaries, each with its own locks.
     async fn is_multi_primary(&mut self) -> Result<bool>;
 

@@ -33,6 +33,9 @@ impl Session {
     pub async fn open(endpoint: &Endpoint, role: Role, selection: &Arc<Selection>) -> Result<Self> {
         let mut driver = connect(endpoint, role).await?;
         driver.prepare_session(&selection.family, selection.clause.as_deref()).await?;
+        if selection.in_place.is_some() && role == Role::Delete {
+            driver.overwrite_old_values().await?;
+        }
         if selection.looks_at_other_rows() {
             driver.allow_hashed_subqueries().await?;
         }

@@ -28,6 +28,10 @@ impl Settings for Sqlite {
         Ok(false)
     }
 
+    async fn overwrite_old_values(&mut self) -> Result<()> {
+        self.query("PRAGMA secure_delete = ON").await.map(drop)
+    }
+
     async fn reads_block_writes(&mut self) -> Result<bool> {
         Ok(self.first_cell("PRAGMA journal_mode").await? != "wal")
     }

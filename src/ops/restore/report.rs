@@ -64,12 +64,9 @@ impl LostColumn {
         let mut lost = Vec::new();
         for member in segments.iter().flat_map(|segment| &segment.info.family.members) {
             for redacted in &member.redacted {
+                let Some(column) = member.table.columns.get(redacted.column) else { continue };
                 let (table, rule) = (member.table.label.clone(), redacted.rule.clone());
-                let own = Self {
-                    table,
-                    column: member.table.columns[redacted.column].name.clone(),
-                    rule,
-                };
+                let own = Self { table, column: column.name.clone(), rule };
                 if !lost.contains(&own) {
                     lost.push(own);
                 }

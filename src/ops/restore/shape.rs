@@ -7,6 +7,7 @@ use super::extras::Extras;
 use super::report::Preview;
 use crate::archive::Segment;
 use crate::db::TriggerEvent;
+use crate::db::driver::PENDING_PREFIX;
 use crate::db::driver::Privilege;
 use crate::db::history::{self, Conversion, HistoryConnection, HistoryTable};
 use crate::model::error::{Error, Kind, Result};
@@ -155,8 +156,15 @@ impl Shape {
     fn adapt(&self, member: &Member) -> Result<(Member, Vec<usize>)> {
         let table = &member.table;
         let is_named = |name: &String, column: usize| table.find_qualified(name) == Some(column);
+        // The table computes these anew from redacted values, so they would not equal their copies.
+        let is_stale = |column: &Column| {
+            let follows_redacted = column.is_redacted || column.name.starts_with(PENDING_PREFIX);
+            self.in_place && column.generated && follows_redacted
+        };
         let kept: Vec<usize> = (0..table.columns.len())
-            .filter(|column| table.columns[*column].derived.is_none())
+            .filter(|column| {
+                table.columns[*column].derived.is_none() && !is_stale(&table.columns[*column])
+            })
             .filter(|column| !self.skipped.iter().any(|name| is_named(name, *column)))
             .collect();
         let name_now = |column: usize| {

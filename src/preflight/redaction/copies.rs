@@ -1,6 +1,7 @@
 //! `redact` on `archive` and `copy`: no other column may carry a value into the copy.
 
 use super::columns::{CHECK, with_dependants};
+use crate::db::driver::PENDING_PREFIX;
 use crate::model::error::Result;
 use crate::model::privacy::RedactRule;
 use crate::model::schema::Family;
@@ -15,8 +16,10 @@ pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
         for redacted in &member.redacted {
             let (column, rule) = (&table.columns[redacted.column], &redacted.rule);
             let name = &column.name;
-            let is_copied =
-                |other: &&str| table.find(other).is_some_and(|it| !table.columns[it].is_redacted);
+            let is_copied = |other: &&str| {
+                !other.starts_with(PENDING_PREFIX)
+                    && table.find(other).is_some_and(|it| !table.columns[it].is_redacted)
+            };
             for other in with_dependants(&facts, name).into_iter().filter(is_copied) {
                 let message = format!(
                     "{label}.{other} is generated from {name}, and would carry it into the copy"

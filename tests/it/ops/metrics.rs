@@ -126,3 +126,15 @@ fn the_alert_rules_and_the_manual_name_the_metrics_that_exist() {
         assert!(manual.contains(&format!("`{name}`")), "{name} is not in the manual");
     }
 }
+
+#[test]
+fn the_agent_counts_redacted_rows_apart_from_deleted_ones() {
+    let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
+    sandbox.policy("schedule = 'every 1s'\naction = 'redact'\nredact.payload = { value = '' }");
+    let agent = Agent::start(&sandbox);
+    agent.wait_for_run("complete");
+    let page = agent.metrics();
+    assert_eq!(sample(&page, "ebbtide_rows_redacted_total"), Some(10.0));
+    assert_eq!(sample(&page, "ebbtide_rows_deleted_total"), Some(0.0));
+    assert_eq!(sample(&page, "ebbtide_overdue_seconds"), Some(0.0));
+}

@@ -108,6 +108,8 @@ fn a_column_that_would_carry_the_value_is_refused(engine: Engine) {
         .says("notes.id cannot");
     assert_eq!(s.unset("policies.old.redact.notes.id").run()["archived"], 20);
     assert!(!s.ebbtide("find old --match id=2").exits(0).mentions("SECRET"));
+    assert_eq!(s.ebbtide("restore old --in-place --json").exits(0).json()["restored"], 20);
+    assert_eq!(s.text("SELECT shout FROM t WHERE id = 1"), ADA.to_uppercase());
 }
 
 fn a_dropped_partition_is_redacted_too(engine: Engine) {
@@ -162,4 +164,39 @@ fn a_segment_is_settled_by_its_own_rules() {
     s.lose_state();
     assert_eq!(rules(&s, "redact = { name = 'null' }").run()["unconfirmed"], 0);
     assert_eq!(s.archived("main/t", "id"), [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn rows_from_before_and_after_the_rule_restore_together() {
+    let s = people(Engine::Postgres, "archive", 6);
+    s.policy("where = 'id <= 3'").run();
+    rules(&s, ALL_RULES).unset("policies.old.where").run();
+    s.ebbtide("restore old --in-place").exits(0).says("t.ip cannot be brought back");
+    assert_eq!((&intact(&s)[..4], s.count("t")), (&[1, 2, 3, 7][..], 11));
+}
+
+#[test]
+fn a_restore_settles_a_hashed_segment() {
+    let s = people(Engine::Sqlite, "archive", 6);
+    rules(&s, ALL_RULES).batches_of(2).command("run").crash_at("committed").run().exits(137);
+    s.lose_state();
+    assert_eq!(s.ebbtide("restore old --in-place --json").exits(0).json()["restored"], 2);
+    assert_eq!(s.archived("main/t", "id"), [1, 2]);
+}
+
+#[test]
+fn redaction_in_the_third_format_still_verifies_and_restores() {
+    let s = Sandbox::new(Engine::Sqlite);
+    let fixture = project_file("tests/fixtures/redacted-3/.");
+    tool(std::process::Command::new("cp").arg("-r").arg(fixture).arg(s.folder()));
+    s.write("privacy.key", SECRET);
+    s.sql("CREATE TABLE t (id INTEGER PRIMARY KEY)");
+    rules(s.configure("privacy_key = 'privacy.key'"), ALL_RULES).policy("table = 't'");
+    s.ebbtide("verify").exits(0);
+    s.ebbtide("runs").exits(0).says("1 redacted");
+    s.ebbtide("restore old --match email=ada@example.com").exits(0).says("t.name cannot be");
+    assert_eq!(
+        s.rows("SELECT ip, name, email, postcode FROM t_restored"),
+        [["NULL", "removed", ADA, "SW1"]]
+    );
 }

@@ -349,3 +349,32 @@ fn keygen_writes_a_private_secret_and_never_overwrites() {
     let hash = s.text("SELECT email FROM t WHERE id = 1");
     assert!(hash.starts_with("h1:") && hash != ADA);
 }
+
+#[test]
+fn old_values_do_not_stay_in_the_free_space_of_a_sqlite_file() {
+    let s = people(Engine::Sqlite, "redact", 5);
+    s.sql("PRAGMA secure_delete = ON; DELETE FROM t WHERE id > 5; PRAGMA wal_checkpoint(TRUNCATE)");
+    let has_secret =
+        || String::from_utf8_lossy(&std::fs::read(s.path("source.db")).unwrap()).contains("secret");
+    assert!(has_secret());
+    rules(&s, ALL_RULES).run();
+    s.sql("PRAGMA wal_checkpoint(TRUNCATE)");
+    assert!(!has_secret());
+}
+
+each_server!(no_write_of_a_busy_application_is_lost);
+fn no_write_of_a_busy_application_is_lost(engine: Engine) {
+    let s = people(engine, "redact", 300);
+    s.sql("UPDATE t SET email = 'ada@example.com'");
+    let mut run =
+        rules(&s, ALL_RULES).batches_of(20).throttle("workers = 2").command("run").spawn();
+    let mut writes = 0;
+    while run.is_running() {
+        writes +=
+            s.sql(&format!("UPDATE t SET visits = visits + 1 WHERE id = {}", 1 + writes * 7 % 300));
+    }
+    run.wait();
+    s.run();
+    assert_eq!(s.int("SELECT sum(visits) FROM t"), writes as i64);
+    assert_eq!(s.count(&format!("t WHERE email = '{ADA}' AND ip IS NULL")), 300);
+}

@@ -3,7 +3,10 @@
 use super::*;
 use crate::support::*;
 
-each_engine!(the_index_that_plan_asks_for_is_used_until_the_rules_change);
+each_engine!(
+    the_index_that_plan_asks_for_is_used_until_the_rules_change,
+    a_table_with_that_index_is_archived_and_restored,
+);
 each_server!(a_nightly_run_reads_only_what_is_left);
 on_engines!([postgres, sqlite]: a_partial_index_of_ones_own_is_used);
 
@@ -13,7 +16,7 @@ fn create_pending_index(s: &Sandbox) {
     let remedy =
         findings.find(|it| it["check"] == "age_index").unwrap()["remedy"].as_str().unwrap();
     let (statements, _) = remedy.strip_prefix("Run: ").unwrap().rsplit_once(';').unwrap();
-    s.sql(statements);
+    statements.split("; ").for_each(|statement| _ = s.sql(statement));
 }
 
 fn index(s: &Sandbox) -> String {
@@ -53,4 +56,24 @@ fn a_partial_index_of_ones_own_is_used(engine: Engine) {
     assert_eq!(index(&s), "with_ip");
     s.sql("UPDATE t SET ip = 'secret again' WHERE id = 7");
     assert_eq!(s.run()["redacted"], 1);
+}
+
+fn a_table_with_that_index_is_archived_and_restored(engine: Engine) {
+    let s = people(engine, "redact", 5);
+    create_pending_index(rules(&s, ALL_RULES));
+    assert_eq!(s.policy("action = 'archive'").run()["archived"], 5);
+    assert_eq!(s.ebbtide("restore old --in-place --json").exits(0).json()["restored"], 5);
+}
+
+#[test]
+fn a_partitioned_table_gets_that_index_on_postgres() {
+    let s = people(Engine::Postgres, "redact", 20);
+    s.sql(
+        "CREATE TABLE u (LIKE t INCLUDING ALL) PARTITION BY RANGE (id);
+         CREATE TABLE u1 PARTITION OF u FOR VALUES FROM (0) TO (10); CREATE TABLE u2 PARTITION OF u DEFAULT;
+         INSERT INTO u SELECT * FROM t",
+    );
+    create_pending_index(rules(&s, ALL_RULES).policy("table = 'u'"));
+    assert!(index(&s).starts_with("ebbtide_pending_"));
+    assert_eq!(s.run()["redacted"], 20);
 }
