@@ -47,6 +47,15 @@ groups:
           summary: "keep_archive of {{ $labels.policy }} on {{ $labels.database }} is not being applied"
           description: "A new or shortened period waits for one `ebbtide expire --yes`."
 
+      - alert: EbbtideErasureWaiting
+        expr: ebbtide_erasure_pending_rows > 0 or ebbtide_erasure_check_success == 0
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} found rows of erased people, or cannot check for them"
+          description: "`ebbtide subject replay` shows where they are."
+
       - alert: EbbtideReloadRejected
         expr: ebbtide_reload_success == 0
         for: 10m

@@ -139,6 +139,13 @@ class Lab(ExitStack):
 
         return table.removing(work)
 
+    def files_with(self, folder: Path, condition: str) -> set[Path]:
+        """Has DuckDB say which Parquet files have such a row."""
+        files = f"read_parquet('{folder}/**/*.parquet', filename = true)"
+        sql = f"SELECT DISTINCT filename FROM {files} WHERE {condition}"
+        found = output([SCRIPT, "duckdb", "-init", "/dev/null", "-csv", "-noheader", "-c", sql])
+        return {Path(name) for name in found.splitlines()}
+
     def check_files(self, folder: str, rows: int) -> int:
         """Has DuckDB count the rows in the archive. Returns the size of the files."""
         place = self.job / "archive/main/events" / folder

@@ -1,5 +1,6 @@
 //! Runs policies on their schedules, and reports on them to Prometheus and systemd.
 
+mod erasures;
 mod http;
 mod metrics;
 mod supervisor;

@@ -45,6 +45,8 @@ struct Supervisor {
     /// Apart from the duties, since a turn can outlive a reload that removes its policy.
     running: BTreeMap<MeterKey, CancellationToken>,
     turns: JoinSet<FinishedTurn>,
+    erasure_watch: JoinSet<()>,
+    erased_rows_met: Arc<tokio::sync::Notify>,
 }
 
 /// Returns once `stop` is cancelled and every run has sealed. `report` gets each run's summary.
@@ -67,6 +69,8 @@ pub async fn supervise(
         parked: BTreeMap::new(),
         running: BTreeMap::new(),
         turns: JoinSet::new(),
+        erasure_watch: JoinSet::new(),
+        erased_rows_met: Arc::default(),
     };
     systemd.ready(&agent.adopt(config).await?);
 
@@ -161,6 +165,17 @@ impl Supervisor {
             }
         }
         self.meters.retain(|key| self.duties.contains_key(key));
+        self.erasure_watch = JoinSet::new();
+        match config.subjects.is_empty() {
+            true => self.meters.checked_erasures(None),
+            false => {
+                _ = self.erasure_watch.spawn(super::erasures::watch(
+                    config.clone(),
+                    self.meters.clone(),
+                    self.erased_rows_met.clone(),
+                ))
+            }
+        }
         (self.config, self.store) = (config, store);
         let status = format!("Policies on a schedule: {}", self.duties.len());
         tracing::info!("{}", status.to_lowercase());
@@ -212,6 +227,9 @@ impl Supervisor {
         if let Some(summary) = &summary {
             log_ending(summary);
             report(summary);
+            if summary.kept.erased > 0 {
+                self.erased_rows_met.notify_one();
+            }
         }
         let Some(duty) = self.duties.get_mut(&key) else {
             self.meters.retain(|other| *other != key);

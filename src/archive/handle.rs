@@ -43,6 +43,15 @@ impl Archive {
 
     pub fn signer(&self) -> Option<&Signer> {
         self.signer.as_deref()
+}
+
+    pub fn public_key(&self) -> Option<&super::signing::PublicKey> {
+        self.signer.as_deref().map(Signer::public)
+    }
+
+    /// Writes an object in the form of a log entry.
+    pub fn sign(&self, object: &impl serde::Serialize) -> Result<bytes::Bytes> {
+        super::log::entry::wrap_signed(object, self.signer.as_deref()).map(Into::into)
     }
 
     pub async fn log(&self, database: &str, table: &str) -> Result<Arc<Log>> {

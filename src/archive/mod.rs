@@ -24,7 +24,7 @@ pub use examine::findings::{Findings, Trust};
 pub use examine::{Examined, Examiner};
 pub use handle::Archive;
 pub use inventory::{Inventory, Segment};
-pub use log::entry::{Author, THIS_PROCESS};
+pub use log::entry::{Author, THIS_PROCESS, unwrap_signed};
 pub use log::event::{MinimumRecord, NewReceipt, Retained, Why};
 pub use log::holds::Placed;
 pub use log::subject::{KeptRows, LeftRows, PlaceOutcome, SubjectPlace, SubjectStore};

@@ -45,6 +45,14 @@ pub fn execute(globals: &Globals) -> Result<u8> {
             output::line(format!("  warning: {conflict}. Those rows stay."));
         }
     }
+    for block in config.subjects.iter().filter(|_| !globals.json) {
+        let (policy, verb) =
+            (&block.policy, if block.rules.is_empty() { "delete from" } else { "redact" });
+        output::line(format!(
+            "subject {}: {verb} {} in {}, by {}",
+            block.kind, policy.table, policy.database.name, block.column
+        ));
+    }
     if !globals.json {
         output::line(format!(
             "{} is valid. `ebbtide plan` checks it against the databases.",

@@ -156,8 +156,14 @@ fn describe(report: &Report) -> String {
         let versions = counted(report.superseded, "older version");
         lines.push(format!("  Passed over {versions}. --all-versions restores those too."));
     }
+    if report.erased > 0 {
+        let rows = counted(report.erased, "row");
+        lines.push(format!(
+            "  Passed over {rows} of erased people. To finish erasing them: ebbtide subject replay"
+        ));
+    }
     let root = &report.root;
-    if root.restored + root.present + root.left_out() + report.superseded == 0
+    if root.restored + root.present + root.left_out() + report.superseded + report.erased == 0
         && report.outcome == Outcome::Complete
     {
         lines.push("  No archived row matches.".to_owned());

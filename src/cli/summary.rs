@@ -103,6 +103,7 @@ pub fn kept(kept: &Kept) -> Option<String> {
         (kept.highest_id, "with the highest id"),
         (kept.newest, "among the newest"),
         (kept.no_period, "with no valid period"),
+        (kept.erased, "of erased people"),
         (kept.changed, "changing"),
         (kept.locked, "locked"),
         (kept.failed, "failed"),

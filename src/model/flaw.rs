@@ -8,6 +8,8 @@ pub enum Flaw {
     TrustsCopies,
     IgnoresHolds,
     AcknowledgesEarly,
+    ForgetsErasures,
+    TrustsListedKeys,
 }
 
 #[cfg(test)]

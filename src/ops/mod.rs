@@ -10,8 +10,8 @@ pub mod hold;
 pub mod init;
 pub mod plan;
 pub mod restore;
-pub mod runs;
 pub mod sql;
+pub mod subject;
 
 use crate::archive::Archive;
 use crate::model::error::{Error, Result};

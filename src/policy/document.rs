@@ -254,6 +254,11 @@ impl<'a> Section<'a> {
         self.entries.iter().find(|entry| entry.key == key).copied()
     }
 
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let entries = self.entries.iter().filter(|entry| !keys.contains(&entry.key));
+        Self { header: self.header, entries: entries.copied().collect() }
+    }
+
     pub fn need(&self, key: &str) -> Result<Field<'a>> {
         self.get(key).ok_or_else(|| self.header.refuse(format!("the key `{key}` is missing")))
     }

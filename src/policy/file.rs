@@ -24,6 +24,7 @@ const KEYS: &[&str] = &[
     "databases",
     "throttle",
     "policies",
+    "subjects",
 ];
 const URL_KEYS: [&str; 3] = ["url", "url_env", "url_file"];
 
@@ -89,6 +90,26 @@ impl Config {
             }
         }
 
+        let mut subjects = Vec::new();
+        for kind in root.read("subjects", Field::entries)?.unwrap_or_default() {
+            for section in super::privacy::subject::sections(kind)? {
+                let own_layer = section.read("throttle", Throttle::layer)?;
+                let (block, shards) = super::privacy::subject::read(&section, &databases)?;
+                if subjects.len() + shards.len() > MAX_POLICIES {
+                    return Err(kind.refuse(format!("the file has more than {MAX_POLICIES} subject blocks, counting each database of each")));
+                }
+                for database in shards {
+                    let database_layer =
+                        database_layers.get(database.name.as_str()).and_then(Option::as_ref);
+                    let layers = [common_layer.as_ref(), database_layer, own_layer.as_ref()];
+                    let layers: Vec<&Section<'_>> = layers.into_iter().flatten().collect();
+                    let throttle = Arc::new(Throttle::merge(&layers, &database, &databases)?);
+                    let policy = Arc::new(Policy { database, throttle, ..(*block.policy).clone() });
+                    subjects.push(super::SubjectBlock { policy, ..block.clone() });
+                }
+            }
+        }
+
         Ok(Self {
             archive: root.need("archive")?.parsed(|text| Location::parse(text, base))?,
             state: read_path("state")?.unwrap_or_else(|| default_state(base)),
@@ -97,6 +118,7 @@ impl Config {
             agent: read_agent(&root)?,
             databases,
             policies,
+            subjects,
             path,
         })
     }

@@ -50,6 +50,29 @@ pub struct Config {
     pub databases: BTreeMap<String, Arc<Database>>,
     /// One for each policy and database, in the file's order.
     pub policies: Vec<Arc<Policy>>,
+    /// One for each block and database, in the file's order.
+    pub subjects: Vec<SubjectBlock>,
+}
+
+/// A table that knows one kind of person, in one database.
+#[derive(Clone, Debug)]
+pub struct SubjectBlock {
+    /// In lower case.
+    pub kind: String,
+    pub column: String,
+    /// The column that says when a row was made.
+    pub age: Option<Age>,
+    /// With none, an erasure deletes the rows.
+    pub rules: crate::model::privacy::RedactRules,
+    /// A purge with no rule, which says what the table's family is. It runs only on listed rows.
+    pub policy: Arc<Policy>,
+}
+
+impl SubjectBlock {
+    /// What the log calls the runs and holds of a subject on a table.
+    pub fn policy_name(kind: &str, table: &str) -> String {
+        format!("subject:{kind}:{table}")
+    }
 }
 
 impl Config {
@@ -63,6 +86,27 @@ impl Config {
         })?;
         PrivacyKey::load(path).map(Arc::new)
     }
+    /// The blocks of one kind of subject. Never empty.
+    pub fn blocks_of(&self, kind: &str) -> Result<Vec<&SubjectBlock>> {
+        let kind = kind.trim().to_lowercase();
+        let blocks: Vec<_> = self.subjects.iter().filter(|block| block.kind == kind).collect();
+        if blocks.is_empty() {
+            // What was typed is not repeated, since the value may stand in the kind's place.
+            let known = std::collections::BTreeSet::from_iter(
+                self.subjects.iter().map(|block| &*block.kind),
+            );
+            let advice = match Vec::from_iter(known).join(", ") {
+                known if known.is_empty() => {
+                    "Add a [[subjects.KIND]] block for each table that knows a person.".to_owned()
+                }
+                known => format!("It has: {known}"),
+            };
+            let message = format!("{} has no such kind of subject", self.path.display());
+            return Err(Error::refused(message).advise(advice));
+        }
+        Ok(blocks)
+    }
+
     /// The named policies on each of their databases, or all of them if none is named.
     pub fn select(&self, names: &[String]) -> Result<Vec<Arc<Policy>>> {
         let known = || self.policies.iter().map(|policy| policy.name.as_str());

@@ -68,6 +68,22 @@ type Databases = BTreeMap<String, Arc<Database>>;
 
 /// Returns the policy with the default throttle, and the databases that it runs on.
 pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec<Arc<Database>>)> {
+    section.need("database")?;
+    section.need("table")?;
+    let (policy, shards) =
+        read_keys(section, databases, section.need("action")?.choice(&ACTIONS)?)?;
+    check_redaction(section, &policy)?;
+    check_keys_fit_action(section, &policy)?;
+    check_keys_agree(section, &policy)?;
+    Ok((policy, shards))
+}
+
+/// Reads each key alone, with no check that they make a rule together.
+pub fn read_keys(
+    section: &Section<'_>,
+    databases: &Databases,
+    action: Action,
+) -> Result<(Policy, Vec<Arc<Database>>)> {
     let listed = section.need("database")?;
     let shards = listed.items().into_iter().map(|name| find_database(name, databases));
     let shards: Vec<Arc<Database>> = shards.collect::<Result<_>>()?;
@@ -82,7 +98,7 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         name: section.header.key.to_owned(),
         database: first.clone(),
         shards: listed.names()?,
-        action: section.need("action")?.choice(&ACTIONS)?,
+        action,
         age,
         expiry,
         has_own_expiry,
@@ -116,9 +132,6 @@ pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec
         throttle: Arc::default(),
         table,
     };
-    check_redaction(section, &policy)?;
-    check_keys_fit_action(section, &policy)?;
-    check_keys_agree(section, &policy)?;
     Ok((policy, shards))
 }
 

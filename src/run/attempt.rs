@@ -16,6 +16,7 @@ use crate::db::source::Scope;
 use crate::db::{Selection, Server};
 use crate::destination::Destination;
 use crate::model::error::Result;
+use crate::model::flaw::{self, Flaw};
 use crate::model::selector::Hold;
 use crate::monitor::{Admission, BatchEnd, BatchReport, Gate};
 
@@ -29,6 +30,7 @@ pub struct Attempt {
     pub leader: SharedSource,
     pub reader: SharedSource,
     pub holds: Vec<Vec<Hold>>,
+    pub erasures: Option<crate::holds::erasures::ErasureScreen>,
     pub destination: Arc<dyn Destination>,
     pub walk: Walk,
     pub budget: Arc<Budget>,
@@ -53,7 +55,20 @@ impl Attempt {
 
     pub fn scope(&self, cutoff: Option<Timestamp>) -> Scope {
         let first_match = self.run.first_match.get().cloned();
-        Scope { cutoff, holds: self.holds.clone(), first_match, on_circles: Arc::default() }
+        let only = self
+            .run
+            .chosen
+            .as_ref()
+            .filter(|_| !flaw::is(Flaw::TrustsListedKeys))
+            .map(|it| it.selector.clone());
+        Scope { cutoff, holds: self.holds.clone(), first_match, only, on_circles: Arc::default() }
+    }
+
+    /// Takes the families of erased people out of what was read, and returns how many.
+    pub fn withhold_erased(&self, chunk: &mut crate::model::row::Chunk) -> Result<u64> {
+        self.erasures
+            .as_ref()
+            .map_or(Ok(0), |screen| screen.withhold(&self.selection.family, chunk))
     }
 
     pub fn table(&self) -> &str {

@@ -15,7 +15,8 @@ mod table_lock;
 pub mod walk;
 
 pub use context::slots::table_is_free;
-pub use job::start::{Job, run};
+pub use job::start::{Job, run, run_on};
 pub use locate::{locate, locate_in};
+pub use shared::ChosenRows;
 pub use summary::{Kept, Summary};
 pub use table_lock::lock::TableLock;

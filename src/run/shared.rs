@@ -23,4 +23,13 @@ pub struct RunState {
     /// Set by the first attempt that gets as far as counting, and kept by all later ones.
     pub budget: OnceLock<Arc<Budget>>,
     pub first_match: OnceLock<Arc<FirstMatch>>,
+    /// Set where the run is part of an erasure, and its policy has no rule of its own.
+    pub chosen: Option<ChosenRows>,
+}
+
+/// One person's rows in a table.
+pub struct ChosenRows {
+    pub keys: crate::model::row::Rows,
+    /// Each statement checks it again, since a key may have gone to somebody else.
+    pub selector: Arc<crate::model::selector::Selector>,
 }

@@ -23,6 +23,9 @@ pub struct Kept {
     /// With a missing or absurd setting, under `retain_from`.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub no_period: u64,
+    /// Rows of an erased person, which are neither archived nor copied.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub erased: u64,
     /// Younger than a `keep_at_least`, or of one family with such a row.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub minimum: u64,

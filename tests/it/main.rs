@@ -9,5 +9,6 @@ mod redaction;
 mod rules;
 mod runs;
 mod shapes;
+mod subjects;
 mod support;
 mod throttle;

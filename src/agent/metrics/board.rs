@@ -14,6 +14,7 @@ pub struct Board {
     /// Only the agent has these.
     pub(super) heartbeat: Option<Instant>,
     pub(super) reload_succeeded: Option<bool>,
+    pub erasures: Option<ErasureCheck>,
 }
 
 impl Board {
@@ -22,4 +23,14 @@ impl Board {
         self.meters.values_mut().for_each(|meter| meter.watch(now));
         self
     }
+}
+
+/// What the agent last found of erased people.
+#[derive(Clone, Copy, Default)]
+pub struct ErasureCheck {
+    pub succeeded: bool,
+    /// Those that a replay would erase, or that wait for a person.
+    pub rows: u64,
+    /// Those that a hold or a minimum still keeps.
+    pub delayed: u64,
 }

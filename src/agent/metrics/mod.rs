@@ -5,6 +5,8 @@ mod file;
 mod meter;
 mod series;
 
+pub(super) use board::ErasureCheck;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -49,6 +51,10 @@ impl Meters {
 
     pub(super) fn retain(&self, keep: impl Fn(&MeterKey) -> bool) {
         self.board().meters.retain(|key, _| keep(key));
+    }
+
+    pub(super) fn checked_erasures(&self, check: Option<ErasureCheck>) {
+        self.board().erasures = check;
     }
 
     pub(super) fn reloaded(&self, succeeded: bool) {

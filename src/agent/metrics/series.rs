@@ -189,6 +189,27 @@ pub fn render(board: Board, now: Timestamp) -> Result<String> {
         let help = "Whether the policy file was accepted when it was last read";
         registry.register("ebbtide_reload_success", help, ConstGauge::new(i64::from(succeeded)));
     }
+    if let Some(check) = board.erasures {
+        for (name, help, value) in [
+            (
+                "ebbtide_erasure_check_success",
+                "Whether the last check for erased people reached every place",
+                check.succeeded.into(),
+            ),
+            (
+                "ebbtide_erasure_pending_rows",
+                "Rows of erased people that wait for `subject replay`",
+                check.rows,
+            ),
+            (
+                "ebbtide_erasure_delayed_rows",
+                "Rows of erased people that a hold or a minimum keeps",
+                check.delayed,
+            ),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as f64));
+        }
+    }
     let readings = board.meters.into_iter().map(read).collect();
     registry.register_collector(Box::new(Scrape { readings }));
     let mut page = String::new();

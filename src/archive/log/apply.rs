@@ -77,7 +77,7 @@ impl State {
                 self.holds.push(record.clone());
                 self.hold_revision = sequence;
             }
-            Event::Subject { .. } => {}
+            Event::Subject { .. } => self.erased = true,
             Event::Release { hold, .. } => {
                 self.holds.retain(|known| known.hold != *hold);
                 self.released.push(hold.clone());

@@ -65,12 +65,7 @@ impl Entry {
         self.event.version().max(self.state.as_ref().map_or(1, |state| state.version()))
     }
     pub(super) fn encode(&self, signer: Option<&Signer>) -> Result<Bytes> {
-        let mut body = serde_json::to_string(self).or_kind(Kind::Failed, "log entry")?;
-        body.pop();
-        body.push(',');
-        let signature = signer.map(|signer| signer.sign(body.as_bytes()));
-        let last_line = last_line(body.as_bytes(), signature.as_deref());
-        body.push_str(&last_line);
+        let body = wrap_signed(self, signer)?;
         if body.len() as u64 > LARGEST {
             let limit = LARGEST >> 20;
             return Err(Error::failed(format!("a log entry would pass the limit of {limit} MiB")));
@@ -96,6 +91,16 @@ impl Entry {
             "has format version {version}, which this Ebbtide does not read for such an entry"
         ))
     }
+}
+
+/// An object on one line, and its checksum and signature on a second.
+pub fn wrap_signed(object: &impl Serialize, signer: Option<&Signer>) -> Result<String> {
+    let mut body = serde_json::to_string(object).or_kind(Kind::Failed, "log entry")?;
+    body.pop();
+    body.push(',');
+    let signature = signer.map(|signer| signer.sign(body.as_bytes()));
+    let last_line = last_line(body.as_bytes(), signature.as_deref());
+    Ok(body + &last_line)
 }
 
 fn last_line(body: &[u8], signature: Option<&str>) -> String {

@@ -43,6 +43,9 @@ pub struct State {
     /// Whether any entry is signed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub signed: bool,
+    /// Whether a person was ever erased from the table, so that `.erasures/` must exist.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

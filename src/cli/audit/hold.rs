@@ -69,20 +69,7 @@ impl Command {
                     until,
                 };
                 let added = hold::add(&config, &shards, &order, true, patience).await?;
-                if globals.json {
-                    json_line(&added);
-                    return Ok(0);
-                }
-                let (id, rows) = (&added.id, counted(added.live_rows, "row"));
-                line(format_args!("Hold {id} is in force on {}.", added.tables.join(", ")));
-                if let Some(dates) = &added.dates {
-                    line(printable(&format!("It covers {dates}.")));
-                }
-                line(format_args!(
-                    "It keeps {rows} in the database now, and any that match in the archive."
-                ));
-                line(format_args!("To end it: ebbtide hold release {id} --reason TEXT"));
-                print_heads(&added.heads);
+                print_added(&added, globals.json);
             }
             Self::List { policies, archive } => {
                 let store = match archive {
@@ -116,6 +103,21 @@ impl Command {
         }
         Ok(0)
     }
+}
+
+pub fn print_added(added: &hold::Added, json: bool) {
+    if json {
+        json_line(added);
+        return;
+    }
+    let (id, rows) = (&added.id, counted(added.live_rows, "row"));
+    line(format_args!("Hold {id} is in force on {}.", added.tables.join(", ")));
+    if let Some(dates) = &added.dates {
+        line(printable(&format!("It covers {dates}.")));
+    }
+    line(format_args!("It keeps {rows} in the database now, and any that match in the archive."));
+    line(format_args!("To end it: ebbtide hold release {id} --reason TEXT"));
+    print_heads(&added.heads);
 }
 
 fn print_heads(heads: &Heads) {

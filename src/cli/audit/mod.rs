@@ -11,6 +11,7 @@ mod report;
 mod rows;
 mod runs;
 mod sql;
+mod subject;
 mod text;
 mod verify;
 
@@ -37,6 +38,9 @@ pub enum Command {
     /// Place, list and release legal holds
     #[command(subcommand)]
     Hold(hold::Command),
+    /// Find, export, hold or erase one person everywhere
+    #[command(subcommand)]
+    Subject(subject::Command),
     /// Remove one subject's rows from the archive
     Erase(destroy::EraseArgs),
     /// Destroy archived rows that are older than keep_archive
@@ -71,6 +75,7 @@ impl Command {
             Self::Find(args) => find::execute(args, globals).await,
             Self::Sql(args) => sql::execute(args, globals).await,
             Self::Hold(command) => command.execute(globals).await,
+            Self::Subject(command) => command.execute(globals).await,
             Self::Erase(args) => destroy::erase(args, globals).await,
             Self::Expire(args) => destroy::expire(args, globals).await,
             Self::Approve(args) => approve::execute(args, globals).await,

@@ -6,7 +6,7 @@ use crate::cli::globals::Globals;
 use crate::cli::output::{count, json_line, line};
 use crate::model::error::Result;
 use crate::ops::archived::runs::PastRun;
-use crate::ops::runs;
+use crate::ops::find::runs;
 
 /// A schedule of every few minutes leaves more runs than a terminal can show.
 const SHOWN: usize = 50;

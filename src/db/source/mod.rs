@@ -5,6 +5,7 @@ mod chains;
 mod first_match;
 mod guard;
 mod holds;
+mod matching;
 mod mutator;
 pub mod partition;
 mod periods;

@@ -44,6 +44,9 @@ impl Reader for Session {
             self.sql.days_in_use = days_in_use(&mut *self.driver, rule).await?;
         }
         self.sql.set_scope(scope.cutoff, &holds, highest.as_ref())?;
+        if let Some(selector) = &scope.only {
+            self.sql.restrict(selector)?;
+        }
         while let Some(probe) = self.sql.narrowing_probe()?
             && self.driver.query(&probe).await?.is_empty()
         {

@@ -26,6 +26,8 @@ pub struct Scope {
     pub first_match: Option<Arc<FirstMatch>>,
     /// Under `unlink`, the rows that may go before a removable row that references them.
     pub on_circles: Arc<CircleKeys>,
+    /// In an erasure, the only rows that are removable.
+    pub only: Option<Arc<crate::model::selector::Selector>>,
 }
 
 /// Removable rows of a range, in its order.

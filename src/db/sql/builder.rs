@@ -33,7 +33,7 @@ pub struct SqlBuilder {
     pub from: String,
     /// What the next [`Self::set_scope`] goes by, under `retain_from`.
     pub days_in_use: DaysInUse,
-    predicate: Option<Predicate>,
+    pub(super) predicate: Option<Predicate>,
 }
 
 impl SqlBuilder {

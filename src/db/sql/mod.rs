@@ -6,6 +6,7 @@ mod children;
 mod delete;
 mod held;
 mod keys;
+mod matching;
 mod newest;
 mod periods;
 mod predicate;

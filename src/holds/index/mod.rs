@@ -75,7 +75,8 @@ pub async fn index_hold(store: &Store, shard: usize, place: HoldPlace) -> Result
 }
 
 pub async fn unindex_hold(store: &Store, hold: &str) -> Result<()> {
-    for name in store.hold_index().list(&format!("{hold}-")).await? {
+    let names = store.hold_index().list(hold).await?.into_iter();
+    for name in names.filter(|name| name[hold.len()..].starts_with(['-', '.'])) {
         store.hold_index().remove(&name).await?;
     }
     Ok(())

@@ -7,6 +7,7 @@ mod index;
 mod live;
 mod logs;
 mod part;
+pub mod restored;
 pub mod returned;
 pub mod runs;
 mod versions;

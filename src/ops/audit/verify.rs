@@ -94,6 +94,7 @@ pub async fn verify(
     verdict.tables = tables;
     if let Some(config) = config {
         check_known_logs(config, only.as_deref(), &mut verdict).await?;
+        check_erasures(store, &mut verdict).await?;
     }
     verdict.intact = verdict.findings.damage.is_empty();
     Ok(verdict)
@@ -113,6 +114,35 @@ pub(super) fn check_trust(trust: &Trust, tables: &mut [Examined], findings: &mut
             table.is_damaged = true;
         }
     }
+}
+
+/// Remembered erasures are no evidence either, and are checked only with a policy file.
+async fn check_erasures(store: &Store, verdict: &mut Verdict) -> Result<()> {
+    use crate::holds::erasures::{Erasures, refuse_forgotten};
+    let place = store.describe(".erasures");
+    match Erasures::check(store).await {
+        Err(error) if error.kind == Kind::Damage => {
+            verdict.findings.damage(place, format!("cannot be used: {}", error.message))
+        }
+        Err(error) => return Err(error),
+        Ok(true) => {}
+        Ok(false) => {
+            for table in verdict.tables.iter().filter(|table| !table.is_damaged) {
+                if store
+                    .log(&table.database, &table.table)
+                    .await
+                    .is_ok_and(|log| refuse_forgotten(&log).is_err())
+                {
+                    verdict.findings.damage(
+                        place,
+                        format!("is gone, though people were erased from {}", name(table)),
+                    );
+                    break;
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The index is no evidence, so it is checked only for those who run the archive.

@@ -11,5 +11,5 @@ pub mod order;
 pub mod outcome;
 pub(super) mod sweep;
 
-pub use order::Erasure;
+pub use order::{Erasure, RowEdit, RowTest, Sighting};
 pub use outcome::{PlaceKind, Swept};

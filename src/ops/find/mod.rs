@@ -4,6 +4,7 @@ mod conditions;
 mod families;
 mod live;
 mod printed;
+pub mod runs;
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-pub use register::{Listed, list, release, shared_id};
+pub use register::{Listed, group_id, list, release, shared_id};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -34,6 +34,16 @@ pub struct HoldOrder {
     pub selector: Selector,
     pub reason: String,
     pub until: Option<Timestamp>,
+}
+
+/// What a hold takes on one table of one database.
+pub struct HoldPart {
+    pub policy: Arc<Policy>,
+    pub selector: Selector,
+    /// Set where a hold has several selectors. The part's id is then `ID.NUMBER`.
+    pub number: Option<usize>,
+    /// As the archive knows it, if the table is gone.
+    pub family: Option<Family>,
 }
 
 #[derive(Debug, Serialize)]
@@ -80,48 +90,72 @@ pub async fn add(
     all_shards: bool,
     patience: Duration,
 ) -> Result<Added> {
-    let (id, now) = (random_hex::<6>()?, Timestamp::now());
     let reason = without_values(&checked_reason(&order.reason)?, &order.selector);
-    if order.until.is_some_and(|until| until <= now) {
+    let part = |policy: &Arc<Policy>| HoldPart {
+        policy: policy.clone(),
+        selector: order.selector.clone(),
+        number: None,
+        family: None,
+    };
+    add_parts(
+        config,
+        &Vec::from_iter(shards.iter().map(part)),
+        (&reason, order.until),
+        all_shards,
+        patience,
+    )
+    .await
+}
+
+/// Places one hold with all these parts. The reason has no value of a row.
+pub async fn add_parts(
+    config: &Config,
+    parts: &[HoldPart],
+    (reason, until): (&str, Option<Timestamp>),
+    all_shards: bool,
+    patience: Duration,
+) -> Result<Added> {
+    let (id, now) = (random_hex::<6>()?, Timestamp::now());
+    if until.is_some_and(|until| until <= now) {
         return Err(Error::refused("--until is in the past, so the hold would keep nothing"));
     }
-    let policy = shards.first().map(|policy| policy.name.clone()).unwrap_or_default();
+    let policy = parts.first().map(|part| part.policy.name.clone()).unwrap_or_default();
     let mut added = Added {
         id,
         policy,
-        until: order.until,
+        until,
         tables: Vec::new(),
         live_rows: 0,
         dates: None,
         heads: Heads::default(),
     };
-    let (selector, logs) =
-        (order.selector.clone().rounded(Rounding::Outward), HoldLogs::new(config).await?);
+    let logs = HoldLogs::new(config).await?;
     // A bad selector is refused before any shard has the hold.
     let mut sites = Vec::new();
-    for policy in shards {
-        let site = Site::survey(&logs, policy, &added.id, &selector).await?;
-        super::check_store(config, policy).await?;
+    for part in parts {
+        let id = part.number.map_or(added.id.clone(), |number| format!("{}.{number}", added.id));
+        let site = Site::survey(&logs, part, &id).await?;
+        super::check_store(config, &part.policy).await?;
         added.dates = Dates::of(&site.hold);
         sites.push(site);
     }
     for (shard, site) in sites.iter_mut().enumerate() {
         let place = HoldPlace {
-            hold: added.id.clone(),
+            hold: site.hold.id.clone(),
             policy: site.policy.name.clone(),
             database: site.policy.database.name.clone(),
             server: site.server.clone(),
             tables: site.family.tables().map(HeldTable::of).collect(),
-            until: order.until,
+            until,
             pending: true,
         };
         let record = HoldRecord {
-            hold: added.id.clone(),
+            hold: site.hold.id.clone(),
             policy: site.policy.name.clone(),
             rule: site.policy.record(),
-            reason: reason.clone(),
+            reason: reason.to_owned(),
             placed: now,
-            until: order.until,
+            until,
             subject: site.family.root().label.clone(),
             columns: site
                 .hold
@@ -145,6 +179,8 @@ pub async fn add(
             .tables
             .extend(site.family.tables().map(|table| format!("{database}/{}", table.label)));
     }
+    let mut seen = std::collections::HashSet::new();
+    added.tables.retain(|table| seen.insert(table.clone()));
     let deadline = Instant::now() + patience;
     for site in sites {
         added.live_rows +=
@@ -209,14 +245,11 @@ struct Site {
 }
 
 impl Site {
-    async fn survey(
-        logs: &HoldLogs<'_>,
-        policy: &Arc<Policy>,
-        id: &str,
-        selector: &Selector,
-    ) -> Result<Self> {
+    async fn survey(logs: &HoldLogs<'_>, part: &HoldPart, id: &str) -> Result<Self> {
+        let (policy, selector) = (&part.policy, &part.selector.clone().rounded(Rounding::Outward));
         let mut driver = db::connect(&policy.database.url, Role::Read).await;
         let (family, mut server) = match &mut driver {
+            _ if let Some(family) = &part.family => (Arc::new(family.clone()), None),
             Ok(driver) => {
                 let widest = with_all_children(logs.config, policy);
                 (Arc::new(preflight::family(&mut **driver, &widest).await?), None)
@@ -229,7 +262,9 @@ impl Site {
         let mut hold = on_root(id, policy, family.root(), selector)?;
         let mut live_rows = 0;
         if let Ok(connection) = &mut driver {
-            live_rows = count(&mut **connection, family.root(), &hold).await?;
+            if part.family.is_none() {
+                live_rows = count(&mut **connection, family.root(), &hold).await?;
+            }
             db::source::add_stored_spellings(&mut **connection, family.root(), &mut hold.selector)
                 .await?;
             let reached = connection.server().await?;

@@ -40,13 +40,18 @@ pub fn shared_id(id: &str) -> &str {
     id.split('-').next().unwrap_or(id)
 }
 
+/// The id by which people know a hold. A subject's has a part for each block.
+pub fn group_id(id: &str) -> &str {
+    id.split(['-', '.']).next().unwrap_or(id)
+}
+
 /// Every hold in the archive that was not released, oldest first.
 pub async fn list(store: &Store) -> Result<Vec<Listed>> {
     let mut holds: Vec<Listed> = Vec::new();
     for (database, table) in store.tables().await? {
         let log = store.log(&database, &table).await?;
         for record in log.hold_records() {
-            let (id, place) = (shared_id(&record.hold).to_owned(), format!("{database}/{table}"));
+            let (id, place) = (group_id(&record.hold).to_owned(), format!("{database}/{table}"));
             let hold = match log.read_hold(&record).await {
                 Err(error) if error.kind == Kind::Damage => None,
                 hold => Some(hold?),
@@ -79,10 +84,10 @@ pub async fn list(store: &Store) -> Result<Vec<Listed>> {
         None => Vec::new(),
     };
     for lost in lost {
-        match holds.iter_mut().find(|known| known.id == lost.hold) {
+        match holds.iter_mut().find(|known| known.id == group_id(&lost.hold)) {
             Some(known) => known.selector = None,
             None => holds.push(Listed {
-                id: lost.hold,
+                id: group_id(&lost.hold).to_owned(),
                 policy: lost.policy,
                 reason: "its log entry is lost".to_owned(),
                 placed: None,
@@ -109,6 +114,8 @@ async fn readable_index(store: &Store) -> Result<Option<HoldIndex>> {
 /// Releases a hold in every log that has it, or has lost it.
 pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released> {
     let (id, reason) = (id.trim().to_lowercase(), checked_reason(reason)?);
+    // A message about one part of a subject's hold names it as `ID.NUMBER`.
+    let is_named = |own: &str| group_id(own) == group_id(&id) && !id.contains('-');
     let (mut released, mut heads) = (Vec::new(), Heads::default());
     let logs = HoldLogs::new(config).await?;
     let store = &logs.archive.store;
@@ -116,7 +123,7 @@ pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released
         Some(index) => index.lost(|_, _| true).await?,
         None => Vec::new(),
     };
-    for lost in lost.into_iter().filter(|lost| lost.hold == id) {
+    for lost in lost.into_iter().filter(|lost| is_named(&lost.hold)) {
         let log = logs.open(&lost.database, &lost.table).await?;
         log.append(Event::Release { hold: lost.record, reason: reason.clone() }).await?;
         released.push(format!("{}/{}", lost.database, lost.table));
@@ -124,18 +131,21 @@ pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released
     }
     for (database, table) in store.tables().await? {
         let log = logs.open(&database, &table).await?;
-        for record in log.hold_records().into_iter().filter(|record| shared_id(&record.hold) == id)
-        {
+        for record in log.hold_records().into_iter().filter(|record| is_named(&record.hold)) {
             let selector =
                 log.read_hold(&record).await.map(|hold| hold.selector).unwrap_or_default();
             let reason = without_values(&reason, &selector);
-            log.append(Event::Release { hold: record.hold, reason }).await?;
+            log.append(Event::Release { hold: record.hold.clone(), reason }).await?;
+            // Its side file names a person.
+            if record.hold.contains('.') {
+                log.forget_hold(&record).await?;
+            }
             released.push(format!("{database}/{table}"));
             heads.note(&log);
         }
     }
-    if id.chars().all(|digit| digit.is_ascii_hexdigit()) {
-        unindex_hold(store, &id).await?;
+    if group_id(&id).chars().all(|digit| digit.is_ascii_hexdigit()) && !id.contains('-') {
+        unindex_hold(store, group_id(&id)).await?;
     }
     released.dedup();
     match released.is_empty() {

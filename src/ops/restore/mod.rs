@@ -5,6 +5,7 @@
 
 mod columns;
 mod extras;
+
 mod files;
 mod history;
 mod hold;
@@ -21,7 +22,8 @@ mod transaction;
 
 use jiff::Timestamp;
 pub use order::RestoreOrder;
-pub use shape::Shape;
+
+pub use shape::{SUFFIX, Shape};
 
 use self::loader::Loader;
 use self::report::{Report, TableReport};
@@ -112,6 +114,18 @@ impl Prepared {
     }
 
     pub async fn run(self) -> Result<Report> {
+        let filled = crate::ops::archived::restored::RestoredTables::new(
+            self.restore.to_name.clone(),
+            &self.restore.to,
+            self.layout.names(),
+        );
+        if self.restore.home.is_none()
+            && !self.restore.shape.dry_run
+            && let Err(error) = filled.save(&self.restore.log).await
+        {
+            // An archive that can only be read must still give its rows back.
+            tracing::warn!("an erasure may not find the restored rows: {}", error.message);
+        }
         let mut first_hold = None;
         if let Some(home) = self.restore.home.as_ref().filter(|_| !self.restore.shape.dry_run) {
             let wanted = self.restored_rows(&home.policy)?;
@@ -179,6 +193,7 @@ impl Prepared {
             children,
             runs,
             superseded,
+            erased: sieve.erased,
             other_policies: unsearched,
             not_covered,
             redacted,
@@ -198,6 +213,7 @@ impl Prepared {
             "since": restore.selector.since,
             "before": restore.selector.before,
             "returned": returned,
+            "to": filled,
             "result": report,
         });
         match restore.log.append(Event::Restore { policy: restore.name, details }).await {

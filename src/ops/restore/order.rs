@@ -80,6 +80,7 @@ impl RestoreOrder {
         let mut restore = self.request(Some(&policy), log.clone(), to.url.clone()).await?;
         restore.shape.allow_triggers.extend(policy.allow_triggers.iter().cloned());
         restore.config = Some(config.clone());
+        restore.to_name = Some(to.name.clone());
         let names = config.policies.iter().map(|other| other.name.clone());
         restore.other_policies = names.filter(|name| *name != policy.name).collect();
 
@@ -115,6 +116,7 @@ impl RestoreOrder {
             runs: self.runs,
             all_versions: self.all_versions,
             to,
+            to_name: None,
             shape: self.shape,
             home: None,
             config: None,

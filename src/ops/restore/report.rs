@@ -101,6 +101,8 @@ pub struct Report {
     pub runs: Vec<String>,
     /// Selected versions that were passed over, since the archive has a newer one of the same row.
     pub superseded: u64,
+    /// Rows of erased people, which are never returned. The archive has any only until their erasure is finished.
+    pub erased: u64,
     /// The table's other policies that have archived rows, which this restore did not look at.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub other_policies: Vec<String>,

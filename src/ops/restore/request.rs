@@ -22,6 +22,8 @@ pub struct Restore {
     pub runs: Vec<String>,
     pub all_versions: bool,
     pub to: Endpoint,
+    /// That database's name in the policy file.
+    pub to_name: Option<String>,
     pub shape: Shape,
     /// Set where the rows return to a table from which a run would take them again.
     pub home: Option<RestoreHome>,

@@ -15,7 +15,7 @@ use crate::model::row::{Row, Rows};
 use crate::model::schema::{Column, KeyPart, Member, Table, TableName};
 use crate::model::words::shell_word;
 
-const SUFFIX: &str = "_restored";
+pub const SUFFIX: &str = "_restored";
 
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
@@ -356,6 +356,11 @@ impl Layout {
             caveats,
         }
     }
+    /// By the label of the archived table.
+    pub(super) fn names(&self) -> std::collections::BTreeMap<String, TableName> {
+        self.tables.iter().map(|(label, table)| (label.clone(), table.name.clone())).collect()
+    }
+
     pub(super) fn labels(&self) -> impl Iterator<Item = &str> {
         self.tables.iter().map(|(_, table)| table.label.as_str())
     }

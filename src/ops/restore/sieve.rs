@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::request::Restore;
 use crate::archive::{Log, Segment};
+use crate::holds::erasures::{ErasureScreen, Erasures};
 use crate::model::error::Result;
 use crate::model::row::FamilyId;
 use crate::model::schema::Table;
@@ -31,6 +32,8 @@ pub(super) struct Sieve {
     /// superseded family may have children that its newer version lacks.
     roots: Option<HashMap<u64, bool>>,
     record: Option<Record>,
+    screen: Option<ErasureScreen>,
+    pub erased: u64,
 }
 
 struct Record {
@@ -65,7 +68,17 @@ impl Sieve {
         let has_children = logs.parts.iter().any(|part| part.member > 0);
         let roots = (versions.is_some() && has_several_runs && has_children).then(HashMap::new);
         drop(writers);
-        Ok(Self { logs, runs, versions, superseded: 0, passed_over: HashMap::new(), roots, record })
+        Ok(Self {
+            logs,
+            runs,
+            versions,
+            superseded: 0,
+            passed_over: HashMap::new(),
+            roots,
+            record,
+            screen: screen(restore).await?,
+            erased: 0,
+        })
     }
 
     /// A caveat, if some of the rows left with partitions that may no longer exist.
@@ -74,6 +87,13 @@ impl Sieve {
             segments.iter().filter_map(|segment| segment.info.partition.as_deref()).collect();
         names.dedup();
         (!names.is_empty()).then(|| format!("some rows left with dropped partitions ({:.500}). The table turns them down unless a partition takes them now", names.join(", ")))
+    }
+
+    fn without_erased(&mut self, part: &Part, found: Found) -> Result<Found> {
+        let Some(screen) = &self.screen else { return Ok(found) };
+        let erased = screen.erased(part.table(), found.rows.iter())?;
+        self.erased += erased.len() as u64;
+        Ok(found.filtered(|_, at| !erased.contains(&at)))
     }
 
     pub fn has_passed_over(&self) -> bool {
@@ -93,6 +113,7 @@ impl Sieve {
     /// Of a superseded family, keeps only the children that never went back to their table. No newer
     /// version has those.
     pub async fn sift_children(&mut self, part: &Part, found: Found) -> Result<Found> {
+        let found = self.without_erased(part, found)?;
         let Some(versions) = self.versions.as_mut().filter(|_| !self.passed_over.is_empty()) else {
             return Ok(found);
         };
@@ -112,6 +133,7 @@ impl Sieve {
         if let Some(runs) = &self.runs {
             found = found.filtered(|found, at| runs.has(&found.origins[at]));
         }
+        let found = self.without_erased(part, found)?;
         let Some(versions) = &mut self.versions else { return Ok(found) };
         let superseded = versions.superseded(part, &found).await?;
         let (hasher, mut scratch) =
@@ -161,6 +183,24 @@ impl Sieve {
         record.save().await?;
         Ok(Some(record.saved))
     }
+}
+
+async fn screen(restore: &Restore) -> Result<Option<ErasureScreen>> {
+    let (store, log) = (restore.log.store(), &restore.log);
+    if let Some(config) = &restore.config {
+        let erasures = Erasures::of(config, store).await?;
+        return Ok(erasures.map(|it| ErasureScreen::for_database(it, config, log.database())));
+    }
+    if Erasures::are_unfinished(store, log.table()).await? {
+        let message = format!(
+            "an erasure of rows of {} is unfinished, and only its privacy_key tells which",
+            log.table()
+        );
+        return Err(crate::model::error::Error::refused(message).advise(
+            "Nothing was changed. Finish the erasure, or restore through the policy file.",
+        ));
+    }
+    Ok(None)
 }
 
 impl Record {

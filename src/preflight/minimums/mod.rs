@@ -6,6 +6,7 @@ mod load;
 mod moved;
 pub mod records;
 
+pub use binding::Binding;
 pub(super) use conflicts::check;
 pub use conflicts::conflicts_in_file;
 pub use load::{Minimums, resolve};

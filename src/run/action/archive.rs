@@ -142,6 +142,7 @@ async fn delete_and_seal(
     copied: CopiedRange,
 ) -> Flow {
     pool.spared.failed += copied.oversized;
+    pool.spared.erased += copied.erased;
     let Some(segment) = copied.segment else {
         attempt.stop.check()?;
         return pass.advance(attempt, copied.left).await;

@@ -137,7 +137,10 @@ impl ExportPart {
                 .as_ref()
                 .map_or(0, |page| page.chunk.tables.iter().map(|table| table.len()).sum());
             attempt.gate.report(BatchReport { allowed, covered, rows, elapsed, end });
-            let page = page?;
+            let mut page = page?;
+            let erased = attempt.withhold_erased(&mut page.chunk)?;
+            run.stats.totals(|totals| totals.kept.erased += erased);
+            let rows = page.chunk.tables.iter().map(|table| table.len()).sum::<usize>();
             run.stats.count_batch(elapsed);
             self.oversized += page.oversized;
             let (Some((name, part)), 1..) = (&pass.copy, rows) else { continue };

@@ -33,6 +33,9 @@ pub async fn remove_expired(
     removal: &dyn Removal,
 ) -> Flow {
     let cutoff = attempt.fix_cutoff()?;
+    if let Some(chosen) = &attempt.run.chosen {
+        return remove_chosen(attempt, pool, removal, chosen, cutoff).await;
+    }
     look_ahead(attempt, cutoff).await?;
     if attempt.run.policy.drop_partitions
         && partition::drop_expired(attempt, removal, cutoff).await?
@@ -40,6 +43,28 @@ pub async fn remove_expired(
         return Err(Halt::Restart("partitions were dropped"));
     }
     run_passes(attempt, pool, removal, cutoff).await
+}
+
+/// One pass over an erasure's rows. The erasure looks again afterwards, so there is no recount.
+async fn remove_chosen(
+    attempt: &Arc<Attempt>,
+    pool: &mut WorkerPool,
+    removal: &dyn Removal,
+    chosen: &crate::run::shared::ChosenRows,
+    cutoff: Option<Timestamp>,
+) -> Flow {
+    pool.set_scope(attempt.scope(cutoff)).await?;
+    // The checkpoint gets this range, and so none of the person's keys.
+    let whole = Range::whole(crate::db::Order::Key);
+    let scanner = crate::run::walk::scanner::Scanner::of_list(
+        chosen.keys.clone(),
+        whole.clone(),
+        attempt.run.sizes,
+    );
+    let result =
+        removal.remove_range(attempt, pool, &mut Pass::new(attempt, cutoff, whole), scanner).await;
+    attempt.run.stats.totals(|totals| totals.kept = pool.spared);
+    result
 }
 
 /// Records the first match and checks the row limits, once for each run.
@@ -136,7 +161,8 @@ async fn walk_all(
             && referenced != u64::MAX
             && generations < MAX_GENERATIONS;
         referenced = counts.referenced;
-        let is_over = waits.len() == 0 || recount.is_done() && counts.removable <= spared.failed;
+        let is_over = waits.len() == 0
+            || recount.is_done() && counts.removable <= spared.failed + spared.erased;
         let Some(range) = recount.removable_range().filter(|_| has_freed || !is_over) else {
             return conclude(attempt, counts, spared);
         };
@@ -172,6 +198,8 @@ fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
     if let Some(found) = recount::all_referenced(&attempt.selection, &counts).filter(|_| is_idle) {
         tracing::warn!("{}. {}", found.message, found.remedy.unwrap_or_default());
     }
+    let erased = removable.min(spared.erased);
+    let removable = removable - erased;
     let failed = removable.min(spared.failed);
     let locked = (removable - failed).min(spared.locked);
     let changed = removable - failed - locked;
@@ -183,6 +211,7 @@ fn conclude(attempt: &Attempt, counts: RowCounts, spared: Kept) -> Flow {
             highest_id,
             changed,
             locked,
+            erased,
             failed,
             newest,
             no_period,

@@ -30,6 +30,8 @@ pub struct CopiedRange {
     /// For each family: whether few other rows lie between it and the one before.
     pub follows_closely: Vec<bool>,
     pub oversized: u64,
+    /// Families that stay, since they are an erased person's.
+    pub erased: u64,
     /// What is left of the walk.
     pub left: Option<Range>,
 }
@@ -99,8 +101,13 @@ impl SegmentReader {
     }
 
     async fn draft(&mut self, attempt: &Attempt) -> Flow<PendingRange> {
-        let mut copied =
-            CopiedRange { segment: None, follows_closely: Vec::new(), oversized: 0, left: None };
+        let mut copied = CopiedRange {
+            segment: None,
+            follows_closely: Vec::new(),
+            oversized: 0,
+            erased: 0,
+            left: None,
+        };
         let mut draft = None;
         if let Err(halt) = self.fill(attempt, &mut draft, &mut copied).await {
             if let Some(draft) = draft {
@@ -137,8 +144,13 @@ impl SegmentReader {
         {
             attempt.stop.check()?;
             let limit = ((max_rows - rows) as f64 / share) as usize;
-            let page = self.scanner.page(&mut **self.source.lock().await, &family, limit).await?;
+            let mut page =
+                self.scanner.page(&mut **self.source.lock().await, &family, limit).await?;
             copied.oversized += page.oversized;
+            let erased = attempt.withhold_erased(&mut page.chunk)?;
+            copied.erased += erased;
+            // A range statement would take them too.
+            page.is_dense &= erased == 0;
             let roots = page.chunk.tables.first().map_or(0, |roots| roots.len());
             copied
                 .follows_closely

@@ -29,6 +29,9 @@ pub trait Environment: Send + Sync {
     /// The same gate for every attempt of a run.
     async fn gate(&self, table: &str) -> Result<Arc<dyn Gate>>;
 
+    /// The erasures that the archive remembers, if any.
+    async fn erasures(&self) -> Result<Option<crate::holds::erasures::ErasureScreen>>;
+
     fn owns_table(&self, _owned: bool) {}
 
     /// Whether the last try to reach the database failed.

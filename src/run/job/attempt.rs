@@ -109,6 +109,12 @@ async fn apply(
     let (mut holds, changes) = watch::read(subject, &logs, &mut **leader.lock().await).await?;
     let too_young = minimums.holds_against(policy, HoldIndex::clock(&server))?;
     holds.iter_mut().zip(too_young).for_each(|(holds, more)| holds.extend(more));
+    // An erasure writes its record before it takes this lock, so none is missed.
+    let copies = policy.action.archives() || !policy.action.changes_source();
+    let erasures = if copies { run.environment.erasures().await? } else { None };
+    if copies && erasures.is_none() {
+        logs.iter().try_for_each(|log| crate::holds::erasures::refuse_forgotten(log))?;
+    }
     let reader = connect_reader(&connector, policy.action, leader).await?;
     gate.register_reader(reader.lock().await.session_id());
 
@@ -127,6 +133,7 @@ async fn apply(
         leader: leader.clone(),
         reader: reader.clone(),
         holds,
+        erasures,
         destination,
         budget: budget.clone(),
         stop: stop.clone(),

@@ -11,6 +11,7 @@ use crate::db::source::{Session, Source};
 use crate::db::{Role, Selection};
 use crate::destination::Destination;
 use crate::destination::table::Witness;
+use crate::holds::erasures::{ErasureScreen, Erasures};
 use crate::model::error::Result;
 use crate::model::schema::Family;
 use crate::monitor::{self, Gate, Monitor, Progress};
@@ -29,6 +30,7 @@ pub struct LiveEnvironment {
     pub monitor: OnceCell<(Monitor, Arc<dyn Gate>)>,
     pub shut_out: AtomicBool,
     pub witness: Witness,
+    pub is_erasure: bool,
 }
 
 #[async_trait]
@@ -49,7 +51,11 @@ impl Environment for LiveEnvironment {
     async fn connect(&self, role: Role, selection: &Arc<Selection>) -> Result<Box<dyn Source>> {
         let session = Session::open(&self.policy.database.url, role, selection).await;
         self.shut_out.store(session.is_err(), Ordering::Relaxed);
-        Ok(Box::new(session?))
+        let mut session = session?;
+        if self.is_erasure && role == Role::Delete {
+            session.overwrite_what_goes().await?;
+        }
+        Ok(Box::new(session))
     }
 
     async fn destination(
@@ -77,6 +83,12 @@ impl Environment for LiveEnvironment {
             Result::Ok((monitor, gate))
         };
         Ok(self.monitor.get_or_try_init(start).await?.1.clone())
+    }
+
+    async fn erasures(&self) -> Result<Option<ErasureScreen>> {
+        let erasures = Erasures::of(&self.config, &self.store).await?;
+        Ok(erasures
+            .map(|it| ErasureScreen::for_database(it, &self.config, &self.policy.database.name)))
     }
 
     fn is_shut_out(&self) -> bool {

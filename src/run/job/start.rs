@@ -22,7 +22,7 @@ use crate::run::context::backoff;
 use crate::run::context::sizes::Sizes;
 use crate::run::context::stats::{Stats, Totals};
 use crate::run::context::stop::StopSignal;
-use crate::run::shared::RunState;
+use crate::run::shared::{ChosenRows, RunState};
 use crate::run::summary::Summary;
 
 pub struct Job {
@@ -37,12 +37,17 @@ pub struct Job {
 }
 
 pub async fn run(job: Job) -> Summary {
-    let span =
-        tracing::info_span!("run", policy = job.policy.name, database = job.policy.database.name);
-    run_live(job).instrument(span).await
+    run_on(job, None).await
 }
 
-pub async fn run_live(job: Job) -> Summary {
+/// With `chosen`, the run takes those rows and looks for no others.
+pub async fn run_on(job: Job, chosen: Option<ChosenRows>) -> Summary {
+    let span =
+        tracing::info_span!("run", policy = job.policy.name, database = job.policy.database.name);
+    run_live(job, chosen).instrument(span).await
+}
+
+async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
     let Job { config, policy, stop, time_limit, progress, wrap_gate } = job;
     let deadline = time_limit.and_then(|limit| Instant::now().checked_add(limit));
     let logs = match Logs::new(&config, &policy.database.name).await {
@@ -72,6 +77,7 @@ pub async fn run_live(job: Job) -> Summary {
         monitor: Default::default(),
         shut_out: Default::default(),
         witness: Default::default(),
+        is_erasure: chosen.is_some(),
     });
     let run = RunState {
         environment: environment.clone(),
@@ -83,6 +89,7 @@ pub async fn run_live(job: Job) -> Summary {
         sizes: Sizes::default(),
         budget: Default::default(),
         first_match: Default::default(),
+        chosen,
     };
     let summary = drive(Arc::new(run)).await;
     if let Some((monitor, _)) =

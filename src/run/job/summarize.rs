@@ -58,9 +58,14 @@ pub fn summarize(
             .map(|(signal, time)| (signal.clone(), millis(time)))
             .collect(),
         head: None,
-        note: disk_space_note(totals),
+        note: erased_note(totals).or_else(|| disk_space_note(totals)),
         was_shut_out: false,
     }
+}
+
+fn erased_note(totals: &Totals) -> Option<String> {
+    let note = "Rows of erased people are back in the table, and were left there. Run: ebbtide subject replay";
+    (totals.kept.erased > 0).then(|| note.to_owned())
 }
 
 pub fn disk_space_note(totals: &Totals) -> Option<String> {

@@ -21,6 +21,7 @@ use crate::db::source::Source;
 use crate::db::{Role, Selection};
 use crate::destination::table::{TableDestination, Witness};
 use crate::destination::{Destination, Files};
+use crate::holds::erasures::{ErasureScreen, Erasures};
 use crate::model::error::{Error, Result};
 use crate::model::schema::{
     Column, Engine, Family, KeyPart, Keyless, Member, Table, TableName, Type,
@@ -28,6 +29,7 @@ use crate::model::schema::{
 use crate::monitor::{Admission, BatchReport, Gate};
 use crate::policy::Config;
 use crate::preflight::Plan;
+use crate::run::ChosenRows;
 use crate::run::Summary;
 use crate::run::context::environment::Environment;
 use crate::run::context::sizes::Sizes;
@@ -46,7 +48,11 @@ static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     Config::parse(&text, Path::new("/simulated.toml")).unwrap()
 });
 
-fn table(name: &str, columns: &[&str]) -> Table {
+pub(super) fn privacy_key() -> Arc<crate::model::privacy::PrivacyKey> {
+    Arc::new(crate::model::privacy::PrivacyKey::new(&[b'k'; 32]).unwrap())
+}
+
+pub(super) fn table(name: &str, columns: &[&str]) -> Table {
     Table {
         engine: Engine::Postgres,
         name: TableName { schema: "public".to_owned(), name: name.to_owned() },
@@ -80,9 +86,17 @@ impl Host {
 
     /// One run, which may be stopped by a signal or killed at any moment.
     pub(super) async fn run_in_storm(&self) {
+        self.run_chosen_in_storm(None).await;
+    }
+
+    pub(super) async fn erase_to_end(&self, chosen: ChosenRows) {
+        retry::drive(self.new_run(0, CancellationToken::new(), Some(chosen))).await;
+    }
+
+    pub(super) async fn run_chosen_in_storm(&self, chosen: Option<ChosenRows>) {
         let servers = self.world.lock().servers.len() as u64;
         let stop = CancellationToken::new();
-        let run = self.new_run(self.world.roll(0..servers) as usize, stop.clone());
+        let run = self.new_run(self.world.roll(0..servers) as usize, stop.clone(), chosen);
         let is_killed = self.world.strikes(|weather| weather.crashes);
         let is_signalled = self.world.roll(0..5) == 0;
         let fate = async {
@@ -107,12 +121,17 @@ impl Host {
     }
 
     pub(super) async fn run_to_end(&self, server: usize) -> Summary {
-        retry::drive(self.new_run(server, CancellationToken::new())).await
+        retry::drive(self.new_run(server, CancellationToken::new(), None)).await
     }
 
-    fn new_run(&self, server: usize, signal: CancellationToken) -> Arc<RunState> {
+    fn new_run(
+        &self,
+        server: usize,
+        signal: CancellationToken,
+        chosen: Option<ChosenRows>,
+    ) -> Arc<RunState> {
         let world = &self.world;
-        let is_purge = world.lock().weather.home == Home::Nowhere;
+        let is_purge = world.lock().weather.home == Home::Nowhere || chosen.is_some();
         let redacts = world.lock().weather.redacts;
         let policy = CONFIG.policies[usize::from(is_purge) + usize::from(redacts)].clone();
         let size = |most: u64| world.roll(1..most) as usize;
@@ -121,6 +140,7 @@ impl Host {
                 world: world.clone(),
                 server,
                 witness: Default::default(),
+                is_erasure: chosen.is_some(),
             }),
             stats: Arc::new(Stats::new(policy.action, Arc::default())),
             policy,
@@ -146,6 +166,7 @@ impl Host {
             },
             budget: Default::default(),
             first_match: Default::default(),
+            chosen,
         })
     }
 }
@@ -155,6 +176,7 @@ struct SimulatedEnvironment {
     world: Shared,
     server: usize,
     witness: Witness,
+    is_erasure: bool,
 }
 
 #[async_trait]
@@ -195,7 +217,19 @@ impl Environment for SimulatedEnvironment {
     }
 
     async fn connect(&self, _role: Role, selection: &Arc<Selection>) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Connection::open(&self.world, self.server, selection.family.clone())))
+        let connection = Connection::open(&self.world, self.server, selection.family.clone());
+        self.world.lock().erasers.extend(self.is_erasure.then_some(connection.session));
+        Ok(Box::new(connection))
+    }
+
+    async fn erasures(&self) -> Result<Option<ErasureScreen>> {
+        if self.world.lock().erased_age.is_none() {
+            return Ok(None);
+        }
+        let store = Store::over(Arc::new(FaultyStore(self.world.clone())));
+        Ok(Some(ErasureScreen::new(Arc::new(Erasures::read(&store, privacy_key()).await?), |_| {
+            true
+        })))
     }
 
     async fn destination(

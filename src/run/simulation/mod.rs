@@ -7,6 +7,7 @@
 
 mod database;
 mod destination;
+mod erasure;
 mod holds;
 mod host;
 mod loss;

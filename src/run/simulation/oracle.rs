@@ -13,6 +13,7 @@ use super::world::{CUTOFF, Home, World};
 
 pub(super) const LOST: &str = "is lost";
 pub(super) const COPY_IS_GONE: &str = "was deleted after its copy had gone";
+pub(super) const STRANGER: &str = "was erased, and is somebody else's";
 pub(super) const HELD: &str = "was deleted under an acknowledged hold";
 
 #[derive(Deserialize)]
@@ -75,6 +76,12 @@ impl World {
         if let Some(key) = keys.find(|key| self.holds.acknowledged.contains(key)) {
             self.violate(format!("key {key} {HELD}"));
         }
+        if self.erasers.contains(&session) {
+            if let Some(other) = records.iter().find(|record| Some(record.age) != self.erased_age) {
+                self.violate(format!("version {} {STRANGER}", other.version));
+            }
+            return;
+        }
         if self.loss.committed.as_mut().is_some_and(|sessions| !sessions.insert(session)) {
             self.check_copies_are_in_place(records);
         }
@@ -105,7 +112,7 @@ impl World {
 
     /// How many copies of each version are durable in their final place, and named by the log.
     /// Those that somebody else took away count too.
-    fn copies(&self) -> BTreeMap<i64, usize> {
+    pub(super) fn copies(&self) -> BTreeMap<i64, usize> {
         let in_files = self
             .archived
             .named
@@ -137,7 +144,15 @@ impl World {
         let rows = self.servers.iter().flat_map(|server| &server.rows);
         let unheld =
             rows.filter(|(place, _)| !self.holds.attempted.contains(&self.servers[0].key(**place)));
-        let live: Vec<&Record> = unheld.map(|(_, record)| record).collect();
+        // An erased person's rows stay, with any that share what stands in for their key.
+        let is_withheld = |place: i64| {
+            self.servers[0].rows.iter().any(|(other, record)| {
+                Some(record.age) == self.erased_age
+                    && self.servers[0].key(*other) == self.servers[0].key(place)
+            })
+        };
+        let live: Vec<&Record> =
+            unheld.filter(|(place, _)| !is_withheld(**place)).map(|(_, record)| record).collect();
         let weather = &self.weather;
         let was_interrupted = weather.crashes
             + weather.database_faults

@@ -64,6 +64,9 @@ pub(super) struct World {
     pub(super) archived: Archived,
     pub(super) holds: Holds,
     pub(super) loss: Loss,
+    /// The age that stands for an erased person, and the sessions that erase them.
+    pub(super) erased_age: Option<i64>,
+    pub(super) erasers: std::collections::BTreeSet<i64>,
     /// The versions of the rows that our transactions deleted, on any server, each with the places
     /// that it had. Only twins have several.
     pub(super) deleted: BTreeMap<i64, BTreeSet<i64>>,
@@ -118,6 +121,8 @@ impl World {
             archived: Archived::default(),
             holds: Holds::default(),
             loss: Loss::default(),
+            erased_age: None,
+            erasers: Default::default(),
             deleted: BTreeMap::new(),
             redactions: (0, 0),
             counter: 0,

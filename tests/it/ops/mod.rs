@@ -21,13 +21,13 @@ use serde_json::Value;
 use crate::support::{Command, Process, Sandbox};
 
 /// An agent that prints its runs, and serves on a port of the kernel's choosing.
-struct Agent {
-    process: Process,
+pub struct Agent {
+    pub process: Process,
     address: String,
 }
 
 impl Agent {
-    fn start(sandbox: &Sandbox) -> Self {
+    pub fn start(sandbox: &Sandbox) -> Self {
         Self::start_with(sandbox, |command| command)
     }
 
@@ -54,7 +54,7 @@ impl Agent {
         self.request("GET /metrics").split_once("\r\n\r\n").unwrap().1.to_owned()
     }
 
-    fn metric(&self, start: &str) -> Option<f64> {
+    pub fn metric(&self, start: &str) -> Option<f64> {
         sample(&self.metrics(), start)
     }
 

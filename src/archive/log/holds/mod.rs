@@ -126,6 +126,11 @@ impl Log {
         }
     }
 
+    /// Removes the values of a hold that was released.
+    pub async fn forget_hold(&self, record: &HoldRecord) -> Result<()> {
+        self.control.remove(&side_file_name(record)).await
+    }
+
     /// Releases the holds that have lapsed, and removes the values of all that are not in force.
     pub async fn forget_ended_holds(&self, now: Timestamp) -> Result<()> {
         self.refresh().await?;

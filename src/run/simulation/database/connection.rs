@@ -21,8 +21,10 @@ use crate::run::simulation::world::{CUTOFF, Shared};
 pub(in crate::run::simulation) struct Connection {
     world: Shared,
     server: usize,
-    session: i64,
+    pub session: i64,
     family: Arc<Family>,
+    /// In an erasure, the age that a row must have to be taken.
+    only: Option<i64>,
     /// The keys that the holds of its scope keep.
     held: Vec<i64>,
     /// The places whose rows the open transaction has deleted.
@@ -50,7 +52,7 @@ fn position(order: Order, key: i64, record: &Record) -> Vec<i64> {
     if order == Order::Age { vec![record.age, key] } else { vec![key] }
 }
 
-fn root_row(key: i64, record: &Record) -> Key {
+pub fn root_row(key: i64, record: &Record) -> Key {
     encode(&[key, record.version, record.age])
 }
 
@@ -133,6 +135,7 @@ impl Connection {
             session,
             family,
             held: Vec::new(),
+            only: None,
             taken: Vec::new(),
             commit: None,
             is_broken: false,
@@ -199,6 +202,7 @@ impl Reader for Connection {
     async fn set_scope(&mut self, scope: &Scope) -> Result<()> {
         assert_eq!(scope.cutoff.map(Timestamp::as_second), Some(CUTOFF));
         let values = scope.holds.iter().flatten().flat_map(|hold| &hold.selector.matches[0].1);
+        self.only = scope.only.as_ref().map(|selector| selector.matches[0].1[0].parse().unwrap());
         self.held = values.map(|key| key.parse().unwrap()).collect();
         Ok(())
     }
@@ -304,8 +308,11 @@ impl Reader for Connection {
         no_unlink()
     }
 
-    async fn read_listed(&mut self, _: &Rows, _: usize) -> Result<Option<Rows>> {
-        no_unlink()
+    async fn read_listed(&mut self, keys: &Rows, _: usize) -> Result<Option<Rows>> {
+        let found = removable(self.call(|server, _| server.among(keys)).await?, &self.held);
+        let found =
+            found.iter().filter(|(_, record)| self.only.is_none_or(|age| record.age == age));
+        Ok(Some(block(found.map(|(key, record)| root_row(*key, record)))))
     }
 }
 
@@ -323,7 +330,7 @@ impl Mutator for Connection {
                 "rolled back",
             ));
         }
-        let held = self.held.clone();
+        let (held, only) = (self.held.clone(), self.only);
         let take = |server: &mut Server, session: i64| {
             let covered = match span {
                 Span::Range(range, _) => server.within(range),
@@ -331,7 +338,8 @@ impl Mutator for Connection {
             };
             let is_free =
                 server.places(&covered).iter().all(|it| !server.row_locks.contains_key(it));
-            let found = is_free.then(|| removable(covered, &held))?;
+            let mut found = is_free.then(|| removable(covered, &held))?;
+            found.retain(|(_, record)| only.is_none_or(|age| record.age == age));
             let places = server.places(&found);
             server.row_locks.extend(places.iter().map(|place| (*place, session)));
             Some((found, places))

@@ -2,9 +2,9 @@
 
 use std::cmp::Reverse;
 
-use super::archived::runs::{PastRun, RunList};
 use crate::archive::{Archive, Log};
 use crate::model::error::{Error, Result};
+use crate::ops::archived::runs::{PastRun, RunList};
 use crate::policy::Config;
 use crate::run::{self, job::unlogged};
 
