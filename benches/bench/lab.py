@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .measure import Result, check, output, timed
-from .servers import SCRIPT, Engine, Mysql, Postgres, Server, Sqlite
+from .servers import SCRIPT, Engine, Mysql, Postgres, Server, Sqlite, workload
 
 MILLION = 1_000_000
+UNTIL_IDLE = "until the server is idle, s"
 
 
 @dataclass
@@ -29,9 +30,15 @@ class Table:
     # In place of a plain age: the policy's keys, and the condition that they come to.
     rule: str = ""
     condition: str = ""
+    # Whether each reset inserts the rows anew, in place of copying their files.
+    is_fresh: bool = False
+    # Whether to time InnoDB's background purge too.
+    times_purge: bool = False
 
     def reset(self) -> None:
         self.engine.reset(self.template)
+        if self.is_fresh:
+            self.engine.sql(workload("postgres" if self.engine.name == "postgres" else "mysql", self.rows))
         if self.prepare:
             self.engine.sql(self.prepare)
         # The copy must not be flushed at the contender's expense.
@@ -56,6 +63,8 @@ class Table:
         def contender() -> Result:
             self.reset()
             result = work()
+            if self.times_purge and isinstance(self.engine, Mysql):
+                result.figures[UNTIL_IDLE] = result.seconds + self.engine.seconds_until_idle()
             self.check_purged()
             result.rows = self.expired
             return result

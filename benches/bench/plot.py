@@ -1,4 +1,4 @@
-"""Lag, rate and batch size over one run, as SVG."""
+"""What the throttle saw and did over one run, as SVG."""
 
 import math
 from typing import NamedTuple
@@ -52,6 +52,22 @@ def throttle(lags: Points, batches: list[Batch]) -> str:
         ("Rows deleted in the last second", "#1d4ed8", rates),
         ("Batch size, in rows", "#15803d", sizes),
     ]
+    return figure(panels, seconds)
+
+
+def slowdown(loads: Points, slowdowns: Points, batches: list[Batch]) -> str:
+    start, seconds = loads[0][0], loads[-1][0] - loads[0][0]
+    rates = [(at, sum(it.rows for it in batches if at - 1 < it.at <= at)) for at, _ in slowdowns]
+    panels = [
+        ("The application's transactions a second", "#15803d", loads),
+        ("Its p99 over the last 4 s, as a multiple of its p99 without Ebbtide", "#c2410c", slowdowns),
+        ("Rows deleted in the last second", "#1d4ed8", rates),
+    ]
+    shifted = [(*look, [(at - start, value) for at, value in points]) for *look, points in panels]
+    return figure(shifted, seconds)
+
+
+def figure(panels: list[tuple[str, str, Points]], seconds: float) -> str:
     body = "\n".join(panel(index, *entry, seconds, 1) for index, entry in enumerate(panels))
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {3 * PANEL + 14}" '

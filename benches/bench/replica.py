@@ -141,8 +141,8 @@ def slow_replica(lab: Lab, engine: str) -> None:
                 "Ebbtide": table.removing(lambda: watched(ebbtide)),
             },
         )
-    most = (1, 1.15, 1.25) if engine == "mariadb" else (1, None, None)
-    report("true peak lag, s", median(result.figures[LAG] for result in ours), most=most[0])
+    most = (0.8, 1.15, 1.25) if engine == "mariadb" else (1, None, None)
+    report("true peak lag in any run, s", max(result.figures[LAG] for result in ours), most=most[0])
     report(f"time against {name}", ratio(ours, theirs), most=most[1])
     report(f"application p99 against {name}", ratio(ours, theirs, P99), most=most[2])
     lab.out.mkdir(parents=True, exist_ok=True)

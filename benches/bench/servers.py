@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -150,6 +151,18 @@ class Mysql(Server):
         into_file = ["sh", "-c", 'exec "$@" >"$0"', file]
         return timed([*into_file, *self.client("work")], "SELECT * FROM events")
 
+    def seconds_until_idle(self) -> float:
+        """How long the server goes on working. InnoDB's purge may sleep for a second first."""
+        stat = Path(f"/proc/{(self.folder / 'pid').read_text().strip()}/stat")
+        start = busy_at = time.monotonic()
+        before = None
+        while time.monotonic() - busy_at < 1.5:
+            ticks = sum(map(int, stat.read_text().split()[13:15]))
+            busy_at = time.monotonic() if before is not None and ticks - before > 2 else busy_at
+            before = ticks
+            time.sleep(0.1)
+        return busy_at - start
+
     def dsn(self, table: str = "events") -> str:
         return f"h=127.0.0.1,P={self.port},u=admin,p={self.password},D=work,t={table},L=1"
 
@@ -159,6 +172,7 @@ class Conversation:
 
     def __init__(self, engine: Engine) -> None:
         command = [str(word) for word in engine.client("work")]
+        self.is_postgres = engine.name == "postgres"
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, bufsize=1)
         self.ask("SELECT 1")
@@ -171,6 +185,10 @@ class Conversation:
         if not answer:
             raise RuntimeError(f"the client ended at: {statements}")
         return answer.strip()
+
+    def change(self, statement: str) -> None:
+        """Runs a statement that prints nothing, and waits for its end."""
+        self.ask(f"{statement};\n\\echo done" if self.is_postgres else f"{statement}; SELECT 1")
 
     def close(self) -> None:
         self.process.communicate()

@@ -8,7 +8,7 @@ from .proxy import delayed
 from .servers import Server
 
 
-def against_one_delete(lab: Lab, table: Table) -> None:
+def against_one_delete(lab: Lab, table: Table, targets: tuple[float | None, float | None]) -> None:
     peer, purge, archive = in_turn(
         lab.runs,
         {
@@ -17,8 +17,8 @@ def against_one_delete(lab: Lab, table: Table) -> None:
             "Ebbtide, archive": lab.ebbtide(table, "archive"),
         },
     )
-    report("purge's rate against one DELETE", ratio(peer, purge))
-    report("archive's rate against one DELETE", ratio(peer, archive))
+    report("purge's rate against one DELETE", ratio(peer, purge), least=targets[0])
+    report("archive's rate against one DELETE", ratio(peer, archive), least=targets[1])
     report_memory(purge, archive)
 
 
@@ -31,23 +31,22 @@ def uuid_keys(lab: Lab, engine: str) -> None:
             ALTER TABLE events MODIFY id BINARY(16) NOT NULL;
             INSERT INTO events SELECT unhex(left(sha2(id, 256), 32)) AS random, account_id, kind,
                 amount, score, payload, created_at FROM numbered ORDER BY random;"""
-    against_one_delete(lab, lab.table(engine, reshape=reshape))
+    targets = (0.7, 0.25) if engine == "postgres" else (0.8, None)
+    against_one_delete(lab, lab.table(engine, reshape=reshape), targets)
 
 
 def no_key(lab: Lab, engine: str) -> None:
     """purging a table that has no key, by physical position"""
-    table = lab.table(engine, 4 * MILLION, "ALTER TABLE events DROP CONSTRAINT events_pkey;")
-    peer, purge, archive = in_turn(
-        lab.runs,
-        {
-            "One DELETE": table.statement(f"DELETE FROM events WHERE {table.is_expired()}"),
-            "Ebbtide, purge": lab.ebbtide(table, "purge"),
-            "Ebbtide, archive": lab.ebbtide(table, "archive"),
-        },
-    )
-    report("purge's rate against one DELETE", ratio(peer, purge), least=0.7)
-    report("archive's rate against one DELETE", ratio(peer, archive))
-    report_memory(purge, archive)
+    table = lab.table(engine, reshape="ALTER TABLE events DROP CONSTRAINT events_pkey;")
+    against_one_delete(lab, table, (0.7, None))
+    large = lab.table(engine, 10 * MILLION, "ALTER TABLE events DROP CONSTRAINT events_pkey;")
+    contenders = {
+        "Ebbtide, purge": lab.ebbtide(table, "purge"),
+        "Ebbtide, ten times the rows": lab.ebbtide(large, "purge"),
+    }
+    small, tenfold = in_turn(lab.runs, contenders)
+    report("times as long", ratio(tenfold, small), most=12)
+    report_memory(tenfold)
 
 
 def wide_rows(lab: Lab, engine: str) -> None:
@@ -59,7 +58,7 @@ def wide_rows(lab: Lab, engine: str) -> None:
         parts = ", ".join(f"sha2(id * 32 + {part}, 512)" for part in range(32))
         reshape = f"""ALTER TABLE events MODIFY payload TEXT NOT NULL;
             UPDATE events SET payload = concat({parts});"""
-    against_one_delete(lab, lab.table(engine, MILLION // 10, reshape))
+    against_one_delete(lab, lab.table(engine, MILLION // 10, reshape), (None, 0.6))
 
 
 def huge_rows(lab: Lab, engine: str) -> None:
@@ -99,7 +98,11 @@ def partition(lab: Lab, engine: str) -> None:
             f"Ebbtide, {action} in batches": lab.ebbtide(table, action),
             f"Ebbtide, {action} and drop": lab.ebbtide(table, action, keys="drop_partitions = true"),
         }
-        report(f"{action}: the drop's rate against batches", ratio(*in_turn(lab.runs, contenders)))
+        contenders["One DELETE"] = table.statement(f"DELETE FROM events WHERE {table.is_expired()}")
+        batches, drop, peer = in_turn(lab.runs, contenders)
+        report(f"{action}: the drop's rate against batches", ratio(batches, drop))
+        least = 2 if (engine, action) == ("postgres", "purge") else None
+        report(f"{action}: the drop's rate against one DELETE", ratio(peer, drop), least=least)
 
 
 def network_delay(lab: Lab, engine: str) -> None:

@@ -1,9 +1,10 @@
 """Each action on the reference table, against the best that its peers do."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from . import peers
-from .lab import MILLION, Lab, Table
+from .lab import MILLION, UNTIL_IDLE, Lab, Table
 from .measure import Result, check, in_turn, ratio, report, report_memory, timed
 from .servers import Mysql
 
@@ -15,7 +16,7 @@ def reference(lab: Lab, engine: str) -> Table:
 
 def purge(lab: Lab, engine: str) -> None:
     """purge against one unbatched DELETE by key range"""
-    table = reference(lab, engine)
+    table = replace(reference(lab, engine), times_purge=True)
     contenders = {
         "One DELETE": table.statement(peers.one_delete(table)),
         "Ebbtide, 1 worker": lab.ebbtide(table, "purge", workers=1),
@@ -23,10 +24,24 @@ def purge(lab: Lab, engine: str) -> None:
     if engine != "sqlite":
         contenders["Ebbtide, 2 workers"] = lab.ebbtide(table, "purge")
     peer, one, *two = in_turn(lab.runs, contenders)
-    report("rate against one DELETE, 1 worker", ratio(peer, one))
+    least = 0.5 if engine == "sqlite" else None
+    report("rate against one DELETE, 1 worker", ratio(peer, one), least=least)
     for results in two:
         least = 0.7 if engine == "postgres" else 0.8
         report("rate against one DELETE, 2 workers", ratio(peer, results), least=least)
+        if engine != "postgres":
+            report("the same, until InnoDB has purged the rows", ratio(peer, results, UNTIL_IDLE))
+
+
+def fresh(lab: Lab, engine: str) -> None:
+    """purge of 1,000,000 rows that have just been loaded, and of a warm copy of them"""
+    copied = lab.table(engine)
+    for name, table in [("a copy", copied), ("a new table", replace(copied, is_fresh=True))]:
+        contenders = {
+            f"One DELETE, {name}": table.statement(peers.one_delete(table)),
+            f"Ebbtide, {name}": lab.ebbtide(table, "purge"),
+        }
+        report(f"rate against one DELETE, {name}", ratio(*in_turn(lab.runs, contenders)))
 
 
 def archive(lab: Lab, engine: str) -> None:

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::output::count;
 use crate::db::source::PeriodCounts;
+use crate::model::latency::Slowdown;
 use crate::model::outcome::{Outcome, Reason};
 use crate::model::words::counted;
 use crate::policy::Retention;
@@ -67,6 +68,7 @@ pub fn describe(summary: &Summary) -> String {
     );
     field("batches", unless_zero(summary.batches, &batches));
     field("peak lag", unless_zero(summary.peak_lag_ms, " ms"));
+    field("slowdown", summary.slowdown.as_ref().and_then(slowdown));
     let waits = summary.throttled_ms.iter().filter(|(_, millis)| **millis > 0);
     field(
         "throttled",
@@ -75,6 +77,13 @@ pub fn describe(summary: &Summary) -> String {
     field("head", summary.head.clone());
     field("note", summary.note.clone());
     lines.join("\n")
+}
+
+fn slowdown(slowdown: &Slowdown) -> Option<String> {
+    let Slowdown { max_slowdown, measured, at_floor_ms } = *slowdown;
+    let floor = (at_floor_ms > 0).then(|| format!("{} at the least rate", time(at_floor_ms)));
+    let measured = measured.map(|it| format!("{it:.1} times (max_slowdown is {max_slowdown})"));
+    list(measured.into_iter().chain(floor))
 }
 
 /// What standard error says of a run that is not complete.

@@ -26,6 +26,6 @@ pub use dialect::age::holds_numbers;
 pub use driver::DurabilityRisk;
 pub use driver::{Driver, Partition, Role, Server, ServerId, TriggerEvent};
 pub use selection::{
-    Clearing, InPlace, LargeObjects, NewestRule, PeriodRule, Reference, Selection,
+    Clearing, InPlace, LargeObjects, NewestRule, PeriodRule, PositionUse, Reference, Selection,
 };
 pub use sql::{MAX_KEY_LIST, Order, PartitionView, Range, Span, key_lists};

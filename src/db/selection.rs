@@ -38,6 +38,17 @@ pub struct Selection {
     /// Set where batches redact the root's rows instead of deleting them.
     pub in_place: Option<InPlace>,
     pub privacy_key: Option<Arc<PrivacyKey>>,
+    pub positions: PositionUse,
+}
+
+/// When a PostgreSQL table that has a key is walked by its rows' physical positions instead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PositionUse {
+    Never,
+    /// Where the age index shows that the expired rows lie closer together there.
+    WhereDense,
+    /// There is no age index, and the key's order is not that of the pages.
+    Always,
 }
 
 /// What the UPDATE of `action = "redact"` has to know beside its rules.
@@ -175,6 +186,7 @@ impl Selection {
             large_objects: None,
             in_place: None,
             privacy_key: None,
+            positions: PositionUse::Never,
         }
     }
 

@@ -20,6 +20,10 @@ pub enum Signal {
     HistoryLength,
     ActiveSessions,
     SlotBacklog,
+    /// The log that PostgreSQL's `archive_command` has yet to copy.
+    WalArchiveBacklog,
+    /// The application's latency.
+    Slowdown,
     Probe,
     WalSize,
     /// SQLite has one writer at a time.
@@ -41,6 +45,8 @@ impl Signal {
             Signal::HistoryLength => "history_length",
             Signal::ActiveSessions => "active_sessions",
             Signal::SlotBacklog => "slot_backlog",
+            Signal::WalArchiveBacklog => "wal_archive_backlog",
+            Signal::Slowdown => "slowdown",
             Signal::Probe => "probe",
             Signal::WalSize => "wal_size",
             Signal::OtherWriters => "other_writers",
@@ -76,6 +82,40 @@ pub struct Lag {
     /// Every replica has all that was committed before this. `None` until they have reached the
     /// first position that we noted, since the true lag may until then be any amount.
     pub applied: Option<Instant>,
+}
+
+impl Lag {
+    /// The lag of the replicas of two primaries, taken together.
+    pub fn with(self, other: Lag) -> Lag {
+        let applied = self.applied.min(other.applied);
+        Lag { applied, ..if other.behind > self.behind { other } else { self } }
+    }
+}
+
+/// Translates the position of a replica's replica, which is in the log of the server between, into
+/// a position in the primary's log.
+#[derive(Default)]
+pub struct Relay {
+    /// The end of the log of the server between, and what that server had applied before then.
+    marks: VecDeque<(Position, Position)>,
+    reached: Position,
+}
+
+impl Relay {
+    pub fn note(&mut self, log_end: Position, applied: Position) {
+        while self.marks.pop_back_if(|(last, _)| last.log >= log_end.log).is_some() {}
+        if self.marks.len() >= MAX_MARKS {
+            self.marks.pop_back();
+        }
+        self.marks.push_back((log_end, applied));
+    }
+
+    pub fn translate(&mut self, at: &Position) -> Position {
+        while let Some((_, applied)) = self.marks.pop_front_if(|(end, _)| at.has_reached(end)) {
+            self.reached = applied;
+        }
+        self.reached.clone()
+    }
 }
 
 struct Mark {

@@ -5,6 +5,7 @@ pub mod error;
 pub mod failpoint;
 pub mod flaw;
 pub mod health;
+pub mod latency;
 pub mod outcome;
 pub mod privacy;
 mod redaction;

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, join_all};
+use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 use crate::db::{self, Driver, Role};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::health::Signal;
-use crate::policy::Endpoint;
+use crate::model::schema::Engine;
+use crate::policy::{Database, Endpoint};
 
 const REDIAL: Duration = Duration::from_secs(1);
 
@@ -80,6 +82,15 @@ impl MonitorConnection {
             driver.close().await;
         }
     }
+}
+
+/// As far as the URL tells. MariaDB passes for MySQL.
+pub fn protocol(database: &Database) -> Result<Engine> {
+    Ok(match database.url.resolve()?.expose_secret().split(':').next() {
+        Some("postgres") => Engine::Postgres,
+        Some("mysql") => Engine::Mysql,
+        _ => Engine::Sqlite,
+    })
 }
 
 /// A server logs each connection that ends without a goodbye.

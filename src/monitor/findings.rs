@@ -1,12 +1,16 @@
 //! What the throttle can and cannot see, for `plan`.
 
-use super::connection::{self, MonitorConnection};
+use std::sync::Arc;
+
+use super::connection::{self, MonitorConnection, protocol};
+use super::probe::Prober;
 use super::replicas::{ReplicaReading, Replicas};
-use super::{protocol, signals, watch};
+use super::{latency, signals, watch};
 use crate::db::Role;
 use crate::model::error::Error;
 use crate::model::health::Signal;
-use crate::policy::Policy;
+use crate::model::schema::Engine;
+use crate::policy::{Database, Policy};
 use crate::preflight::{Finding, Level};
 
 fn finding(level: Level, error: Error, consequence: &str) -> Finding {
@@ -21,14 +25,22 @@ fn pausing(error: Error) -> Finding {
 
 pub async fn inspect(policy: &Policy) -> Vec<Finding> {
     // Preflight reports a URL that cannot be read.
-    let Ok(engine) = protocol(policy) else { return Vec::new() };
-    let primary = MonitorConnection::new(&policy.database.url, Role::Watch);
+    let Ok(engine) = protocol(&policy.database) else { return Vec::new() };
+    let primary = Arc::new(MonitorConnection::new(&policy.database.url, Role::Watch));
     let watched = signals(policy, engine);
     let mut findings = Vec::new();
     for &signal in &watched {
         let reading = match signal {
             Signal::Lag => {
-                findings.extend(inspect_replicas(policy, &primary).await);
+                for replicas in Replicas::of(policy, &primary) {
+                    findings.extend(inspect_replicas(replicas).await);
+                }
+                continue;
+            }
+            Signal::Slowdown => {
+                if policy.throttle.ever(|limits| limits.requires(signal)) {
+                    findings.push(inspect_latency(&primary).await);
+                }
                 continue;
             }
             Signal::WalSize => continue,
@@ -39,10 +51,10 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
                 Err(error) => Err(error.during("cannot see the application wait on our locks")),
             },
             Signal::Probe => {
-                let line = watch::probe_line(policy);
-                let reading = watch::measure(&line, signal, policy, Vec::new()).await;
-                line.close().await;
-                reading.map(|(_, value)| {
+                let Some(mut prober) = Prober::of(policy) else { continue };
+                let reading = prober.read().await;
+                prober.line.close().await;
+                reading.map(|value| {
                     findings.push(Finding::note("throttle", format!("the probe reads {value}")))
                 })
             }
@@ -54,18 +66,27 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
             false => finding(Level::Warning, error, "; a run goes on without that signal"),
         }));
     }
-    primary.close().await;
-
-    if engine.speaks_mysql()
-        && policy.action.changes_source()
-        && policy.database.replicas.is_empty()
-    {
-        findings.push(Finding::note(
-            "throttle",
-            "no `replicas` are listed, so replica lag is not watched",
-        ));
+    if policy.action.changes_source() {
+        findings.extend(inspect_unlisted(&policy.database, &primary, "").await);
     }
-    for signal in [Signal::HistoryLength, Signal::ActiveSessions, Signal::SlotBacklog] {
+    primary.close().await;
+    let into = policy.into.as_ref().map(|into| &into.database);
+    if let Some(into) = into.filter(|into| into.name != policy.database.name) {
+        let line = MonitorConnection::new(&into.url, Role::Watch);
+        findings.extend(inspect_unlisted(into, &line, &format!(" for {}", into.name)).await);
+        line.close().await;
+    }
+    if engine == Engine::Sqlite && policy.throttle.ever(|limits| limits.max_slowdown.is_some()) {
+        let message = "SQLite shows no latency, so max_slowdown only keeps batches short \
+            once another process has written";
+        findings.push(Finding::note("throttle", message));
+    }
+    for signal in [
+        Signal::HistoryLength,
+        Signal::ActiveSessions,
+        Signal::SlotBacklog,
+        Signal::WalArchiveBacklog,
+    ] {
         if !watched.contains(&signal) && policy.throttle.ever(|limits| limits.requires(signal)) {
             let message =
                 format!("max_{} does not apply to this policy's engine or action", signal.word());
@@ -75,10 +96,49 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
     findings
 }
 
-async fn inspect_replicas(policy: &Policy, primary: &MonitorConnection) -> Vec<Finding> {
+async fn inspect_latency(primary: &MonitorConnection) -> Finding {
+    let granted = primary.ask(Signal::Slowdown, |driver| Box::pin(driver.sees_statements())).await;
+    match granted.and(latency::look(primary, false).await) {
+        Ok(_) => Finding::note("throttle", "the application's latency is watched"),
+        Err(error) => {
+            let grant = error.grant.as_deref().map(str::to_owned);
+            Finding { grant, ..finding(Level::Warning, error.during(latency::CAUTIOUS), "") }
+        }
+    }
+}
+
+/// For MySQL and MariaDB where no replica is listed. `whose` names a database that is not the policy's.
+async fn inspect_unlisted(
+    database: &Database,
+    line: &MonitorConnection,
+    whose: &str,
+) -> Option<Finding> {
+    if !protocol(database).is_ok_and(|it| it.speaks_mysql()) || !database.replicas.is_empty() {
+        return None;
+    }
+    let message = format!("no `replicas` are listed{whose}, so replica lag is not watched");
+    Some(match unlisted_readers(line, 0).await {
+        Some(found) => Finding { message: format!("{message}, and {}", found.message), ..found },
+        None => Finding::note("throttle", message),
+    })
+}
+
+/// A reader's host need not be spelt as in its URL, so only their numbers can be compared.
+async fn unlisted_readers(primary: &MonitorConnection, listed: usize) -> Option<Finding> {
+    let readers = primary.ask(Signal::Lag, |driver| Box::pin(driver.log_readers())).await.ok()?;
+    let unlisted = readers.len().checked_sub(listed).filter(|unlisted| *unlisted > 0)?;
+    let message = format!(
+        "the binary log is read from {}, and `replicas` leaves out {unlisted} of those",
+        readers.join(", ")
+    );
+    let remedy = "List each replica. A delayed one, a backup or a change stream needs no entry.";
+    Some(Finding::warning("throttle", message).remedy(remedy))
+}
+
+async fn inspect_replicas(mut replicas: Replicas) -> Vec<Finding> {
     const UNWATCHED: &str = "; standbys are not watched unless they are listed in `replicas`";
-    let mut replicas = Replicas::new(policy);
-    let reading = replicas.read(primary).await;
+    let reading = replicas.read().await;
+    let unlisted = unlisted_readers(&replicas.line, replicas.direct()).await;
     connection::close_all(&replicas.lines()).await;
     let found = match reading {
         ReplicaReading::Lag(_) => {
@@ -92,6 +152,7 @@ async fn inspect_replicas(policy: &Policy, primary: &MonitorConnection) -> Vec<F
     };
     found
         .into_iter()
+        .chain(unlisted)
         .chain(replicas.unseen.map(|error| finding(Level::Warning, error, UNWATCHED)))
         .collect()
 }

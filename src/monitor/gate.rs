@@ -44,6 +44,22 @@ pub trait Gate: Send + Sync {
 
     fn report(&self, batch: BatchReport);
 
+    /// The same for a read that is no batch. It never stops a run, and `Go` has the rows that the
+    /// read should pass over at most. Every `Go` is followed by one `report_read`.
+    fn admit_read(&self) -> Admission {
+        Admission::Go { rows: usize::MAX }
+    }
+
+    fn report_read(&self, _elapsed: Duration) {}
+
+    /// The most rows that one segment should insert into a history table.
+    fn largest_insert(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Takes SQLite's `data_version` as the deleting connection sees it, or `None` if it was locked out.
+    fn report_data_version(&self, _version: Option<u64>) {}
+
     /// How many batches may run at once, from 1 to [`MAX_WORKERS`](crate::policy::MAX_WORKERS).
     fn workers(&self) -> usize;
 

@@ -11,11 +11,14 @@ use super::orders::{OrderIds, Orders, Status};
 use super::progress::Progress;
 use crate::model::health::{Lag, Signal};
 use crate::model::outcome::Reason;
-use crate::policy::Policy;
+use crate::policy::{Limits, Policy};
 use crate::throttle::{BatchEnding, Controller, Decision, Directions, TimedBatch, spelt};
 
 /// The rate that is shown is the average over this long.
 const RATE_SPAN: Duration = Duration::from_secs(5);
+
+/// After this long at the least rate, a person should know.
+const FLOOR_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct LiveGate {
     pub policy: Arc<Policy>,
@@ -34,6 +37,11 @@ struct GateState {
     pause: Option<(Instant, Signal)>,
     /// How many rows were done at recent moments.
     counts: VecDeque<(Instant, u64)>,
+    /// Whether replicas have to apply what `into` inserts.
+    into_is_followed: bool,
+    /// `None` after a checkpoint of ours, which changes it as a write does.
+    data_version: Option<u64>,
+    has_warned_of_floor: bool,
 }
 
 fn directions(policy: &Policy, orders: &Orders) -> Directions {
@@ -62,6 +70,12 @@ impl LiveGate {
             reader: None,
             pause: None,
             counts: VecDeque::new(),
+            into_is_followed: policy
+                .into
+                .as_ref()
+                .is_some_and(|it| !it.database.replicas.is_empty()),
+            data_version: None,
+            has_warned_of_floor: false,
         };
         Self { policy, progress, state: Mutex::new(state) }
     }
@@ -80,6 +94,18 @@ impl LiveGate {
 
     pub fn control<T>(&self, act: impl FnOnce(&mut Controller) -> T) -> T {
         act(&mut self.state().controller)
+    }
+
+    pub fn limits(&self) -> Limits {
+        *self.directed().controller.limits()
+    }
+
+    pub fn set_into_is_followed(&self, is_followed: bool) {
+        self.state().into_is_followed = is_followed;
+    }
+
+    pub fn note_checkpoint(&self) {
+        self.state().data_version = None;
     }
 
     pub fn observe_lag(&self, lag: &Lag) {
@@ -151,8 +177,18 @@ impl LiveGate {
             }
             None => {}
         }
-        let controller = &state.controller;
+        let (controller, slowdown) = (&state.controller, state.controller.slowdown());
+        if slowdown.is_some_and(|it| it.at_floor() >= FLOOR_PATIENCE)
+            && !std::mem::replace(&mut state.has_warned_of_floor, true)
+        {
+            tracing::warn!(
+                "max_slowdown and the run's deadline conflict: the application is too slow even \
+                 at the least rate, so the run keeps to that rate and may not finish in time"
+            );
+        }
         self.progress.update(|progress| {
+            (progress.slowdown, progress.latest_slowdown) =
+                (slowdown, controller.latest_slowdown());
             (progress.batch_size, progress.workers) =
                 (controller.batch_size(), controller.workers());
             (progress.paused, progress.limit) = (limit.paused, limit.words);
@@ -196,6 +232,30 @@ impl Gate for LiveGate {
             let lag_ms = self.progress.update(|now| now.lag).unwrap_or_default().as_millis() as u64;
             tracing::debug!(target: "ebbtide::batch", rows, size = allowed, ms, lag_ms, signal, ?end, "batch");
         }
+    }
+
+    fn admit_read(&self) -> Admission {
+        match self.directed().controller.admit_read(Instant::now()) {
+            Decision::Wait(time) => Admission::Wait(time),
+            Decision::Go(rows) => Admission::Go { rows },
+            Decision::Stop(_, words) => Admission::Stop(Reason::MaxPause, words),
+        }
+    }
+
+    fn report_read(&self, elapsed: Duration) {
+        self.control(|it| it.report_read(elapsed, Instant::now()));
+    }
+
+    fn largest_insert(&self) -> usize {
+        let state = self.state();
+        state.controller.largest_insert(state.into_is_followed)
+    }
+
+    fn report_data_version(&self, version: Option<u64>) {
+        let mut state = self.state();
+        let before = std::mem::replace(&mut state.data_version, version);
+        let another_wrote = version.is_none() || before.is_some() && before != version;
+        state.controller.observe_writers(another_wrote, Instant::now());
     }
 
     fn workers(&self) -> usize {

@@ -3,10 +3,15 @@
 mod connection;
 mod findings;
 mod gate;
+mod latency;
 mod live_gate;
 pub mod orders;
+mod probe;
 mod progress;
+mod prometheus;
+mod relays;
 mod replicas;
+mod sampler;
 mod watch;
 
 use std::sync::Arc;
@@ -15,15 +20,16 @@ use std::time::{Duration, Instant};
 pub use findings::inspect;
 pub use gate::{Admission, BatchEnd, BatchReport, Gate};
 pub use progress::{Progress, Snapshot};
-use secrecy::ExposeSecret;
+
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use self::connection::MonitorConnection;
+use self::connection::{MonitorConnection, protocol};
 use self::live_gate::LiveGate;
 use self::orders::ControlFiles;
-use self::replicas::Replicas;
+use self::probe::Prober;
+use self::replicas::{Replicas, can_be_followed, read_all};
 use crate::archive::Store;
 use crate::db::Role;
 use crate::model::error::Result;
@@ -43,15 +49,6 @@ pub struct Monitor {
     ending: CancellationToken,
 }
 
-/// As far as the URL tells. MariaDB passes for MySQL.
-fn protocol(policy: &Policy) -> Result<Engine> {
-    Ok(match policy.database.url.resolve()?.expose_secret().split(':').next() {
-        Some("postgres") => Engine::Postgres,
-        Some("mysql") => Engine::Mysql,
-        _ => Engine::Sqlite,
-    })
-}
-
 /// The signals that bear on this policy, on this engine, at some time of the week.
 fn signals(policy: &Policy, engine: Engine) -> Vec<Signal> {
     let writes = policy.action.changes_source();
@@ -59,8 +56,11 @@ fn signals(policy: &Policy, engine: Engine) -> Vec<Signal> {
     let asked_for = |signal| policy.throttle.ever(|limits| limits.requires(signal));
     let is_on = |signal| policy.throttle.ever(|limits| limits.of(signal).is_some());
     let history = Signal::HistoryLength;
+    let into = policy.into.iter().map(|into| &into.database);
     let applies = [
-        (Signal::Lag, writes && !sqlite && (postgres || !policy.database.replicas.is_empty())),
+        (Signal::Lag, writes && into.chain([&policy.database]).any(|it| can_be_followed(it))),
+        (Signal::Slowdown, !sqlite),
+        (Signal::WalArchiveBacklog, writes && postgres && is_on(Signal::WalArchiveBacklog)),
         (Signal::ApplicationWait, writes && !sqlite),
         (history, engine.speaks_mysql() && (asked_for(history) || writes && is_on(history))),
         (Signal::ActiveSessions, !sqlite && is_on(Signal::ActiveSessions)),
@@ -78,7 +78,7 @@ pub async fn start(
     table: &str,
     progress: Arc<Progress>,
 ) -> Result<Monitor> {
-    let engine = protocol(policy)?;
+    let engine = protocol(&policy.database)?;
     let control_files = ControlFiles::of(store, policy, table);
     let takes_turns = engine == Engine::Sqlite && policy.action.changes_source();
     let throttle = Arc::new(LiveGate::new(
@@ -103,27 +103,35 @@ pub async fn start(
         let (throttle, primary) = (throttle.clone(), primary.clone());
         match signal {
             Signal::Lag => {
-                let mut replicas = Replicas::new(policy);
-                lines.extend(replicas.lines());
-                throttle.control(|it| it.watch(signal, &replicas.names(), Instant::now()));
+                let mut replicas = Replicas::of(policy, &primary);
+                lines.extend(replicas.iter().flat_map(Replicas::lines));
+                let names: Vec<_> = replicas.iter().map(Replicas::names).collect();
+                throttle.control(|it| it.watch(signal, &names.join(", "), Instant::now()));
                 // Only a listed replica can be refused, so only then is the start held up.
-                if !policy.database.replicas.is_empty() {
-                    watch::record_lag(&throttle, replicas.read(&primary).await.unless_foreign()?);
+                if replicas.iter().any(Replicas::has_listed) {
+                    watch::record_lag(&throttle, read_all(&mut replicas).await.unless_foreign()?);
                 }
-                watchers.spawn(watch::lag(throttle, primary, replicas).in_current_span())
+                watchers.spawn(watch::lag(throttle, replicas).in_current_span())
+            }
+            Signal::Slowdown => {
+                // Its readings are timed, so they must not queue behind others.
+                let line = Arc::new(MonitorConnection::new(&policy.database.url, Role::Watch));
+                lines.push(line.clone());
+                throttle.control(|it| it.watch(signal, "", Instant::now()));
+                watchers.spawn(latency::watch(throttle, line).in_current_span())
+            }
+            Signal::Probe => {
+                let Some(prober) = Prober::of(policy) else { continue };
+                lines.push(prober.line.clone());
+                throttle.control(|it| it.watch(signal, "", Instant::now()));
+                watchers.spawn(watch::probe(throttle, prober).in_current_span())
             }
             Signal::ApplicationWait => {
                 watchers.spawn(watch::waiters(throttle, primary).in_current_span())
             }
             _ => {
                 throttle.control(|it| it.watch(signal, "replication slots", Instant::now()));
-                let line = if signal == Signal::Probe {
-                    Arc::new(watch::probe_line(policy))
-                } else {
-                    primary
-                };
-                lines.push(line.clone());
-                watchers.spawn(watch::gauge(throttle, line, signal).in_current_span())
+                watchers.spawn(watch::gauge(throttle, primary, signal).in_current_span())
             }
         };
     }

@@ -37,8 +37,8 @@ impl fmt::Display for Pause {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Override {
-    pub value: std::num::NonZeroU32,
+pub struct Override<T = std::num::NonZeroU32> {
+    pub value: T,
     pub until: Option<Timestamp>,
 }
 
@@ -48,18 +48,26 @@ pub struct Overrides {
     pub max_rows_per_second: Option<Override>,
     pub max_batch: Option<Override>,
     pub workers: Option<Override>,
+    /// A value of `None` turns it off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_slowdown: Option<Override<Option<f64>>>,
+}
+
+impl<T> Override<T> {
+    pub fn lasts(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
 }
 
 impl Overrides {
-    /// Those that have not expired, by their keys in the policy file.
+    /// The counts that have not expired, by their keys in the policy file.
     pub fn in_force(&self, now: Timestamp) -> impl Iterator<Item = (&'static str, Override)> {
         let all = [
             ("max_rows_per_second", self.max_rows_per_second),
             ("max_batch", self.max_batch),
             ("workers", self.workers),
         ];
-        let lasts = move |it: &Override| it.until.is_none_or(|until| now < until);
-        all.into_iter().filter_map(move |(key, it)| Some((key, it.filter(lasts)?)))
+        all.into_iter().filter_map(move |(key, it)| Some((key, it.filter(|it| it.lasts(now))?)))
     }
 
     pub(super) fn over(&self, mut limits: Limits, now: Timestamp) -> Limits {
@@ -69,6 +77,9 @@ impl Overrides {
                 "workers" => limits.workers = crate::policy::MAX_WORKERS.min(value.get() as usize),
                 _ => limits.max_rows_per_second = Some(value.get().into()),
             }
+        }
+        if let Some(slowdown) = self.max_slowdown.filter(|it| it.lasts(now)) {
+            limits.max_slowdown = slowdown.value;
         }
         limits
     }
@@ -114,6 +125,8 @@ pub struct Live {
     pub batch_size: usize,
     pub workers: usize,
     pub lag_ms: Option<u64>,
+    #[serde(default)]
+    pub slowdown: Option<f64>,
     pub paused: bool,
     pub signal: String,
     pub limit: String,
@@ -133,6 +146,7 @@ impl Status {
             batch_size: now.batch_size,
             workers: now.workers,
             lag_ms: now.lag.map(|lag| lag.as_millis() as u64),
+            slowdown: now.latest_slowdown.map(|slowdown| (slowdown * 100.0).round() / 100.0),
             paused: now.paused,
             signal: now.signal.clone(),
             limit: now.limit.clone(),

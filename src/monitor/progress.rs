@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::latency::Slowdown;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     // The loop writes these.
@@ -33,6 +35,10 @@ pub struct Snapshot {
     pub limit: String,
     pub lag: Option<Duration>,
     pub peak_lag: Duration,
+    /// Of the whole run, once `max_slowdown` has been in force.
+    pub slowdown: Option<Slowdown>,
+    /// Of the last few seconds, while an application is at work.
+    pub latest_slowdown: Option<f64>,
     pub throttled: BTreeMap<String, Duration>,
 }
 

@@ -6,13 +6,14 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use super::connection::MonitorConnection;
+use super::connection::{MonitorConnection, protocol};
+use super::relays::{Relays, Upstream, identify};
 use crate::db::driver::{FOLLOWS_ANOTHER, Following, LogHead, Standby};
 use crate::db::{self, Role};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::health::{Lag, Position, Signal, Trail};
 use crate::model::schema::Engine;
-use crate::policy::Policy;
+use crate::policy::{Database, Policy};
 
 pub enum ReplicaReading {
     Lag(Lag),
@@ -30,22 +31,70 @@ impl ReplicaReading {
             reading => Ok(reading),
         }
     }
+
+    fn with(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Foreign(error), _) | (_, Self::Foreign(error)) => Self::Foreign(error),
+            (Self::Blind(error), _) | (_, Self::Blind(error)) => Self::Blind(error),
+            (Self::Lag(one), Self::Lag(other)) => Self::Lag(one.with(other)),
+            (Self::Lag(lag), _) | (_, Self::Lag(lag)) => Self::Lag(lag),
+            (Self::Alone(one), Self::Alone(other)) => Self::Alone(one.or(other)),
+        }
+    }
+}
+
+/// The replicas of several primaries, as one reading.
+pub async fn read_all(all: &mut [Replicas]) -> ReplicaReading {
+    let readings = join_all(all.iter_mut().map(Replicas::read)).await;
+    readings.into_iter().fold(ReplicaReading::Alone(None), ReplicaReading::with)
 }
 
 pub struct Replicas {
+    pub line: Arc<MonitorConnection>,
+    /// Whether the primary is the one that takes rows through `into`.
+    is_into: bool,
+    has_lag: bool,
+    relays: Relays,
     listed: Vec<(String, Arc<MonitorConnection>)>,
     ignored: Vec<String>,
     is_required: bool,
     /// How many standbys of each name have been seen at once.
     seen: BTreeMap<String, usize>,
-    primary: Option<(Engine, String)>,
+    primary: Option<Upstream>,
     trail: Trail,
     /// Why the primary may have standbys that we neither see nor were told of.
     pub unseen: Option<Error>,
 }
 
+/// PostgreSQL shows its standbys. The replicas of other servers must be listed.
+pub fn can_be_followed(database: &Database) -> bool {
+    match protocol(database) {
+        Ok(Engine::Postgres) => true,
+        Ok(Engine::Sqlite) | Err(_) => false,
+        Ok(_) => !database.replicas.is_empty(),
+    }
+}
+
 impl Replicas {
-    pub fn new(policy: &Policy) -> Self {
+    /// Those of the policy's database, which `line` reaches, and those of its `into` database.
+    pub fn of(policy: &Policy, line: &Arc<MonitorConnection>) -> Vec<Self> {
+        let mut all = Vec::new();
+        if can_be_followed(&policy.database) {
+            all.push(Self::new(policy, &policy.database, line.clone()));
+        }
+        let into = policy.into.as_ref().map(|into| &into.database);
+        if let Some(into) = into.filter(|it| it.name != policy.database.name && can_be_followed(it))
+        {
+            all.push(Self::new(
+                policy,
+                into,
+                Arc::new(MonitorConnection::new(&into.url, Role::Watch)),
+            ));
+        }
+        all
+    }
+
+    fn new(policy: &Policy, database: &Database, line: Arc<MonitorConnection>) -> Self {
         let listed = |url| {
             (
                 format!("replica {}", db::redacted(url)),
@@ -53,7 +102,11 @@ impl Replicas {
             )
         };
         Self {
-            listed: policy.database.replicas.iter().map(listed).collect(),
+            line,
+            is_into: policy.into.as_ref().is_some_and(|into| into.database.name == database.name),
+            has_lag: false,
+            relays: Relays::default(),
+            listed: database.replicas.iter().map(listed).collect(),
             ignored: policy.throttle.ignore_standbys.clone(),
             is_required: policy.throttle.ever(|limits| limits.lag_required),
             seen: BTreeMap::new(),
@@ -74,8 +127,22 @@ impl Replicas {
         if names.is_empty() { "any standby".to_owned() } else { names.join(", ") }
     }
 
-    pub async fn read(&mut self, primary: &MonitorConnection) -> ReplicaReading {
-        let reading = self.compare(primary).await.unwrap_or_else(|error| {
+    pub fn has_listed(&self) -> bool {
+        !self.listed.is_empty()
+    }
+
+    /// How many of the listed replicas follow the primary itself, as of the last reading.
+    pub fn direct(&self) -> usize {
+        self.listed.len() - self.relays.len()
+    }
+
+    /// Whether they have to apply what `into` inserts.
+    pub fn follow_into(&self) -> bool {
+        self.is_into && self.has_lag
+    }
+
+    pub async fn read(&mut self) -> ReplicaReading {
+        let reading = self.compare(&self.line.clone()).await.unwrap_or_else(|error| {
             let error = error.during("cannot read the primary's log position");
             match error.kind {
                 _ if !self.is_required && self.listed.is_empty() && self.seen.is_empty() => {
@@ -90,6 +157,7 @@ impl Replicas {
                 ),
             }
         });
+        self.has_lag = !matches!(reading, ReplicaReading::Alone(_));
         if !matches!(reading, ReplicaReading::Lag(_)) {
             // The address may lead to another server by now.
             self.primary = None;
@@ -98,26 +166,20 @@ impl Replicas {
     }
 
     pub fn lines(&self) -> Vec<Arc<MonitorConnection>> {
-        self.listed.iter().map(|(_, line)| line.clone()).collect()
+        self.listed.iter().map(|(_, line)| line).chain([&self.line]).cloned().collect()
     }
 
     /// Asks the replicas first: one that is then ahead of the primary cannot be its replica.
     async fn compare(&mut self, primary: &MonitorConnection) -> Result<ReplicaReading> {
         if self.primary.is_none() && !self.listed.is_empty() {
-            let identify = primary.ask(Signal::Lag, |driver| {
-                Box::pin(async { Ok((driver.dialect().engine(), driver.primary_id().await?)) })
-            });
-            self.primary = Some(identify.await?);
+            self.primary = Some(identify(primary).await?);
+            self.relays = Relays::default();
         }
-        let mut questions = Vec::new();
-        for ((_, line), (engine, id)) in
-            self.listed.iter().zip(self.primary.iter().cycle().cloned())
-        {
-            questions.push(line.ask(Signal::Lag, move |driver| {
-                Box::pin(async move { driver.following(engine, &id).await })
-            }));
-        }
-        let answers = join_all(questions).await;
+        let lines: Vec<_> = self.listed.iter().map(|(_, line)| &**line).collect();
+        let answers = match &self.primary {
+            Some(primary) => self.relays.following(&lines, primary).await,
+            None => Vec::new(),
+        };
         let asked = Instant::now();
         let head = primary.ask(Signal::Lag, |driver| Box::pin(driver.log_head())).await?;
         if head.hidden > self.listed.len() && self.unseen.is_none() {
@@ -145,7 +207,8 @@ impl Replicas {
                 Ok(Following::At(position)) => positions.push((name.clone(), position)),
                 Ok(Following::Stopped(how)) => fault = Some(Error::failed(format!("{name} {how}"))),
                 Ok(Following::Foreign(how)) => {
-                    let advice = "Its lag says nothing of this database. Correct `replicas`.";
+                    let advice = "Its lag says nothing of this database. Correct `replicas`. \
+                        For a replica of a replica, list the server between them too.";
                     return Ok(ReplicaReading::Foreign(
                         Error::refused(format!("{name} {how}")).advise(advice),
                     ));

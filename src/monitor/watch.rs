@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{MonitorConnection, one_line};
 use super::live_gate::LiveGate;
 use super::orders::{ControlFiles, HEARTBEAT};
-use super::replicas::{ReplicaReading, Replicas};
+use super::probe::Prober;
+use super::replicas::{ReplicaReading, Replicas, read_all};
+use crate::db::Driver;
 use crate::db::driver::Waiter;
-use crate::db::{Driver, Role};
 use crate::model::error::{Kind, Result};
 use crate::model::health::Signal;
 use crate::policy::Policy;
@@ -46,15 +47,16 @@ pub fn record_lag(throttle: &LiveGate, reading: ReplicaReading) {
     }
 }
 
-pub async fn lag(throttle: Arc<LiveGate>, primary: Arc<MonitorConnection>, mut replicas: Replicas) {
+pub async fn lag(throttle: Arc<LiveGate>, mut replicas: Vec<Replicas>) {
     let mut warning = Warning::default();
     // The run cannot start until a second reading shows the first position applied.
     let mut eager = Duration::from_millis(2);
     loop {
-        let reading = replicas.read(&primary).await;
+        let reading = read_all(&mut replicas).await;
+        throttle.set_into_is_followed(replicas.iter().any(Replicas::follow_into));
+        let unseen = replicas.iter().find_map(|it| it.unseen.as_ref());
         if let (ReplicaReading::Alone(Some(error)), _)
-        | (ReplicaReading::Alone(_) | ReplicaReading::Lag(_), Some(error)) =
-            (&reading, &replicas.unseen)
+        | (ReplicaReading::Alone(_) | ReplicaReading::Lag(_), Some(error)) = (&reading, unseen)
         {
             warning.give("standbys are not watched unless they are listed in `replicas`", error);
         }
@@ -136,10 +138,15 @@ pub async fn can_see_every_waiter(primary: &MonitorConnection) -> Result<()> {
     primary.ask(Signal::ApplicationWait, |driver| Box::pin(driver.sees_every_waiter())).await
 }
 
-/// The user's SQL may be slow and must not write, so it has a connection of its own.
-pub fn probe_line(policy: &Policy) -> MonitorConnection {
-    let elsewhere = policy.throttle.probe.as_ref().and_then(|probe| probe.database.as_ref());
-    MonitorConnection::new(&elsewhere.unwrap_or(&policy.database).url, Role::Read)
+pub async fn probe(throttle: Arc<LiveGate>, mut prober: Prober) {
+    loop {
+        let reading = prober.read().await;
+        throttle.control(|it| match reading {
+            Ok(value) => it.observe(Signal::Probe, "", value, Instant::now()),
+            Err(error) => it.blind(Signal::Probe, one_line(&error), Instant::now()),
+        });
+        sleep(if prober.is_prometheus() { SELDOM } else { USUALLY }).await;
+    }
 }
 
 /// Reads a signal that is one number on a server, and names what it is of.
@@ -152,10 +159,10 @@ pub async fn measure(
     let settings = policy.throttle.clone();
     let reading = line.ask(signal, move |driver| {
         Box::pin(async move {
-            let value = match (signal, &settings.probe) {
-                (Signal::HistoryLength, _) => driver.history_length().await?,
-                (Signal::ActiveSessions, _) => driver.active_sessions(&ours).await?,
-                (Signal::Probe, Some(probe)) => driver.probe(&probe.sql).await?,
+            let value = match signal {
+                Signal::HistoryLength => driver.history_length().await?,
+                Signal::ActiveSessions => driver.active_sessions(&ours).await?,
+                Signal::WalArchiveBacklog => driver.wal_archive_backlog().await?,
                 _ => {
                     let mut slots = driver.slot_backlog().await?;
                     slots.retain(|(slot, _)| {
@@ -184,7 +191,10 @@ async fn wal_size(throttle: &LiveGate, line: &MonitorConnection) -> Result<(Stri
     if limit.is_none_or(|limit| file_size <= limit) {
         return Ok((String::new(), file_size as f64));
     }
-    let bytes = match line.ask(Signal::WalSize, |driver| Box::pin(driver.checkpoint_wal())).await? {
+    throttle.note_checkpoint();
+    let copied = line.ask(Signal::WalSize, |driver| Box::pin(driver.checkpoint_wal())).await;
+    throttle.note_checkpoint();
+    let bytes = match copied? {
         // Once all of it is copied, the next writer starts again at the front of the file.
         Some((_, true)) if is_idle => 0,
         Some((in_use, _)) => in_use,

@@ -11,6 +11,7 @@ use super::document::{Field, shown};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::schema::Engine;
 
+pub(super) const URL_KEYS: [&str; 3] = ["url", "url_env", "url_file"];
 const MAX_URL_FILE_KIB: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,29 +87,24 @@ enum Origin {
     File { path: PathBuf, base: PathBuf },
 }
 
-impl Endpoint {
-    /// A relative SQLite path starts at the working folder.
-    pub fn literal(url: &str) -> Result<Self> {
-        Ok(Self(Origin::Literal(normalise(url, Path::new("."))?)))
-    }
+/// Checks a URL, and gives its usual spelling. A path in it starts at the folder.
+type Normalise = fn(&str, &Path) -> Result<SecretString>;
 
-    /// Reads a `url_env` or `url_file` key, and any other key as a URL.
-    pub(super) fn read(field: Field<'_>, base: &Path) -> Result<Self> {
+impl Origin {
+    fn read(field: Field<'_>, base: &Path, normalise: Normalise) -> Result<Self> {
         let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        let origin = field.parsed(|text| match field.key {
+        field.parsed(|text| match field.key {
             "url_env" if is_variable(text) => {
                 Ok(Origin::Variable { name: text.to_owned(), base: base.to_owned() })
             }
             "url_env" => Err(Error::refused("this must be a variable's name, such as SHOP_URL")),
             "url_file" => Ok(Origin::File { path: anchored(text, base)?, base: base.to_owned() }),
             _ => normalise(text, base).map(Origin::Literal),
-        });
-        origin.map(Self)
+        })
     }
 
-    /// Reads `url_env` or `url_file` anew. A SQLite path comes back absolute, as `sqlite:/path`.
-    pub fn resolve(&self) -> Result<SecretString> {
-        match &self.0 {
+    fn resolve(&self, normalise: Normalise) -> Result<SecretString> {
+        match self {
             Origin::Literal(url) => Ok(url.clone()),
             Origin::Variable { name, base } => {
                 // The error for a value that is not UTF-8 would quote the value.
@@ -120,6 +116,53 @@ impl Endpoint {
             Origin::File { path, base } => normalise(&read_text(path, MAX_URL_FILE_KIB)?, base)
                 .map_err(|error| error.during(path.display())),
         }
+    }
+}
+
+/// An `http` or `https` URL, which may hold a password or a token.
+#[derive(Clone, Debug)]
+pub struct WebAddress(Origin);
+
+impl WebAddress {
+    /// Reads a URL, or a table with `url`, `url_env` or `url_file`.
+    pub(super) fn read(field: Field<'_>, base: &Path) -> Result<Self> {
+        let field = match field.is_table() {
+            true => field
+                .section(&URL_KEYS)?
+                .one_of(&URL_KEYS)?
+                .ok_or_else(|| field.must_be("a URL"))?,
+            false => field,
+        };
+        Origin::read(field, base, Self::normalise).map(Self)
+    }
+
+    /// Reads `url_env` or `url_file` anew.
+    pub fn resolve(&self) -> Result<SecretString> {
+        self.0.resolve(Self::normalise)
+    }
+
+    fn normalise(url: &str, _base: &Path) -> Result<SecretString> {
+        match url::Url::parse(url.trim()) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(String::from(url).into()),
+            _ => Err(Error::refused("this must be a URL that starts with http:// or https://")),
+        }
+    }
+}
+
+impl Endpoint {
+    /// A relative SQLite path starts at the working folder.
+    pub fn literal(url: &str) -> Result<Self> {
+        Ok(Self(Origin::Literal(normalise(url, Path::new("."))?)))
+    }
+
+    /// Reads a `url_env` or `url_file` key, and any other key as a URL.
+    pub(super) fn read(field: Field<'_>, base: &Path) -> Result<Self> {
+        Origin::read(field, base, normalise).map(Self)
+    }
+
+    /// Reads `url_env` or `url_file` anew. A SQLite path comes back absolute, as `sqlite:/path`.
+    pub fn resolve(&self) -> Result<SecretString> {
+        self.0.resolve(normalise)
     }
 
     /// The engines that it may be, as far as the policy file alone tells.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::document::{Document, Field, Section};
-use super::endpoint::{anchored, read_text};
+use super::endpoint::{URL_KEYS, anchored, read_text};
 use super::{Agent, Config, Database, Endpoint, Location, Policy, Throttle, rule};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::schema::Engine;
@@ -26,7 +26,6 @@ const KEYS: &[&str] = &[
     "policies",
     "subjects",
 ];
-const URL_KEYS: [&str; 3] = ["url", "url_env", "url_file"];
 
 impl Config {
     /// Reads the given file, or else the first that exists in the usual places.
@@ -81,7 +80,8 @@ impl Config {
                 let throttle = match shared.iter().find(|(kind, _)| is_plain && *kind == engines) {
                     Some((_, throttle)) => throttle.clone(),
                     None => {
-                        let throttle = Arc::new(Throttle::merge(&layers, &database, &databases)?);
+                        let throttle =
+                            Arc::new(Throttle::merge(&layers, &database, &databases, base)?);
                         shared.extend(is_plain.then(|| (engines, throttle.clone())));
                         throttle
                     }

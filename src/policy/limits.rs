@@ -1,6 +1,7 @@
 //! The `throttle` sections, merged key by key.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::document::{Field, Section};
 use super::lookup::find_database;
-use super::units::{parse_bytes, parse_duration, parse_positive};
-use super::{Database, Window, clause};
+use super::units::{parse_bytes, parse_duration, parse_positive, parse_slowdown};
+use super::{Database, WebAddress, Window, clause};
 use crate::model::error::Result;
 use crate::model::health::Signal;
 
@@ -19,7 +20,9 @@ pub const MAX_WORKERS: usize = 8;
 const MAX_WINDOWS: usize = 100;
 
 /// The keys that a window may override.
-const LIMIT_KEYS: [&str; 13] = [
+const LIMIT_KEYS: [&str; 15] = [
+    "max_slowdown",
+    "max_wal_archive_backlog",
     "batch_time",
     "min_batch",
     "max_batch",
@@ -34,11 +37,16 @@ const LIMIT_KEYS: [&str; 13] = [
     "max_wal_size",
     "max_probe",
 ];
-const OTHER_KEYS: [&str; 4] = ["windows", "probe", "probe_database", "ignore_standbys"];
+const OTHER_KEYS: [&str; 5] =
+    ["windows", "probe", "probe_database", "probe_prometheus", "ignore_standbys"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub batch_time: Duration,
+    /// The same for SQLite while nobody else writes. It differs only by default.
+    pub lone_batch_time: Duration,
+    /// The application's latency, as a multiple of what it is while we rest.
+    pub max_slowdown: Option<f64>,
     pub min_batch: usize,
     pub max_batch: usize,
     pub max_lag: Duration,
@@ -55,6 +63,8 @@ pub struct Limits {
     pub max_active_sessions: Option<u64>,
     /// In bytes.
     pub max_slot_backlog: Option<u64>,
+    /// In bytes.
+    pub max_wal_archive_backlog: Option<u64>,
     /// SQLite's write-ahead log, in bytes.
     pub max_wal_size: Option<u64>,
     pub max_probe: Option<f64>,
@@ -66,6 +76,9 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             batch_time: Duration::from_millis(100),
+            lone_batch_time: Duration::from_millis(500),
+            max_slowdown: None,
+            max_wal_archive_backlog: None,
             min_batch: 1,
             max_batch: 50_000,
             max_lag: Duration::from_secs(1),
@@ -91,6 +104,8 @@ impl Limits {
         let whole = match signal {
             Signal::Lag => return Some(self.max_lag.as_secs_f64()),
             Signal::Probe => return self.max_probe,
+            Signal::Slowdown => return self.max_slowdown,
+            Signal::WalArchiveBacklog => self.max_wal_archive_backlog,
             Signal::HistoryLength => self.max_history_length,
             Signal::ActiveSessions => self.max_active_sessions,
             Signal::SlotBacklog => self.max_slot_backlog,
@@ -117,7 +132,13 @@ impl Limits {
             let count = || on.map(|field| field.whole(1, u32::MAX.into())).transpose();
             let size = || on.map(|field| field.parsed(parse_bytes)).transpose();
             match field.key {
-                "batch_time" => self.batch_time = duration()?,
+                "batch_time" => {
+                    (self.batch_time, self.lone_batch_time) = (duration()?, duration()?)
+                }
+                "max_slowdown" => {
+                    self.max_slowdown = on.map(|field| field.parsed(parse_slowdown)).transpose()?
+                }
+                "max_wal_archive_backlog" => self.max_wal_archive_backlog = size()?,
                 "min_batch" => self.min_batch = up_to(MAX_BATCH)?,
                 "max_batch" => self.max_batch = up_to(MAX_BATCH)?,
                 "max_lag" => (self.max_lag, self.lag_required) = (duration()?, true),
@@ -154,6 +175,8 @@ impl Limits {
             "max_slot_backlog": self.max_slot_backlog,
             "max_wal_size": self.max_wal_size,
             "max_probe": self.max_probe,
+            "max_slowdown": self.max_slowdown,
+            "max_wal_archive_backlog": self.max_wal_archive_backlog,
         })
     }
 }
@@ -161,9 +184,11 @@ impl Limits {
 /// The user's own query, which returns one number.
 #[derive(Clone, Debug)]
 pub struct Probe {
-    pub sql: String,
+    pub query: String,
     /// Where it runs, if not on the policy's database.
     pub database: Option<Arc<Database>>,
+    /// Set where the query is in PromQL, and not in SQL.
+    pub prometheus: Option<WebAddress>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -193,7 +218,8 @@ impl Throttle {
         let window = |(window, limits): &(Window, Limits)| json!({ "when": window.to_string(), "pause": limits.pause, "limits": limits.describe() });
         let probe = self.probe.as_ref();
         let mut settings = self.limits.describe();
-        settings["probe"] = json!(probe.map(|probe| &probe.sql));
+        settings["probe"] = json!(probe.map(|probe| &probe.query));
+        settings["probe_prometheus"] = json!(probe.is_some_and(|it| it.prometheus.is_some()));
         settings["probe_database"] =
             json!(probe.and_then(|probe| Some(&probe.database.as_ref()?.name)));
         settings["ignore_standbys"] = json!(self.ignore_standbys);
@@ -215,6 +241,7 @@ impl Throttle {
         layers: &[&Section<'_>],
         source: &Database,
         databases: &BTreeMap<String, Arc<Database>>,
+        base: &Path,
     ) -> Result<Self> {
         let last = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
         let on = |key: &str| last(key).filter(|field| !field.is_off());
@@ -224,12 +251,20 @@ impl Throttle {
         let database =
             on("probe_database").map(|name| find_database(name, databases)).transpose()?;
         let engines = database.as_deref().unwrap_or(source).url.engines();
-        let query = |sql: &str| clause::check_offline(sql.trim_end_matches(';'), engines);
-        let sql = on("probe").map(|probe| probe.parsed(query)).transpose()?;
+        let prometheus = on("probe_prometheus");
+        if let Some(field) = prometheus.filter(|_| database.is_some()) {
+            return Err(field.refuse("`probe_prometheus` and `probe_database` exclude each other"));
+        }
+        let prometheus = prometheus.map(|url| WebAddress::read(url, base)).transpose()?;
+        let check = |query: &str| match prometheus {
+            Some(_) => Ok(query.to_owned()),
+            None => clause::check_offline(query.trim_end_matches(';'), engines),
+        };
+        let query = on("probe").map(|probe| probe.parsed(check)).transpose()?;
         let throttle = Self {
             limits,
             windows: windows.unwrap_or_default(),
-            probe: sql.map(|sql| Probe { sql, database }),
+            probe: query.map(|query| Probe { query, database, prometheus }),
             ignore_standbys: on("ignore_standbys")
                 .map(Field::names)
                 .transpose()?
@@ -242,14 +277,17 @@ impl Throttle {
             return Err(field.refuse("`min_batch` is larger than `max_batch`"));
         }
         let limited = throttle.ever(|limits| limits.max_probe.is_some());
-        let for_probe =
-            on("probe_database").or(on("max_probe")).or(on("windows").filter(|_| limited));
+        let for_probe = on("probe_database")
+            .or(on("probe_prometheus"))
+            .or(on("max_probe"))
+            .or(on("windows").filter(|_| limited));
         match (last("probe"), for_probe) {
             (Some(probe), _) if !probe.is_off() && !limited => {
                 Err(probe.refuse("`probe` needs `max_probe`, the value at which the run pauses"))
             }
             (None, Some(field)) => {
-                Err(field.refuse("`max_probe` and `probe_database` need a `probe`"))
+                Err(field
+                    .refuse("`max_probe`, `probe_database` and `probe_prometheus` need a `probe`"))
             }
             _ => Ok(throttle),
         }

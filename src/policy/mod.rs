@@ -24,14 +24,14 @@ use std::sync::Arc;
 
 pub use action::Action;
 pub use date::parse_date;
-pub use endpoint::{Endpoint, Location};
+pub use endpoint::{Endpoint, Location, WebAddress};
 use jiff::Timestamp;
-pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Throttle};
+pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Probe, Throttle};
 pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, Minimum, RetainFrom, Retention};
 pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-pub use units::parse_duration;
+pub use units::{parse_duration, parse_slowdown};
 pub use window::Window;
 
 use crate::model::error::{Error, Result};

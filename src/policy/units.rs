@@ -46,6 +46,15 @@ pub fn parse_positive(text: &str) -> Result<f64> {
     number.ok_or_else(|| Error::refused(format!("{} is not a number above 0", shown(text))))
 }
 
+/// A multiple of the application's latency, such as `2` or `1.5x`.
+pub fn parse_slowdown(text: &str) -> Result<f64> {
+    let factor = text.trim().trim_end_matches(['x', 'X', '×']).trim_end().parse().ok();
+    factor.filter(|factor| (1.1..=1_000.0).contains(factor)).ok_or_else(|| {
+        Error::refused(format!("{} is not a factor from 1.1 to 1000", shown(text)))
+            .advise("Write 2 to let the application's statements take twice as long.")
+    })
+}
+
 pub fn parse_zone(text: &str) -> Result<TimeZone> {
     let zone = TimeZone::get(text).ok().filter(|zone| zone.iana_name().is_some());
     zone.ok_or_else(|| {

@@ -25,7 +25,9 @@ use self::checks::{
 };
 use self::context::Checks;
 use self::family::Resolved;
+use self::shapes::positions;
 use self::shapes::{keyless, large_objects, polymorphic, unlink};
+use crate::db::PositionUse;
 use crate::db::driver::PendingIndex;
 use crate::db::{self, Driver, Role, Selection};
 use crate::model::error::Result;
@@ -172,7 +174,7 @@ async fn check_family(
     let (family, clause) = (Arc::new(family), checks.policy.clause.clone());
     let needs_one_worker =
         scans_children || large_objects.is_some() || references.iter().any(|it| it.is_unlinked());
-    inspection.draft = Some(Selection {
+    let mut selection = Selection {
         family,
         age,
         age_index,
@@ -189,6 +191,9 @@ async fn check_family(
         large_objects,
         in_place,
         privacy_key,
-    });
+        positions: PositionUse::Never,
+    };
+    selection.positions = positions::choose(checks, &selection).await?;
+    inspection.draft = Some(selection);
     Ok(())
 }

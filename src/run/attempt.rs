@@ -11,6 +11,7 @@ use super::context::stop::{Flow, Halt, StopSignal};
 use super::limits::budget::Budget;
 use super::shared::RunState;
 use super::walk::order::Walk;
+use super::walk::scanner::ScannedPage;
 use crate::archive::{Log, SegmentInfo};
 use crate::db::source::Scope;
 use crate::db::{Selection, Server};
@@ -65,10 +66,17 @@ impl Attempt {
     }
 
     /// Takes the families of erased people out of what was read, and returns how many.
-    pub fn withhold_erased(&self, chunk: &mut crate::model::row::Chunk) -> Result<u64> {
-        self.erasures
-            .as_ref()
-            .map_or(Ok(0), |screen| screen.withhold(&self.selection.family, chunk))
+    pub fn withhold_erased(&self, page: &mut ScannedPage) -> Result<u64> {
+        let Some(screen) = &self.erasures else { return Ok(0) };
+        let withheld = screen.withhold(&self.selection.family, &mut page.chunk)?;
+        if !withheld.is_empty() {
+            // A range statement would take them too.
+            page.is_dense = false;
+            let positions = page.positions.iter().enumerate();
+            page.positions =
+                positions.filter(|(at, _)| !withheld.contains(at)).map(|(_, it)| it).collect();
+        }
+        Ok(withheld.len() as u64)
     }
 
     pub fn table(&self) -> &str {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::model::latency::Slowdown;
 use crate::model::outcome::{Outcome, Reason};
 
 /// Rows that stay in the source, by cause.
@@ -85,6 +86,9 @@ pub struct Summary {
     pub batch_ms_p99: u64,
     pub retries: u64,
     pub peak_lag_ms: u64,
+    /// Set if `max_slowdown` was in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowdown: Option<Slowdown>,
     /// The time that each signal cost.
     pub throttled_ms: BTreeMap<String, u64>,
     pub head: Option<String>,

@@ -93,6 +93,8 @@ impl Gauge {
         match self.signal {
             Signal::Lag => format!("the lag of {}", self.subject),
             Signal::SlotBacklog => format!("the backlog of {}", self.subject),
+            Signal::WalArchiveBacklog => "the backlog of the WAL archive".to_owned(),
+            Signal::Slowdown => "the application's latency".to_owned(),
             Signal::HistoryLength => "InnoDB's history length".to_owned(),
             Signal::ActiveSessions => "the number of active sessions".to_owned(),
             Signal::WalSize => "the size of the write-ahead log".to_owned(),
@@ -104,7 +106,7 @@ impl Gauge {
         let amount = |amount: Option<f64>| match (amount, self.signal) {
             (None, _) => "unknown".to_owned(),
             (Some(seconds), Signal::Lag) => spelt(Duration::from_secs_f64(seconds)),
-            (Some(bytes), Signal::SlotBacklog | Signal::WalSize) => {
+            (Some(bytes), Signal::SlotBacklog | Signal::WalArchiveBacklog | Signal::WalSize) => {
                 format!("{:.1} MiB", bytes / f64::from(1 << 20))
             }
             (Some(number), _) => number.to_string(),

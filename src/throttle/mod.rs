@@ -1,12 +1,17 @@
 //! How large the next batch is, and when it may start. Pure: time is an argument.
 
+mod baseline;
+mod budget;
 mod ceiling;
 mod flight;
 mod floor;
 mod gauge;
+mod pace;
+mod presence;
 mod size;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -18,9 +23,12 @@ pub use size::{BatchEnding, TimedBatch};
 use self::ceiling::Ceiling;
 use self::flight::Flight;
 use self::gauge::{Gauge, Limiter};
+use self::pace::Pace;
 use self::size::Size;
+use self::turns::Turns;
 use self::workers::Workers;
 use crate::model::health::{Lag, Signal};
+use crate::model::latency::{Activity, Slowdown};
 use crate::policy::Limits;
 
 /// How soon to ask again while the answer depends on a reading.
@@ -56,9 +64,12 @@ pub struct Controller {
     flight: Flight,
     workers: Workers,
     gauges: BTreeMap<Signal, Gauge>,
-    /// Whether other writers can only write between our batches.
-    takes_turns: bool,
-    busy_since_turn: Duration,
+    /// Set where other writers can only write between our batches.
+    turns: Option<Turns>,
+    /// Set while `max_slowdown` is in force, and the application's latency is watched.
+    pace: Option<Pace>,
+    /// What `max_slowdown` had come to when a window or an override ended it.
+    past_slowdown: Option<Slowdown>,
     rest: Option<(Instant, Signal)>,
     /// How many batches are running, and the rows that they were allowed.
     running: (usize, usize),
@@ -77,8 +88,9 @@ impl Controller {
             flight: Flight::default(),
             workers: Workers::new(directions.limits.workers, now),
             gauges: BTreeMap::new(),
-            takes_turns,
-            busy_since_turn: Duration::ZERO,
+            turns: takes_turns.then(Turns::default),
+            pace: None,
+            past_slowdown: None,
             rest: None,
             running: (0, 0),
             held_since: None,
@@ -99,6 +111,15 @@ impl Controller {
         if old.workers != new.workers {
             self.workers = Workers::new(new.workers, now);
         }
+        match new.max_slowdown.filter(|_| self.gauges.contains_key(&Signal::Slowdown)) {
+            Some(budget) => {
+                self.pace.get_or_insert_with(|| Pace::new(budget, now)).set_budget(budget)
+            }
+            None => {
+                self.past_slowdown = self.slowdown();
+                self.pace = None;
+            }
+        }
         self.directions = directions;
     }
 
@@ -109,6 +130,7 @@ impl Controller {
     /// From now on the run waits for this signal's readings. `subject` names where they come from.
     pub fn watch(&mut self, signal: Signal, subject: &str, now: Instant) {
         self.gauges.entry(signal).or_insert_with(|| Gauge::new(signal, subject, now));
+        self.direct(self.directions.clone(), now);
     }
 
     pub fn ignore(&mut self, signal: Signal) {
@@ -127,6 +149,19 @@ impl Controller {
             (None, Some(gauge)) => gauge.is_only_a_bound(),
             (None, None) => {}
         }
+    }
+
+    /// `None` shows only that the watcher is alive, while `max_slowdown` is not in force.
+    pub fn observe_activity(&mut self, activity: Option<Activity>, now: Instant) {
+        self.observe(Signal::Slowdown, "", 0.0, now);
+        if let Some((pace, activity)) = self.pace.as_mut().zip(activity) {
+            pace.observe(activity, now);
+        }
+    }
+
+    /// Whether somebody else has written to the SQLite database since the last look.
+    pub fn observe_writers(&mut self, another_wrote: bool, now: Instant) {
+        self.turns.iter_mut().for_each(|turns| turns.observe(another_wrote, now));
     }
 
     pub fn blind(&mut self, signal: Signal, why: String, now: Instant) {
@@ -165,7 +200,8 @@ impl Controller {
             None => self.delay(now),
         };
         let Some((signal, wait)) = wait else {
-            let rows = self.batch_size();
+            let (rows, cause) = self.sizing();
+            self.pace.iter_mut().for_each(|pace| pace.start(cause == Signal::Slowdown));
             self.running = (self.running.0 + 1, self.running.1 + rows);
             self.flight.start(rows, now);
             return Decision::Go(rows);
@@ -175,7 +211,27 @@ impl Controller {
         Decision::Wait(wait.min(PAUSED))
     }
 
+    /// Only `max_slowdown` holds a read back. `Go` has the rows that it may pass over, and is
+    /// followed by one [`Self::report_read`].
+    pub fn admit_read(&mut self, now: Instant) -> Decision {
+        let Some(pace) = &mut self.pace else { return Decision::Go(usize::MAX) };
+        let Some(wait) = pace.read_delay(now).map(|wait| wait.min(PAUSED)) else {
+            pace.start(false);
+            return Decision::Go(pace.largest_batch().map_or(usize::MAX, |rows| rows * 4));
+        };
+        if !self.is_waiting && !self.is_running() {
+            *self.lost.entry(Signal::Slowdown).or_default() += wait;
+            self.last_wait = Some((now, Signal::Slowdown));
+        }
+        Decision::Wait(wait)
+    }
+
+    pub fn report_read(&mut self, elapsed: Duration, now: Instant) {
+        self.pace.iter_mut().for_each(|pace| pace.end_read(elapsed, now));
+    }
+
     pub fn report(&mut self, batch: TimedBatch, now: Instant) {
+        self.pace.iter_mut().for_each(|pace| pace.end_batch(&batch, now));
         self.running =
             (self.running.0.saturating_sub(1), self.running.1.saturating_sub(batch.allowed));
         let changed = if batch.ending == BatchEnding::Committed { batch.rows } else { 0 };
@@ -185,7 +241,7 @@ impl Controller {
         if batch.weight() == 0 {
             return;
         }
-        self.size.learn(&batch, &self.directions.limits, now);
+        self.size.learn(&batch, self.batch_time(now), now);
         self.workers.learn(&batch, now);
         if changed > 0 && self.gauges.contains_key(&Signal::Lag) {
             self.flight.send(changed, now);
@@ -212,6 +268,9 @@ impl Controller {
         if let Some((until, signal)) = self.rest.filter(|(until, _)| *until > now) {
             return Some((signal, until - now));
         }
+        if let Some(wait) = self.pace.as_mut().and_then(|pace| pace.batch_delay(now)) {
+            return Some((Signal::Slowdown, wait));
+        }
         let rows = self.batch_size();
         if self.gauges.contains_key(&Signal::Lag)
             && !self.flight.has_room(self.running.1, rows, self.limits().max_lag, now)
@@ -226,12 +285,8 @@ impl Controller {
         let rests =
             self.gauges.iter().map(|(signal, gauge)| (gauge.rest_after(elapsed, limits), *signal));
         let mut rest = rests.max().unwrap_or((Duration::ZERO, Signal::BatchTime));
-        self.busy_since_turn += elapsed;
-        if self.takes_turns && self.busy_since_turn >= Duration::from_millis(20) {
-            // SQLite's busy handler sleeps longer the longer it has waited, up to 100 ms. A shorter
-            // gap than its sleep could pass unnoticed, and starve it.
-            let turn = std::mem::take(&mut self.busy_since_turn).mul_f64(0.4) + SOON;
-            rest = rest.max((turn.min(Duration::from_millis(110)), Signal::OtherWriters));
+        if let Some(turns) = &mut self.turns {
+            rest = rest.max((turns.rest_after(elapsed, limits), Signal::OtherWriters));
         }
         if !rest.0.is_zero() {
             let start = self.rest.map_or(now, |(until, _)| until.max(now));
@@ -239,13 +294,19 @@ impl Controller {
         }
     }
 
+    fn batch_time(&self, now: Instant) -> Duration {
+        let limits = self.limits();
+        self.turns.as_ref().map_or(limits.batch_time, |turns| turns.batch_time(limits, now))
+    }
+
     /// The next batch's size, and what keeps it from being larger.
     fn sizing(&self) -> (usize, Signal) {
         let limits = self.limits();
         let for_replicas =
             self.gauges.get(&Signal::Lag).map(|_| (self.flight.largest_batch(), Signal::Lag));
-        let (rows, signal) =
-            self.size.wanted().min(for_replicas.unwrap_or((usize::MAX, Signal::Lag)));
+        let for_application = self.pace.as_ref().and_then(Pace::largest_batch);
+        let others = for_replicas.into_iter().chain(for_application.zip(Some(Signal::Slowdown)));
+        let (rows, signal) = others.fold(self.size.wanted(), Ord::min);
         let for_ceiling = self.ceiling.as_ref().map_or(usize::MAX, Ceiling::largest_batch);
         (rows.max(limits.min_batch), signal)
             .min((limits.max_batch, Signal::MaxBatch))
@@ -257,7 +318,29 @@ impl Controller {
     }
 
     pub fn workers(&self) -> usize {
-        self.workers.count()
+        if self.sizing().1 == Signal::Slowdown { 1 } else { self.workers.count() }
+    }
+
+    /// The most rows to insert at a stretch, where `into` takes them. `has_replicas` is of that
+    /// database, and the inserts of two segments can be on their way at once.
+    pub fn largest_insert(&self, has_replicas: bool) -> usize {
+        let is_followed = has_replicas && self.gauges.contains_key(&Signal::Lag);
+        let for_replicas = is_followed.then(|| self.flight.largest_batch() * 2);
+        let for_application = self.pace.as_ref().and_then(Pace::largest_batch).map(|it| it * 8);
+        for_replicas.into_iter().chain(for_application).min().unwrap_or(usize::MAX)
+    }
+
+    pub fn slowdown(&self) -> Option<Slowdown> {
+        self.pace.as_ref().map(Pace::overall).or(self.past_slowdown)
+    }
+
+    pub fn latest_slowdown(&self) -> Option<f64> {
+        self.pace.as_ref()?.latest()
+    }
+
+    /// Whether an application is at work, so that its latency is worth reading often.
+    pub fn is_pacing(&self) -> bool {
+        self.pace.as_ref().is_some_and(Pace::is_on)
     }
 
     /// Since when signals have kept every batch from starting.
@@ -269,13 +352,14 @@ impl Controller {
         self.running.0 > 0
     }
 
-    /// The rows a second that the ceiling and the replicas allow, where they limit the run.
+    /// The rows a second that the ceiling, the replicas and `max_slowdown` allow, where they limit the run.
     pub fn rate(&self, now: Instant) -> Option<f64> {
         let limits = self.limits();
         let lagging = self.recent_wait(now) == Some(Signal::Lag) && self.flight.has_learnt();
         let for_replicas = lagging.then(|| self.flight.rate(limits.max_lag));
         let ceiling = limits.max_rows_per_second.map(|rate| rate as f64);
-        ceiling.into_iter().chain(for_replicas).reduce(f64::min)
+        let for_application = self.pace.as_ref().and_then(Pace::rate);
+        ceiling.into_iter().chain(for_replicas).chain(for_application).reduce(f64::min)
     }
 
     /// The time that each signal has cost.
@@ -297,6 +381,7 @@ impl Controller {
         let slows = |signal: &Signal| match signal {
             Signal::Ceiling => self.ceiling.is_some(),
             Signal::OtherWriters => true,
+            Signal::Slowdown => self.is_pacing(),
             Signal::Lag => self.flight.has_learnt(),
             signal => self
                 .gauges
@@ -310,7 +395,7 @@ impl Controller {
         let mut words = match signal {
             Signal::BatchTime => format!(
                 "the server's speed, in batches of {} (batch_time)",
-                spelt(limits.batch_time)
+                spelt(self.batch_time(now))
             ),
             Signal::MaxBatch => {
                 format!("the server's speed, in batches of {} rows (max_batch)", limits.max_batch)
@@ -321,6 +406,7 @@ impl Controller {
             }
             Signal::LockWait => "a batch had to wait on a lock".to_owned(),
             Signal::ApplicationWait => "the application had to wait on our locks".to_owned(),
+            Signal::Slowdown => self.pace.as_ref().map(Pace::words).unwrap_or_default(),
             Signal::OtherWriters => "leaving other writers their turn".to_owned(),
             signal => self.gauges.get(&signal).map(|gauge| gauge.words(limits)).unwrap_or_default(),
         };

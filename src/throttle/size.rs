@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::floor::Floor;
 use crate::model::health::Signal;
-use crate::policy::Limits;
 
 const FIRST_BATCH: f64 = 500.0;
 const GROWTH: f64 = 1.5;
@@ -64,7 +63,7 @@ impl Size {
         self.cooling_until = Some(now + COOLING);
     }
 
-    pub fn learn(&mut self, batch: &TimedBatch, limits: &Limits, now: Instant) {
+    pub fn learn(&mut self, batch: &TimedBatch, batch_time: Duration, now: Instant) {
         let (weight, allowed) = (batch.weight() as f64, batch.allowed as f64);
         let is_full = weight >= allowed / 2.0;
         let is_cooling = self.cooling_until.is_some_and(|until| now < until);
@@ -81,8 +80,7 @@ impl Size {
             }
             BatchEnding::Committed => {
                 let elapsed = batch.elapsed.as_secs_f64().max(1e-6);
-                let budget =
-                    |floor: &Floor| limits.batch_time.as_secs_f64().max(GROWTH * floor.seconds());
+                let budget = |floor: &Floor| batch_time.as_secs_f64().max(GROWTH * floor.seconds());
                 if is_full {
                     self.floor.learn(weight, elapsed, budget(&self.floor), now);
                 }

@@ -61,26 +61,28 @@ impl Crate {
     }
 
     /// The module that defines an item, whatever re-exports the path goes through.
-    fn home(&self, path: &[String]) -> ItemPath {
+    fn home(&self, all: &BTreeMap<&ItemPath, Vec<(ItemPath, bool)>>, path: &[String]) -> ItemPath {
         let length =
             (0..=path.len()).rfind(|length| self.0.contains_key(&path[..*length])).unwrap();
         let (module, item) = (&path[..length], path.get(length));
         let imported =
-            self.paths(module).into_iter().find(|(other, _)| other.last() == item && other != path);
-        imported.map_or(module.to_vec(), |(other, _)| self.home(&other))
+            all[&module.to_vec()].iter().find(|(other, _)| other.last() == item && other != path);
+        imported.map_or(module.to_vec(), |(other, _)| self.home(all, other))
     }
 
     /// For each folder, which of its entries import which. Its own `mod.rs` counts as one.
     fn imports(&self) -> BTreeMap<ItemPath, BTreeSet<(String, String)>> {
         let mut folders: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-        for module in self.0.keys() {
-            for (path, _) in self.paths(module).into_iter().filter(|(_, is_export)| !is_export) {
-                let home = self.home(&path);
+        let all: BTreeMap<_, _> =
+            self.0.keys().map(|module| (module, self.paths(module))).collect();
+        for (&module, paths) in &all {
+            for (path, _) in paths.iter().filter(|(_, is_export)| !is_export) {
+                let home = self.home(&all, path);
                 let shared = module.iter().zip(&home).take_while(|(a, b)| a == b).count();
                 let entry =
                     |path: &[String]| path.get(shared).cloned().unwrap_or("mod.rs".to_owned());
                 // `use super::{self, …}` names no item of the parent.
-                if home != *module && !(home == path && module.starts_with(&home)) {
+                if home != *module && !(home == *path && module.starts_with(&home)) {
                     folders
                         .entry(module[..shared].to_vec())
                         .or_default()

@@ -59,7 +59,7 @@ const COUNTERS: [Series<f64>; 6] = [
 ];
 
 #[rustfmt::skip]
-const GAUGES: [Series<Option<f64>>; 16] = [
+const GAUGES: [Series<Option<f64>>; 19] = [
     ("ebbtide_overdue_seconds", "How long the oldest row that should have gone has been expired.",
         |it| it.overdue_seconds.map(|seconds| seconds as f64)),
     ("ebbtide_backlog_rows", "About how many expired rows are left.",
@@ -90,6 +90,12 @@ const GAUGES: [Series<Option<f64>>; 16] = [
         |it| it.live(|run| run.queued as f64)),
     ("ebbtide_replica_lag_seconds", "The lag of the slowest replica during a run, or else 0.",
         |it| it.live(|run| run.lag.unwrap_or_default().as_secs_f64())),
+    ("ebbtide_slowdown_ratio", "The application's latency as a multiple of its latency while the run rests.",
+        |it| it.live.as_ref()?.latest_slowdown),
+    ("ebbtide_last_run_slowdown_ratio", "The mean slowdown during the last run.",
+        |it| it.meter.last_run.as_ref()?.slowdown?.measured),
+    ("ebbtide_last_run_floor_seconds", "How long max_slowdown kept the last run at its least rate.",
+        |it| Some(it.meter.last_run.as_ref()?.slowdown?.at_floor().as_secs_f64())),
     ("ebbtide_last_run_peak_lag_seconds", "The highest lag during the last run.",
         |it| it.meter.last_run.as_ref().map(|run| run.peak_lag_ms as f64 / 1000.0)),
 ];

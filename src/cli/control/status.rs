@@ -39,11 +39,17 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
 }
 
 pub fn describe_overrides(overrides: &Overrides) -> Option<String> {
-    let one = |(key, Override { value, until })| match until {
+    let one = |key: &str, value: String, until: Option<Timestamp>| match until {
         Some(until) => format!("{key} = {value} until {until:.0}"),
         None => format!("{key} = {value}"),
     };
-    let all: Vec<String> = overrides.in_force(Timestamp::now()).map(one).collect();
+    let now = Timestamp::now();
+    let counts = overrides.in_force(now).map(|(key, it)| one(key, it.value.to_string(), it.until));
+    let slowdown = overrides.max_slowdown.filter(|it| it.lasts(now));
+    let slowdown = slowdown.map(|Override { value, until }| {
+        one("max_slowdown", value.map_or("off".to_owned(), |it| it.to_string()), until)
+    });
+    let all: Vec<String> = counts.chain(slowdown).collect();
     (!all.is_empty()).then(|| all.join(", "))
 }
 
@@ -57,6 +63,9 @@ fn describe(report: &Status) -> String {
         let lag = live.lag_ms.map(|lag| format!(", lag {}", spelt(Duration::from_millis(lag))));
         let (size, workers) = (count(live.batch_size as u64), live.workers);
         row("batches", &format!("{size} rows, {workers} at a time{}", lag.unwrap_or_default()));
+        if let Some(slowdown) = live.slowdown {
+            row("slowdown", &format!("{slowdown:.1} times the application's latency at rest"));
+        }
         row(if live.paused { "paused by" } else { "limited by" }, &live.limit);
     } else if let Some(pause) = &report.pause {
         row("paused by", &pause.to_string());

@@ -40,12 +40,25 @@ pub struct ThrottleArgs {
     /// How many connections delete at once
     #[arg(long, group = "change", value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_WORKERS as i64))]
     workers: Option<u32>,
+    /// How many times slower the application may get, such as 2, or off
+    #[arg(long, group = "change", value_name = "FACTOR", value_parser = slowdown_or_off)]
+    max_slowdown: Option<SlowdownOrOff>,
     /// Go back to the policy file's values after this long, such as 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
     duration: Option<Duration>,
     /// Go back to the policy file's values now
-    #[arg(long, group = "change", conflicts_with_all = ["max_rows_per_second", "max_batch", "workers", "duration"])]
+    #[arg(long, group = "change", conflicts_with_all = ["max_rows_per_second", "max_batch", "workers", "max_slowdown", "duration"])]
     clear: bool,
+}
+
+/// Under its own name, so that clap does not take it for an optional value.
+type SlowdownOrOff = Option<f64>;
+
+fn slowdown_or_off(text: &str) -> Result<SlowdownOrOff> {
+    match text.trim().to_lowercase().as_str() {
+        "off" | "false" => Ok(None),
+        factor => crate::policy::parse_slowdown(factor).map(Some),
+    }
 }
 
 fn after(duration: Option<Duration>) -> Option<Timestamp> {
@@ -100,6 +113,8 @@ pub async fn throttle(args: ThrottleArgs, globals: &Globals) -> Result<u8> {
             given(args.max_rows_per_second).or(overrides.max_rows_per_second);
         overrides.max_batch = given(args.max_batch).or(overrides.max_batch);
         overrides.workers = given(args.workers).or(overrides.workers);
+        let slowdown = args.max_slowdown.map(|value| Override { value, until });
+        overrides.max_slowdown = slowdown.or(overrides.max_slowdown);
         target.control_files.set_overrides(Some(&overrides)).await?;
         Ok(describe_overrides(&overrides).unwrap_or_default())
     })

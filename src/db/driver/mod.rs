@@ -31,8 +31,8 @@ pub use partitions::{Partition, Partitioning, no_longer_fits};
 pub use server_id::ServerId;
 pub use settings::{Quoting, Settings, Zone, read_zone};
 pub use signals::{
-    FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, Signals, Standby, Waiter, no_such_signal,
-    read_waiters, session_list,
+    FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, SeenStatement, SeenStatements, Signals,
+    Standby, Waiter, no_such_signal, read_waiters, session_list,
 };
 pub use slots::{host_name, lock_number, runner_name};
 pub use text_rows::{TextRows, cell, digest, first_cells, first_row, number, parse_count};

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::client::Client;
-use super::text_rows::{TextRows, cell, number};
+use super::text_rows::{TextRows, cell, first_row, number};
 use crate::model::error::{Error, Result};
 use crate::model::health::Position;
 use crate::model::schema::Engine;
@@ -51,6 +51,41 @@ pub struct Waiter {
     pub blocker: u64,
 }
 
+/// The latest statement of a session that is not Ebbtide's. Times are in seconds, by a clock of
+/// the server's.
+#[derive(Clone, Debug)]
+pub struct SeenStatement {
+    pub session: u64,
+    /// Differs from that of the session's statement before.
+    pub id: String,
+    /// MariaDB forgets it when the statement ends.
+    pub started: Option<f64>,
+    pub ended: Option<f64>,
+}
+
+/// The statements that are running, or that ended within the last second.
+#[derive(Debug, Default)]
+pub struct SeenStatements {
+    pub now: f64,
+    pub statements: Vec<SeenStatement>,
+}
+
+impl SeenStatements {
+    /// Reads rows of the time now, a session, an id, a start and an end. A row may have only the time.
+    pub fn read(rows: &TextRows) -> Result<Self> {
+        let statement = |row: &Vec<_>| {
+            Some(SeenStatement {
+                session: cell(row, 1).parse().ok()?,
+                id: cell(row, 2).to_owned(),
+                started: cell(row, 3).parse().ok(),
+                ended: cell(row, 4).parse().ok(),
+            })
+        };
+        let now = number(cell(first_row(rows), 0))?;
+        Ok(Self { now, statements: rows.iter().filter_map(statement).collect() })
+    }
+}
+
 /// Takes the throttle's readings. `ours` and `deleting` are ids of our own sessions.
 #[async_trait]
 pub trait Signals: Client {
@@ -83,6 +118,31 @@ pub trait Signals: Client {
 
     /// Each replication slot, and the bytes of log that its consumer has yet to confirm.
     async fn slot_backlog(&mut self) -> Result<Vec<(String, f64)>>;
+
+    /// The bytes of log that PostgreSQL's archiver has yet to copy.
+    async fn wal_archive_backlog(&mut self) -> Result<f64> {
+        no_such_signal()
+    }
+
+    /// Fails unless the account may see other accounts' statements. On MariaDB,
+    /// [`Self::statements`] leaves them out and gives no error.
+    async fn sees_statements(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn statements(&mut self) -> Result<SeenStatements> {
+        no_such_signal()
+    }
+
+    /// The hosts that read the binary log of MySQL or MariaDB now.
+    async fn log_readers(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// On SQLite, a number that changes when another connection commits.
+    async fn data_version(&mut self) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// Copies SQLite's write-ahead log into the database and empties it, as far as that can be done
     /// without making anybody wait. Returns the bytes of it in use, and whether all are copied, or

@@ -67,6 +67,10 @@ impl Access for Mysql {
 
             (Engine::Mysql, Signal::Lag) => &["REPLICATION CLIENT ON *.*"],
             (Engine::Mariadb, Signal::Lag) => &["BINLOG MONITOR, SLAVE MONITOR ON *.*"],
+            (Engine::Mysql, Signal::Slowdown) => &[
+                "SELECT ON performance_schema.events_statements_current",
+                "SELECT ON performance_schema.threads",
+            ],
             (Engine::Mysql, Signal::ApplicationWait) => &[
                 "SELECT ON performance_schema.data_lock_waits",
                 "SELECT ON performance_schema.threads",

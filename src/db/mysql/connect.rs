@@ -9,6 +9,7 @@ use url::Url;
 
 use super::client::{IDLE_SECONDS, Mysql};
 use super::dialect::MysqlDialect;
+use super::signals::statements::mark_as_ours;
 use crate::db::address::names_authority;
 use crate::db::driver::{Client, Role, cell, digest, first_row};
 use crate::db::link::{Link, dial, require_files};
@@ -41,6 +42,7 @@ impl Mysql {
         }
         let (mut driver, mode, logs_statements) = Self::dial(options, role).await?;
         driver.execute(&settings(driver.dialect.engine, role, &mode, logs_statements)).await?;
+        mark_as_ours(&mut driver).await?;
         Ok(driver)
     }
 

@@ -63,6 +63,9 @@ impl Access for Postgres {
                 return Some(format!("GRANT EXECUTE ON FUNCTION {withheld} TO {account};"));
             }
         }
+        if signal == Signal::WalArchiveBacklog {
+            return Some(format!("GRANT pg_monitor TO {account};"));
+        }
         (signal != Signal::Probe).then(|| format!("GRANT pg_read_all_stats TO {account};"))
     }
 

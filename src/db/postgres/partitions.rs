@@ -4,9 +4,11 @@ use async_trait::async_trait;
 
 use super::client::Postgres;
 use crate::db::driver::{Client, Partition, Partitioning};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::row::Value;
 use crate::model::schema::{Column, Table, TableName};
+
+const DIVISION_BY_ZERO: &str = "22012";
 
 #[async_trait]
 impl Partitioning for Postgres {
@@ -63,11 +65,25 @@ impl Partitioning for Postgres {
         let table = dialect.table(&partition.table);
 
         let name = dialect.table(&partition.name);
-        self.atomically(&[
-            format!("ALTER TABLE {table} DETACH PARTITION {name}"),
-            format!("ALTER TABLE {name} RENAME TO {}", dialect.name(&partition.private.name)),
-        ])
-        .await
+        // The logged bound is the one that it is put back with. A division by zero ends the transaction.
+        let same_bound = format!(
+            "SELECT 1 / count(*) FROM pg_class WHERE oid = to_regclass({})
+                AND pg_get_expr(relpartbound, oid) = {}",
+            dialect.text(&name),
+            dialect.text(&partition.bound)
+        );
+        let detached = self
+            .atomically(&[
+                format!("LOCK TABLE ONLY {table}"),
+                same_bound,
+                format!("ALTER TABLE {table} DETACH PARTITION {name}"),
+                format!("ALTER TABLE {name} RENAME TO {}", dialect.name(&partition.private.name)),
+            ])
+            .await;
+        detached.map_err(|error| match error.sql_code.as_deref() {
+            Some(DIVISION_BY_ZERO) => Error::failed("its bounds have changed"),
+            _ => error,
+        })
     }
 
     async fn drop_if_empty(&mut self, _partition: &Partition) -> Result<()> {

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 
 use super::client::Postgres;
 use crate::db::driver::{
-    Client, FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, Signals, Standby, Waiter, cell,
-    first_row, no_such_signal, number, read_waiters, session_list,
+    Client, FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, SeenStatements, Signals, Standby,
+    Waiter, cell, first_row, no_such_signal, number, read_waiters, session_list,
 };
 use crate::model::error::{Error, Kind, Result};
 use crate::model::health::Position;
@@ -132,6 +132,41 @@ impl Signals for Postgres {
             .iter()
             .map(|row| Ok((cell(row, 0).to_owned(), number(cell(row, 1))?)))
             .collect()
+    }
+
+    async fn wal_archive_backlog(&mut self) -> Result<f64> {
+        let sql = "SELECT count(*) * pg_size_bytes(current_setting('wal_segment_size'))
+            FROM pg_ls_archive_statusdir() WHERE name ~ '^[0-9A-F]{24}[.]ready$'";
+        number(&self.first_cell(sql).await?)
+    }
+
+    async fn sees_statements(&mut self) -> Result<()> {
+        self.active_sessions(&[]).await.map(drop)
+    }
+
+    /// A session that is idle still shows when its last statement began and ended, commit included.
+    async fn statements(&mut self) -> Result<SeenStatements> {
+        let sql = "SELECT date_part('epoch', clock_timestamp()), pid, query_start,
+                date_part('epoch', query_start),
+                CASE WHEN state <> 'active' THEN date_part('epoch', state_change) END,
+                coalesce(state, 'hidden')
+            FROM pg_stat_get_activity(NULL)
+            WHERE pid = pg_backend_pid() OR datid IS NOT NULL AND usesysid IS NOT NULL
+                AND application_name NOT LIKE 'ebbtide process %'
+                AND application_name <> current_setting('application_name')
+                AND (backend_type IS NULL OR backend_type = 'client backend' AND (
+                    state IN ('active', 'disabled') OR query_start IS NOT NULL
+                        AND state_change > statement_timestamp() - interval '1 s'))";
+        let rows = self.query(sql).await?;
+        if rows.iter().any(|row| cell(row, 5) == "hidden") {
+            return Err(Error::new(Kind::Denied, "other accounts' sessions are hidden"));
+        }
+        if rows.iter().any(|row| cell(row, 5) == "disabled") {
+            return Err(Error::failed("track_activities is off"));
+        }
+        let mut seen = SeenStatements::read(&rows)?;
+        seen.statements.retain(|statement| Some(statement.session) != self.session_id());
+        Ok(seen)
     }
 
     async fn checkpoint_wal(&mut self) -> Result<Option<(u64, bool)>> {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::session::Session;
-use super::traits::Partitions;
+use super::traits::{Partitions, Reader, RowCounts};
 use crate::db::dialect::age::ids::id_at;
 use crate::db::driver::Partition;
 use crate::db::sql::{PartitionView, column_of};
@@ -64,6 +64,19 @@ impl Partitions for Session {
             Err(error) if matches!(error.kind, Kind::SchemaChanged | Kind::Failed) => Ok(false),
             found => found,
         }
+    }
+
+    async fn bounds_suffice(&mut self) -> Result<bool> {
+        let is_by_age = self.partitions_are_tables() && self.sql.goes_by_age_alone()?;
+        Ok(is_by_age && self.count_ageless().await? == 0)
+    }
+
+    async fn count_pages(
+        &mut self,
+        table: &TableName,
+        first: u32,
+    ) -> Result<Option<(RowCounts, Option<u32>)>> {
+        self.count_window(table, first).await
     }
 
     async fn holds_highest_id(&mut self) -> Result<bool> {

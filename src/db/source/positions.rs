@@ -1,11 +1,15 @@
-//! Cutting a PostgreSQL table with no key into windows, by its rows' physical positions.
+//! Cutting a PostgreSQL table into windows, by its rows' physical positions.
 
 use std::ops::Bound;
 
 use super::session::Session;
-use crate::db::sql::Range;
-use crate::model::error::{Error, Result};
+use super::traits::RowCounts;
+use crate::db::driver::{Driver, cell, first_row, parse_count};
+use crate::db::selection::Selection;
+use crate::db::sql::{Order, Range, SqlBuilder};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Key, Value};
+use crate::model::schema::TableName;
 
 /// The most pages in one window, however few rows they have. That is 128 MiB of each table.
 const MAX_PAGES: u32 = 16_384;
@@ -34,12 +38,56 @@ impl Position {
     }
 }
 
+/// How many of the first `keys` keys belong to a row that is stored before that of the key before.
+pub async fn count_backward_steps(
+    driver: &mut dyn Driver,
+    selection: &Selection,
+    keys: usize,
+) -> Result<u64> {
+    let sql = SqlBuilder::new(driver.dialect(), selection.clone().into());
+    driver.count(&sql.count_backward_steps(keys)).await
+}
+
 impl Session {
-    /// A position past every row that the table has now.
-    pub(super) async fn last_position(&mut self) -> Result<Key> {
+    /// The table's pages, and a position past every row that it has now.
+    pub(super) async fn extent(&mut self) -> Result<(u32, Key)> {
         let pages = self.driver.pages(&self.sql.selection.family.root().name).await?;
         let page = pages.ok_or_else(|| Error::failed("the table's size cannot be read"))?;
-        Ok(Position { page, item: 0 }.key())
+        Ok((page, Position { page, item: 0 }.key()))
+    }
+
+    /// A count to the table's end would miss rows that a rewrite moved behind it.
+    async fn confirm_file(&mut self, is_start: bool) -> Result<()> {
+        let now = self.driver.first_cell(&self.sql.file_number()).await?;
+        match self.file_number.replace(now.clone()) {
+            Some(before) if before != now && !is_start => {
+                let table = &self.sql.selection.family.root().label;
+                Err(Error::new(Kind::SchemaChanged, format!("{table} was rewritten")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts one window of the table in view, and gives the first page of the next.
+    pub(super) async fn count_window(
+        &mut self,
+        table: &TableName,
+        first: u32,
+    ) -> Result<Option<(RowCounts, Option<u32>)>> {
+        let Some(pages) = self.driver.pages(table).await? else { return Ok(None) };
+        let next = Some(first.saturating_add(MAX_PAGES / 2)).filter(|next| *next < pages);
+        let key = |page| Position { page, item: 0 }.key();
+        let range = Range {
+            order: Order::Position,
+            start: Bound::Excluded(key(first)),
+            end: next.map(key),
+        };
+        let rows = self.driver.query(&self.sql.count_removable(&range)?).await?;
+        let count = |column| parse_count(cell(first_row(&rows), column));
+        Ok(Some((
+            RowCounts { seen: count(0)?, removable: count(1)?, ..RowCounts::default() },
+            next,
+        )))
     }
 
     /// The end of a window that has at most `rows` rows, unless more share its one position. `None`
@@ -55,7 +103,10 @@ impl Session {
         };
         let end = match &range.end {
             Some(end) => Position::of(end)?,
-            None => Position::of(&self.last_position().await?)?,
+            None => {
+                self.confirm_file(range.start == Bound::Unbounded).await?;
+                Position::of(&self.extent().await?.1)?
+            }
         };
         // Several tables must be sorted, so only about as many pages are read as the last window took.
         let mut pages = match self.sql.selection.family.keyless().is_some_and(|it| it.spans_tables)

@@ -1,12 +1,12 @@
 //! Reading windows, keys and counts on a real connection.
 
 use std::collections::HashMap;
-use std::ops::Bound;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::chains::Chains;
+use super::dense;
 use super::first_match::FirstMatch;
 use super::holds::add_operators;
 use super::periods::days_in_use;
@@ -22,10 +22,6 @@ use crate::model::row::{Key, Roster, Row, Rows, Value, family_id};
 use crate::model::schema::Family;
 use crate::model::selector::AgeReader;
 
-/// How many of the oldest and of the youngest expired rows show where the expired keys lie.
-const SAMPLE: usize = 1_000;
-/// A stretch counts as dense while at least one row in this many is removable.
-pub const SPARSE: usize = 4;
 /// A family that is larger stays in the source, counted as `failed`.
 pub const MAX_FAMILY_BYTES: usize = 64 << 20;
 
@@ -56,43 +52,37 @@ impl Reader for Session {
     }
 
     async fn last_key(&mut self) -> Result<Option<Key>> {
-        if self.walks_positions() {
-            return self.last_position().await.map(Some);
+        if self.walks_positions(Order::Key) {
+            return Ok(Some(self.extent().await?.1));
         }
         self.driver.fetch_key(&self.sql.last_key()).await
     }
 
     async fn dense_range(&mut self) -> Result<Option<Range>> {
-        if self.sql.selection.age_index.is_none() || self.sql.selection.family.keyless().is_some() {
-            return Ok(None);
-        }
-        let Some(first) = self.sampled_key(false, false).await? else { return Ok(None) };
-        let oldest = Range {
-            order: Order::Key,
-            start: Bound::Included(first),
-            end: self.sampled_key(false, true).await?,
-        };
-        if self.boundary(&oldest, SAMPLE * SPARSE).await?.is_some() {
-            return Ok(None);
-        }
-        Ok(self.sampled_key(true, true).await?.map(|end| Range { end: Some(end), ..oldest }))
+        dense::dense_range(self).await
+    }
+
+    async fn range_of_positions(&mut self, expired: u64) -> Result<Option<Range>> {
+        dense::range_of_positions(self, expired).await
     }
 
     async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>> {
-        if self.walks_positions() {
+        if self.walks_positions(range.order) {
             return self.position_boundary(range, rows).await;
         }
         self.driver.fetch_key(&self.sql.boundary(range, rows)?).await
     }
 
-    fn walks_positions(&self) -> bool {
-        self.sql.selection.family.is_walked_by_position()
+    fn walks_positions(&self, order: Order) -> bool {
+        self.sql.walks_positions(order)
     }
 
     async fn read(&mut self, range: &Range, max_bytes: usize) -> Result<Page> {
         let (mut rows, mut is_cut, mut key) = (Rows::default(), false, Vec::new());
+        let (mut positions, has_positions) = (Rows::default(), range.order == Order::Position);
         let mut redactor = Redactor::new(&self.sql.selection.family, &self.sql.selection);
         let mut keep = |row: Row<'_>| {
+            let (position, row) = row.split(has_positions.into());
             let row = redactor.apply(0, row);
             if let Some(first_match) = &self.first_match {
                 key.clear();
@@ -109,15 +99,21 @@ impl Reader for Session {
             }
             if !is_cut {
                 rows.push(row);
+                if has_positions {
+                    positions.push(position);
+                }
             }
         };
         self.driver.fetch(&self.sql.removable_rows(range)?, &mut keep).await?;
         let cut = rows.last().filter(|_| is_cut).map(|last| {
+            if let Some(position) = positions.last() {
+                return position.to_key();
+            }
             let mut position = Vec::new();
             last.project(self.sql.keys(range.order).positions(), &mut position);
             Key(position)
         });
-        Ok(Page { rows, cut })
+        Ok(Page { rows, positions, cut })
     }
 
     async fn read_keys(&mut self, range: &Range) -> Result<Rows> {
@@ -175,7 +171,7 @@ impl Reader for Session {
                 Some("i") => counts.highest_id += count,
                 Some("k") => counts.newest += count,
                 Some("p") => counts.no_period += count,
-                Some("n") if range.order == Order::Key => counts.no_age += count,
+                Some("n") if range.order != Order::Age => counts.no_age += count,
                 _ => {}
             }
         }
@@ -247,12 +243,6 @@ impl Reader for Session {
         let found = rows.project(self.sql.selection.family.root().key_columns());
         let by_key: HashMap<Row<'_>, Row<'_>> = found.iter().zip(rows.iter()).collect();
         Ok(Some(keys.iter().filter_map(|key| by_key.get(&key).copied()).collect()))
-    }
-}
-
-impl Session {
-    async fn sampled_key(&mut self, youngest: bool, last: bool) -> Result<Option<Key>> {
-        self.driver.fetch_key(&self.sql.sampled_key(SAMPLE, youngest, last)?).await
     }
 }
 

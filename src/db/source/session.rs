@@ -27,6 +27,8 @@ pub struct Session {
     pub(super) pages_per_row: f64,
     /// Whether a batch has shown that the server stores what the rules give it.
     pub(super) has_redacted: bool,
+    /// The table's file when the last walk by position began.
+    pub(super) file_number: Option<String>,
 }
 
 impl Session {
@@ -52,6 +54,7 @@ impl Session {
             on_circles: Arc::default(),
             pages_per_row: 0.0,
             has_redacted: false,
+            file_number: None,
         }
     }
 

@@ -10,7 +10,7 @@ use super::first_match::FirstMatch;
 use super::periods::PeriodCounts;
 use super::referrers::{ChainOrder, CircleKeys, Referrers};
 use crate::db::driver::{Driver, Partition, Server};
-use crate::db::sql::{PartitionView, Range, Span};
+use crate::db::sql::{Order, PartitionView, Range, Span};
 use crate::model::error::Result;
 use crate::model::row::{Key, Roster, Rows};
 use crate::model::schema::{Family, Table, TableName};
@@ -34,6 +34,8 @@ pub struct Scope {
 #[derive(Debug, Default)]
 pub struct Page {
     pub rows: Rows,
+    /// In a range of [`Order::Position`], where each row is.
+    pub positions: Rows,
     /// Where the page ends, if its byte budget ran out before the range did.
     pub cut: Option<Key>,
 }
@@ -82,15 +84,20 @@ pub trait Reader: Send {
 
     async fn last_key(&mut self) -> Result<Option<Key>>;
 
-    /// A range of keys that is mostly expired rows, if the age index shows one.
+    /// A range of keys or positions with many expired rows, if the age index shows one.
     async fn dense_range(&mut self) -> Result<Option<Range>>;
+
+    /// All of the table's positions, if that is the cheapest way to this many expired rows.
+    async fn range_of_positions(&mut self, _expired: u64) -> Result<Option<Range>> {
+        Ok(None)
+    }
 
     /// The position of the range's `rows`-th row, removable or not.
     async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>>;
 
-    /// Whether ranges are of physical positions. A boundary may then come after fewer rows than
+    /// Whether ranges in this order are of physical positions. A boundary may then come after fewer rows than
     /// were asked for, and only a range that a boundary ends is sure to be quick to read.
-    fn walks_positions(&self) -> bool {
+    fn walks_positions(&self, _order: Order) -> bool {
         false
     }
 
@@ -197,6 +204,22 @@ pub trait Partitions: Send {
 
     /// Whether the partition exists, and has at least this many rows.
     async fn has_at_least(&mut self, partition: &Partition, rows: u64) -> Result<bool>;
+
+    /// Whether the bounds of the partition in view, which lie before the cutoff, leave no row that
+    /// must stay.
+    async fn bounds_suffice(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Counts the rows of the table in view in a window that starts at this page, and gives the
+    /// next window's. `None` where a table cannot be read by its pages.
+    async fn count_pages(
+        &mut self,
+        _table: &TableName,
+        _first: u32,
+    ) -> Result<Option<(RowCounts, Option<u32>)>> {
+        Ok(None)
+    }
 
     /// Whether removing the rows in view would make the server give out their automatic ids again.
     async fn holds_highest_id(&mut self) -> Result<bool>;

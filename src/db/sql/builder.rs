@@ -109,6 +109,9 @@ impl SqlBuilder {
     }
 
     pub fn keys(&self, order: Order) -> KeyColumns<'_> {
+        if order == Order::Position {
+            return KeyColumns::of_position(&*self.dialect, &self.root);
+        }
         let table = self.selection.family.root();
         let mut parts = self.selection.family.key().to_vec();
         if let (Order::Age, Some(column)) =
@@ -126,6 +129,7 @@ impl SqlBuilder {
         let index = match order {
             Order::Key => &self.selection.family.root().key_index,
             Order::Age => &self.selection.age_index,
+            Order::Position => &None,
         };
         match index {
             Some(index) if self.dialect.syntax().has_index_hints => {

@@ -204,7 +204,7 @@ impl SqlBuilder {
 
     pub(super) fn covering(&self, span: Span<'_>) -> String {
         match span {
-            Span::Range(range, _) => self.keys(Order::Key).within(range),
+            Span::Range(range, _) => self.keys(range.order).within(range),
             Span::Keys(keys) => self.keys(Order::Key).among(keys),
         }
     }

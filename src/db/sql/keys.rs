@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::ops::Bound;
+use std::sync::LazyLock;
 
 use super::range::Range;
 use super::terms::{Named, any, value_of};
 use crate::db::dialect::{Dialect, KeyListSyntax, Query};
 use crate::model::row::{Row, Rows, Value};
-use crate::model::schema::{Column, KeyPart, Table};
+use crate::model::schema::{Column, Derived, KeyPart, Table, Type};
 
 /// The most keys in one statement. InnoDB gives up its index for a much longer list.
 pub const MAX_KEY_LIST: usize = 5_000;
@@ -26,6 +27,21 @@ impl<'a> KeyColumns<'a> {
         let columns = parts.iter().map(|part| &table.columns[part.column]);
         let named = columns.map(|column| (value_of(dialect, alias, column), column)).collect();
         Self { dialect, parts: parts.to_vec(), named, is_loose: false }
+    }
+
+    /// PostgreSQL's `ctid`, as if an index had it.
+    pub fn of_position(dialect: &'a dyn Dialect, alias: &str) -> Self {
+        static POSITION: LazyLock<Column> = LazyLock::new(|| Column {
+            derived: Some(Derived::Position),
+            ..Column::new("ctid", "tid", Type::Text)
+        });
+        let named = vec![(value_of(dialect, alias, &POSITION), &*POSITION)];
+        Self {
+            dialect,
+            parts: vec![KeyPart { column: 0, descending: false }],
+            named,
+            is_loose: false,
+        }
     }
 
     pub fn loose(self, is_loose: bool) -> Self {

@@ -12,6 +12,8 @@ pub enum Order {
     Key,
     /// The age column and then the key, among rows older than the cutoff.
     Age,
+    /// PostgreSQL's `ctid`, in a table that has a key.
+    Position,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use super::newest::JudgedRows;
 use super::predicate::Predicate;
 use super::range::{Order, Range};
 use super::terms::all_columns;
-use crate::db::dialect::Query;
+use crate::db::dialect::{AgeTests, Query};
 use crate::model::error::Result;
 use crate::model::row::Rows;
 use crate::model::schema::{Engine, Family, KeyPart};
@@ -54,7 +54,7 @@ impl SqlBuilder {
     /// The position that follows the first `rows` rows of a range of positions. One table is read
     /// in that order anyway, so only several need a sort.
     pub fn position_after(&self, range: &Range, rows: usize) -> Result<Query<'_>> {
-        let (keys, walk) = (self.keys(Order::Key), self.walk(range)?);
+        let (keys, walk) = (self.keys(range.order), self.walk(range)?);
         let order = match self.selection.family.keyless().is_some_and(|it| it.spans_tables) {
             true => format!(" ORDER BY {}", keys.order_by(false)),
             false => String::new(),
@@ -62,11 +62,55 @@ impl SqlBuilder {
         Ok(keys.select(&format!("{walk}{order} LIMIT 1 OFFSET {rows}")))
     }
 
-    /// The first or last key among the oldest or youngest `rows` expired rows.
-    pub fn sampled_key(&self, rows: usize, youngest: bool, last: bool) -> Result<Query<'_>> {
-        let table = self.selection.family.root();
-        let (key, outer) =
-            (self.keys(Order::Key), KeyColumns::new(&*self.dialect, "_s", table, &table.key));
+    /// Whether ranges in this order are of physical positions.
+    pub fn walks_positions(&self, order: Order) -> bool {
+        order == Order::Position || self.selection.family.is_walked_by_position()
+    }
+
+    pub fn count_backward_steps(&self, rows: usize) -> String {
+        let (root, from, order) = (&self.root, &self.from, self.keys(Order::Key).order_by(false));
+        let steps = format!(
+            "SELECT {root}.ctid < lag({root}.ctid) OVER (ORDER BY {order}) AS _is_back \
+             FROM {from} ORDER BY {order} LIMIT {rows}"
+        );
+        format!("SELECT count(*) FROM ({steps}) AS _steps WHERE _is_back")
+    }
+
+    /// The file that holds a PostgreSQL table. A rewrite, which moves every row, changes it.
+    pub fn file_number(&self) -> String {
+        let table = self.dialect.table(&self.selection.family.root().name);
+        format!("SELECT pg_relation_filenode(to_regclass({}))", self.dialect.text(&table))
+    }
+
+    /// Counts a range's rows, and those of them that are removable.
+    pub fn count_removable(&self, range: &Range) -> Result<String> {
+        let (walk, removable) = (self.walk(range)?, self.predicate()?.removable());
+        Ok(format!("SELECT count(*), count(*) FILTER (WHERE {removable}) FROM {walk}"))
+    }
+
+    /// Whether a row's age is all that decides, and [`Self::count_ageless`] is quick.
+    pub fn goes_by_age_alone(&self) -> Result<bool> {
+        let predicate = self.predicate()?;
+        let is_quick =
+            |age: &AgeTests| self.selection.age_index.is_some() || age.ageless_ranges.is_empty();
+        Ok(predicate.is_stable
+            && predicate.highest.is_none()
+            && predicate.age.as_ref().is_some_and(is_quick))
+    }
+
+    /// The first or last key or position among the oldest or youngest `rows` expired rows.
+    pub fn sampled_key(
+        &self,
+        order: Order,
+        rows: usize,
+        youngest: bool,
+        last: bool,
+    ) -> Result<Query<'_>> {
+        let (table, key) = (self.selection.family.root(), self.keys(order));
+        let outer = match order {
+            Order::Position => KeyColumns::of_position(&*self.dialect, "_s"),
+            _ => KeyColumns::new(&*self.dialect, "_s", table, &table.key),
+        };
         let named = key
             .named
             .iter()
@@ -80,13 +124,21 @@ impl SqlBuilder {
         Ok(outer.select(&format!("({sample}) AS _s ORDER BY {} LIMIT 1", outer.order_by(last))))
     }
 
+    /// In a range of [`Order::Position`], each row has its position in front.
     pub fn removable_rows(&self, range: &Range) -> Result<Query<'_>> {
-        let named = all_columns(&*self.dialect, None, self.selection.family.root());
-        Ok(self.dialect.select(&named, &self.removable_in(range)?))
+        let mut named = all_columns(&*self.dialect, None, self.selection.family.root());
+        if range.order == Order::Position {
+            named.splice(..0, self.keys(Order::Position).named);
+        }
+        Ok(self.dialect.select(&named, &self.removable_in(range, range.order)?))
     }
 
     pub fn removable_keys(&self, range: &Range) -> Result<Query<'_>> {
-        Ok(self.keys(Order::Key).select(&self.removable_in(range)?))
+        // InnoDB stores rows in key order, so batches of neighbouring keys share their pages.
+        let is_clustered =
+            self.dialect.engine().speaks_mysql() && self.selection.family.keyless().is_none();
+        let order = if is_clustered { Order::Key } else { range.order };
+        Ok(self.keys(Order::Key).select(&self.removable_in(range, order)?))
     }
 
     /// Whether or not something keeps their rows.
@@ -120,7 +172,7 @@ impl SqlBuilder {
         let first = JudgedRows { first: Some((order.clone(), rows)), ..self.judged_in(range)? };
         let verdict = self.predicate_on(&first, false)?.verdict();
         // No index has positions, so their order would cost a sort.
-        let order = match self.selection.family.is_walked_by_position() {
+        let order = match self.walks_positions(range.order) {
             true => String::new(),
             false => format!(" ORDER BY {order}"),
         };
@@ -197,8 +249,8 @@ impl SqlBuilder {
         Ok(format!("{} WHERE {test}", self.indexed(range.order)))
     }
 
-    fn removable_in(&self, range: &Range) -> Result<String> {
-        let order = self.keys(range.order).order_exactly();
+    fn removable_in(&self, range: &Range, order: Order) -> Result<String> {
+        let order = self.keys(order).order_exactly();
         let removable = self.predicate_on(&self.judged_in(range)?, false)?.removable();
         Ok(format!("{} AND {removable} ORDER BY {order}", self.walk(range)?))
     }

@@ -52,6 +52,10 @@ impl Signals for Sqlite {
         no_such_signal()
     }
 
+    async fn data_version(&mut self) -> Result<Option<u64>> {
+        number(&self.first_cell("PRAGMA data_version").await?).map(Some)
+    }
+
     async fn checkpoint_wal(&mut self) -> Result<Option<(u64, bool)>> {
         self.query("PRAGMA busy_timeout = 0").await?;
         let rows = self.query("PRAGMA wal_checkpoint(PASSIVE)").await?;

@@ -102,8 +102,8 @@ impl ErasureScreen {
         Ok(erased)
     }
 
-    /// Takes out the families that have an erased person's row, or may. Returns how many.
-    pub fn withhold(&self, family: &Family, chunk: &mut Chunk) -> Result<u64> {
+    /// Takes out the families that have an erased person's row, or may. Returns where their roots were.
+    pub fn withhold(&self, family: &Family, chunk: &mut Chunk) -> Result<HashSet<usize>> {
         let (mut families, mut scratch) = (HashSet::new(), Vec::new());
         // Rows that share what stands in for a key can only be deleted together.
         let mut id_of = |member: usize, row: Row<'_>| match member {
@@ -127,15 +127,18 @@ impl ErasureScreen {
             }
         }
         if families.is_empty() || flaw::is(Flaw::ForgetsErasures) {
-            return Ok(0);
+            return Ok(HashSet::new());
         }
-        let before = chunk.tables[0].len();
+        let withheld = (chunk.tables[0].iter().enumerate())
+            .filter(|(_, row)| id_of(0, *row).is_some_and(|id| families.contains(&id)))
+            .map(|(at, _)| at)
+            .collect();
         for (member, rows) in chunk.tables.iter_mut().enumerate() {
             *rows = rows
                 .iter()
                 .filter(|row| !id_of(member, *row).is_some_and(|id| families.contains(&id)))
                 .collect();
         }
-        Ok((before - chunk.tables[0].len()) as u64)
+        Ok(withheld)
     }
 }

@@ -46,7 +46,10 @@ fn overrides_as_json<S: serde::Serializer>(
     overrides: &Overrides,
     out: S,
 ) -> Result<S::Ok, S::Error> {
-    out.collect_map(overrides.in_force(Timestamp::now()))
+    let now = Timestamp::now();
+    let counts = overrides.in_force(now).map(|(key, it)| (key, serde_json::json!(it)));
+    let slowdown = overrides.max_slowdown.filter(|it| it.lasts(now));
+    out.collect_map(counts.chain(slowdown.map(|it| ("max_slowdown", serde_json::json!(it)))))
 }
 
 pub async fn status(

@@ -193,6 +193,18 @@ impl Gate for LadderGate {
         }
     }
 
+    fn admit_read(&self) -> Admission {
+        self.throttle.admit_read()
+    }
+
+    fn report_read(&self, elapsed: Duration) {
+        self.throttle.report_read(elapsed);
+    }
+
+    fn largest_insert(&self) -> usize {
+        self.throttle.largest_insert()
+    }
+
     /// A second batch would add its contention to the first one's time.
     fn workers(&self) -> usize {
         1

@@ -38,6 +38,14 @@ pub async fn draft(url: &str) -> Result<String> {
     draft.archive("archive");
     draft.database(&database, &url, had_password);
 
+    draft.blank();
+    draft.comment("During working hours, the application may get at most twice as slow.");
+    draft.heading("[throttle.windows]");
+    draft.set_text("days", "mon-fri");
+    draft.set_text("hours", "08:00-20:00");
+    draft.set_text("zone", jiff::tz::TimeZone::system().iana_name().unwrap_or("UTC"));
+    draft.set("max_slowdown", 2);
+
     let mut names = HashSet::new();
     let mut passed_over = Vec::new();
     for candidate in &survey.candidates {

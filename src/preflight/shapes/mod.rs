@@ -3,4 +3,5 @@
 pub mod keyless;
 pub mod large_objects;
 pub mod polymorphic;
+pub mod positions;
 pub mod unlink;

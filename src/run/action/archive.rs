@@ -19,6 +19,7 @@ use crate::destination::traits::DurableSegment;
 use crate::model::error::Result;
 use crate::model::failpoint;
 use crate::model::row::Fate;
+use crate::model::row::Rows;
 use crate::run::attempt::Attempt;
 use crate::run::batch::outcome::BatchOutcome;
 use crate::run::batch::pool::{BatchSource, WorkerPool};
@@ -154,6 +155,7 @@ async fn delete_and_seal(
         attempt,
         segment: &*segment,
         follows_closely: &copied.follows_closely,
+        positions: (!copied.positions.is_empty()).then(|| Arc::new(copied.positions)),
         next: 0,
         fates: vec![Fate::Spared; size],
         batches: 0,
@@ -186,6 +188,7 @@ struct SegmentBatches<'a> {
     attempt: &'a Attempt,
     segment: &'a dyn DurableSegment,
     follows_closely: &'a [bool],
+    positions: Option<Arc<Rows>>,
     next: usize,
     fates: Vec<Fate>,
     batches: u64,
@@ -224,7 +227,8 @@ impl BatchSource for SegmentBatches<'_> {
         self.has_reach =
             checkpoints.save_reach(self.segment.id(), self.next, self.has_reach).await?;
         let is_range = is_range && members.len() > 1;
-        Ok(Some(Batch::Keys(KeyList::archived(self.segment, members, is_range))))
+        let listed = KeyList::archived(self.segment, members, is_range);
+        Ok(Some(Batch::Keys(KeyList { positions: self.positions.clone(), ..listed })))
     }
 
     async fn record(&mut self, _batch: &Batch, outcome: &BatchOutcome) {

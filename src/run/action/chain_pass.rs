@@ -23,11 +23,10 @@ pub async fn remove_chains(
     let (whole, sizes) = (Range::whole(attempt.walk.order()), attempt.run.sizes);
     for is_backwards in [true, false] {
         let (mut windows, mut left) = (Vec::new(), Some(whole.clone()));
-        while let Some(window) =
-            next_window(&mut **attempt.reader.lock().await, &mut left, sizes.max_window).await?
-        {
-            attempt.stop.check()?;
-            windows.push(window);
+        while left.is_some() {
+            let _turn = attempt.stop.read_turn().await?;
+            let source = &mut **attempt.reader.lock().await;
+            windows.extend(next_window(source, &mut left, sizes.max_window).await?);
         }
         if !is_backwards {
             windows.reverse();
@@ -54,7 +53,7 @@ async fn order_stretch(attempt: &Attempt, windows: &mut Vec<Range>) -> Flow<Chai
     while !referrers.is_full()
         && let Some(window) = windows.pop()
     {
-        attempt.stop.check()?;
+        let _turn = attempt.stop.read_turn().await?;
         source.add_referrers(&window, &mut referrers).await?;
     }
     Ok(source.order_chains(&referrers).await?)

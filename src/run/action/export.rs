@@ -138,7 +138,7 @@ impl ExportPart {
                 .map_or(0, |page| page.chunk.tables.iter().map(|table| table.len()).sum());
             attempt.gate.report(BatchReport { allowed, covered, rows, elapsed, end });
             let mut page = page?;
-            let erased = attempt.withhold_erased(&mut page.chunk)?;
+            let erased = attempt.withhold_erased(&mut page)?;
             run.stats.totals(|totals| totals.kept.erased += erased);
             let rows = page.chunk.tables.iter().map(|table| table.len()).sum::<usize>();
             run.stats.count_batch(elapsed);

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::steps::{PartitionSegment, Removal};
 use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Unsealed};
-use crate::db::source::Source;
+use crate::db::source::{RowCounts, Source};
 use crate::db::{Order, Partition, PartitionView, Server, ServerId};
 use crate::destination::counts::counts;
 use crate::model::error::{Context, Kind, Result};
 use crate::model::failpoint;
 use crate::model::outcome::Reason;
 use crate::model::row::{Fate, Rows};
-use crate::model::schema::Table;
+use crate::model::schema::{Table, TableName};
 use crate::model::words::counted;
 use crate::run::attempt::Attempt;
 use crate::run::context::backoff;
@@ -36,6 +36,9 @@ struct Intent {
     /// How many rows it had just before it was detached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     rows: Option<u64>,
+    /// In place of that, where they were not counted until it was detached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    at_least: Option<u64>,
 }
 
 /// Returns whether it changed the table's fingerprint, as it does on PostgreSQL.
@@ -78,9 +81,14 @@ async fn remove(
         return Ok(false);
     }
     // Looking first spares the application a partition that vanishes and comes back.
-    let Some(rows) = removable_rows(attempt, PartitionView::Attached(partition)).await? else {
-        return Ok(false);
+    let at_least = is_proved_by_bounds(attempt, partition).await?.then_some(SAMPLE_ROWS as u64);
+    let rows = match at_least {
+        Some(_) => None,
+        None => removable_rows(attempt, PartitionView::Attached(partition)).await?,
     };
+    if rows.or(at_least).is_none() {
+        return Ok(false);
+    }
     if attempt.reader.lock().await.holds_highest_id().await? {
         return Ok(false);
     }
@@ -93,7 +101,7 @@ async fn remove(
         return Ok(false);
     };
     let server = attempt.server.identity.clone();
-    let intent = Intent { server, partition: partition.clone(), rows: Some(rows) };
+    let intent = Intent { server, partition: partition.clone(), rows, at_least };
     note(&attempt.log, &intent, PartitionStep::Detaching).await?;
     failpoint::reach("partition-logged").await;
     let mut segments = Vec::new();
@@ -211,18 +219,52 @@ fn shape(table: &Table) -> BTreeSet<(&str, &str)> {
     table.columns.iter().map(|column| (column.name.as_str(), column.declared.as_str())).collect()
 }
 
+/// Whether a large partition can be detached unread. Every row is still checked before the drop.
+async fn is_proved_by_bounds(attempt: &Attempt, partition: &Partition) -> Result<bool> {
+    let mut reader = attempt.reader.lock().await;
+    if attempt.budget.is_limited() || !reader.has_at_least(partition, SAMPLE_ROWS as u64).await? {
+        return Ok(false);
+    }
+    reader.look_at(PartitionView::Attached(partition));
+    reader.bounds_suffice().await
+}
+
+/// Counts the rows in view, until one of them may not go.
+async fn count_rows(
+    attempt: &Attempt,
+    table: &TableName,
+    reader: &mut dyn Source,
+) -> Flow<RowCounts> {
+    let (mut counts, mut page) = (RowCounts::default(), Some(0));
+    let mut by_key = Recount::new(Order::Key, attempt.run.sizes.max_window * 4);
+    let mut has_pages = reader.partitions_are_tables();
+    while page.is_some() && !by_key.is_done() && counts.removable == counts.seen {
+        let _turn = attempt.stop.read_turn().await?;
+        if let Some(first) = page.filter(|_| has_pages)
+            && let Some((more, next)) = reader.count_pages(table, first).await?
+        {
+            counts += more;
+            page = next;
+        } else {
+            by_key.step(reader).await?;
+            (counts, has_pages) = (by_key.counts, false);
+        }
+    }
+    Ok(counts)
+}
+
 /// How many rows there are, if every one of them may go.
 async fn removable_rows(attempt: &Attempt, view: PartitionView<'_>) -> Result<Option<u64>, Halt> {
+    let table = match view {
+        PartitionView::Table => &attempt.selection.family.root().name,
+        PartitionView::Attached(partition) => &partition.name,
+        PartitionView::Private(partition) => &partition.private,
+    };
     let mut reader = attempt.reader.lock().await;
     reader.look_at(view);
-    let mut recount = Recount::new(Order::Key, attempt.run.sizes.max_window * 4);
-    while !recount.is_done() && recount.counts.removable == recount.counts.seen {
-        attempt.stop.check()?;
-        recount.step(&mut **reader).await?;
-    }
+    let RowCounts { seen: rows, removable, .. } = count_rows(attempt, table, &mut **reader).await?;
     drop(reader);
-    let rows = recount.counts.seen;
-    if recount.counts.removable != rows {
+    if removable != rows {
         return Ok(None);
     }
     Ok((rows <= attempt.budget.left()).then_some(rows))
@@ -299,7 +341,7 @@ async fn was_dropped(log: &Arc<Log>, intent: &Intent, source: &mut dyn Source) -
         }
     }
     // A row or two may have arrived in the partition that MySQL's exchange left empty.
-    let rows = intent.rows.unwrap_or(1).min(SAMPLE_ROWS as u64);
+    let rows = intent.rows.or(intent.at_least).unwrap_or(1).min(SAMPLE_ROWS as u64);
     Ok(!source.has_at_least(&intent.partition, rows).await?)
 }
 

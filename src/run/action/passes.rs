@@ -19,7 +19,7 @@ use crate::run::attempt::Attempt;
 use crate::run::batch::pool::WorkerPool;
 use crate::run::context::stop::{Flow, Halt};
 use crate::run::limits::forecast::{self, MAX_GENERATIONS};
-use crate::run::walk::order::FIRST_LOOK_ROWS;
+use crate::run::walk::order::{FIRST_LOOK_ROWS, Walk};
 use crate::run::walk::recount::{self, Recount};
 
 /// The waits before each further pass over rows that were changing or locked.
@@ -149,6 +149,7 @@ async fn walk_all(
 
     let mut waits = WAITS.iter();
     let (mut referenced, mut generations) = (u64::MAX, 0);
+    let mut may_scan = attempt.walk == Walk::ByAge;
     loop {
         failpoint::reach("before-recount").await;
         let enough = if waits.len() == 0 { u64::MAX } else { 100_000 };
@@ -165,6 +166,13 @@ async fn walk_all(
             || recount.is_done() && counts.removable <= spared.failed + spared.erased;
         let Some(range) = recount.removable_range().filter(|_| has_freed || !is_over) else {
             return conclude(attempt, counts, spared);
+        };
+        // The first stretch of expired rows may have been one of many.
+        let expected = attempt.run.stats.progress.update(|now| now.expected?.checked_sub(now.rows));
+        let many = expected.unwrap_or_default().max(counts.removable);
+        let range = match std::mem::take(&mut may_scan) && !recount.is_done() {
+            true => attempt.reader.lock().await.range_of_positions(many).await?.unwrap_or(range),
+            false => range,
         };
         generations += usize::from(has_freed);
         if let Some(wait) = (!has_freed).then(|| waits.next()).flatten() {

@@ -12,6 +12,7 @@ use super::{Evidence, Steps};
 use crate::archive::{Counts, SegmentInfo, Tally, Unsealed};
 use crate::checkpoint::BatchRecord;
 use crate::db::MAX_KEY_LIST;
+use crate::db::Order;
 use crate::destination::counts::counts;
 use crate::model::error::Result;
 use crate::model::failpoint;
@@ -151,17 +152,23 @@ impl PurgeBatches<'_> {
         self.listed = Arc::default();
         // Passing over rows deletes nothing, so only a range that is deleted is cut to the batch.
         let rows = if self.is_dense { rows } else { self.scanner.widen().max(rows) };
+        let before = self.scanner.left.clone();
         let Some((window, is_full)) = self.scanner.window(&mut **source, rows).await? else {
             return Ok(None);
         };
-        if self.is_dense && is_full {
+        // Keys that were read by position cannot be turned back into a range.
+        let is_by_position = window.order == Order::Position;
+        if self.is_dense && (is_full || is_by_position) {
             return Ok(Some(Batch::Range(window, rows)));
         }
         let keys = source.read_keys(&window).await?;
         let is_dense = self.scanner.observe(window.order, rows, keys.len());
         // The last window is seldom full, and is as dense as the one before.
         self.is_dense = (is_dense || self.is_dense) && selection.allows_ranges();
-        self.listed = Arc::new(Roster::of_keys(keys));
+        match is_by_position && self.is_dense {
+            true => self.scanner.left = before,
+            false => self.listed = Arc::new(Roster::of_keys(keys)),
+        }
         Ok(None)
     }
 

@@ -9,6 +9,7 @@ use tracing::Instrument;
 use crate::archive::SegmentInfo;
 use crate::db::Range;
 use crate::destination::traits::{DurableSegment, PendingSegment};
+use crate::model::row::Rows;
 use crate::run::attempt::Attempt;
 use crate::run::context::connections::SharedSource;
 use crate::run::context::stop::Flow;
@@ -17,6 +18,8 @@ use crate::run::walk::scanner::Scanner;
 /// A segment holds no more than is deleted in this long, so that its copies do not go stale.
 const DELETING_TIME: f64 = 300.0;
 
+/// A segment of wide rows has fewer of them, so that its deleting overlaps the next one's copying.
+const BYTES_PER_ROW: usize = 400;
 /// Keys stay in memory until their segment is sealed.
 const MAX_KEY_BYTES: usize = 16 << 20;
 
@@ -25,10 +28,13 @@ const FIRST_SCAN_TIME: Duration = Duration::from_secs(2);
 const MAX_SCAN_TIME: Duration = Duration::from_secs(60);
 
 /// A stretch of the walk, with the copy of its removable rows.
+#[derive(Default)]
 pub struct CopiedRange {
     pub segment: Option<Box<dyn DurableSegment>>,
     /// For each family: whether few other rows lie between it and the one before.
     pub follows_closely: Vec<bool>,
+    /// In a walk by position, where each family's root was when it was read.
+    pub positions: Rows,
     pub oversized: u64,
     /// Families that stay, since they are an erased person's.
     pub erased: u64,
@@ -91,23 +97,23 @@ impl SegmentReader {
             None => self.draft(attempt).await?,
         };
         let Some(draft) = draft else { return Ok(copied) };
+        // Finishing a segment in a history table is work for a database too.
+        let turn = match self.info.into {
+            Some(_) => Some(attempt.stop.read_turn().await?),
+            None => None,
+        };
+        let finish = async move { (draft.finish().await, turn).0 };
         if !self.reads_ahead || self.is_done() {
-            return Ok(CopiedRange { segment: Some(draft.finish().await?), ..copied });
+            return Ok(CopiedRange { segment: Some(finish.await?), ..copied });
         }
         // On a task of its own, so that decoding rows never keeps the destination waiting.
-        let finishing = JoinSet::from_iter([draft.finish().in_current_span()]);
+        let finishing = JoinSet::from_iter([finish.in_current_span()]);
         self.ahead = Some(self.draft(attempt).await);
         Ok(CopiedRange { segment: finishing.join_all().await.pop().transpose()?, ..copied })
     }
 
     async fn draft(&mut self, attempt: &Attempt) -> Flow<PendingRange> {
-        let mut copied = CopiedRange {
-            segment: None,
-            follows_closely: Vec::new(),
-            oversized: 0,
-            erased: 0,
-            left: None,
-        };
+        let mut copied = CopiedRange::default();
         let mut draft = None;
         if let Err(halt) = self.fill(attempt, &mut draft, &mut copied).await {
             if let Some(draft) = draft {
@@ -131,7 +137,9 @@ impl SegmentReader {
     ) -> Flow {
         let family = self.info.family.clone();
         let paced = attempt.gate.rate().map_or(usize::MAX, |rate| (rate * DELETING_TIME) as usize);
-        let max_rows = self.rows.min(paced).max(1);
+        let insertable =
+            self.info.into.as_ref().map_or(usize::MAX, |_| attempt.gate.largest_insert());
+        let max_rows = self.rows.min(paced).min(insertable).max(1);
         let until = Instant::now() + self.scan_time;
         let (mut rows, mut bytes, mut key_bytes, mut was_dense) = (0, 0, 0, false);
         // How much of the last window was removable, which tells how far to look for the rest.
@@ -142,15 +150,13 @@ impl SegmentReader {
             && key_bytes < MAX_KEY_BYTES
             && Instant::now() < until
         {
-            attempt.stop.check()?;
-            let limit = ((max_rows - rows) as f64 / share) as usize;
-            let mut page =
-                self.scanner.page(&mut **self.source.lock().await, &family, limit).await?;
+            let turn = attempt.stop.read_turn().await?;
+            let limit = ((max_rows - rows).min(turn.rows) as f64 / share) as usize;
+            let mut page = self.scanner.page(&mut **self.source.lock().await, &family, limit).await?;
+            drop(turn);
             copied.oversized += page.oversized;
-            let erased = attempt.withhold_erased(&mut page.chunk)?;
-            copied.erased += erased;
-            // A range statement would take them too.
-            page.is_dense &= erased == 0;
+            copied.erased += attempt.withhold_erased(&mut page)?;
+            page.positions.iter().for_each(|position| copied.positions.push(position));
             let roots = page.chunk.tables.first().map_or(0, |roots| roots.len());
             copied
                 .follows_closely
@@ -172,7 +178,7 @@ impl SegmentReader {
                 ),
             };
             draft.write(page.chunk).await?;
-            if bytes >= draft.max_bytes() {
+            if bytes >= draft.max_bytes().min(self.rows.max(20_000) * BYTES_PER_ROW) {
                 break;
             }
         }

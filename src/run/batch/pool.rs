@@ -14,7 +14,7 @@ use super::rows::{Batch, KeyList};
 use super::transaction;
 use crate::db::source::Scope;
 use crate::db::{LargeObjects, Role};
-use crate::model::error::Result;
+use crate::model::error::{Kind, Result};
 use crate::model::failpoint;
 use crate::model::outcome::Reason;
 use crate::model::schema::Engine;
@@ -157,6 +157,7 @@ impl WorkerPool {
                 self.collect(batches, None).await?;
                 continue;
             }
+            self.look_for_other_writers().await?;
             let backing_off = self.not_before.saturating_duration_since(Instant::now());
             let admission = match backing_off.is_zero() {
                 true => self.setup.gate.admit(),
@@ -175,6 +176,20 @@ impl WorkerPool {
                 Admission::Stop(reason, message) => return Err(Halt::Stop(reason, message)),
             }
         }
+    }
+
+    /// On SQLite, only the connection that deletes can tell others' commits from ours.
+    async fn look_for_other_writers(&self) -> Result<()> {
+        if self.setup.connector.server.engine != Engine::Sqlite {
+            return Ok(());
+        }
+        let mut leader = self.setup.leader.lock().await;
+        let Some(driver) = leader.driver() else { return Ok(()) };
+        self.setup.gate.report_data_version(match driver.data_version().await {
+            Err(error) if error.kind == Kind::LockTimeout => None,
+            version => version?,
+        });
+        Ok(())
     }
 
     async fn add_worker(&mut self) -> Result<()> {
@@ -256,7 +271,7 @@ impl WorkerPool {
         // A range may hold far fewer removable rows than it covers.
         if let Batch::Range(range, _) = &batch {
             let keys = self.setup.reader.lock().await.read_keys(range).await?;
-            batch = Batch::Keys(KeyList::of_range(keys));
+            batch = Batch::Keys(KeyList::of_range(range, keys));
         }
         let left =
             self.setup.budget.left_for(batch.roots(), &self.setup.reader, &self.setup.stop).await?;

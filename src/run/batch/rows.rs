@@ -62,6 +62,8 @@ pub struct KeyList {
     pub copies: Option<Arc<dyn Copies>>,
     /// Whether one range statement may stand for the list.
     pub is_range: bool,
+    /// Where each family of the roster was read, if that range is one of positions.
+    pub positions: Option<Arc<Rows>>,
     pub tries: u8,
 }
 
@@ -69,17 +71,17 @@ impl KeyList {
     /// Only a segment, which is durable, read back and logged, makes a batch of an archive run.
     pub fn archived(segment: &dyn DurableSegment, members: Vec<u32>, is_range: bool) -> Self {
         let (roster, copies) = (segment.roster().clone(), Some(segment.copies()));
-        Self { roster, members, copies, is_range, tries: 0 }
+        Self { roster, members, copies, is_range, positions: None, tries: 0 }
     }
 
     pub fn purged(roster: Arc<Roster>, members: Vec<u32>, is_range: bool) -> Self {
-        Self { roster, members, copies: None, is_range, tries: 0 }
+        Self { roster, members, copies: None, is_range, positions: None, tries: 0 }
     }
 
     /// All the removable keys of a purge's range.
-    pub fn of_range(keys: Rows) -> Self {
+    pub fn of_range(range: &Range, keys: Rows) -> Self {
         let members = (0..keys.len() as u32).collect();
-        Self::purged(Arc::new(Roster::of_keys(keys)), members, true)
+        Self::purged(Arc::new(Roster::of_keys(keys)), members, range.order == Order::Key)
     }
 
     /// The digest that each member's family must have, unless it is purged.
@@ -97,12 +99,13 @@ impl KeyList {
     }
 
     pub fn range(&self) -> Option<Range> {
-        let (first, last) = (self.key(*self.members.first()?), self.key(*self.members.last()?));
-        let range = Range {
-            order: Order::Key,
-            start: Bound::Included(first.to_key()),
-            end: Some(last.to_key()),
+        let (order, places) = match &self.positions {
+            Some(positions) => (Order::Position, &**positions),
+            None => (Order::Key, &self.roster.keys),
         };
+        let place = |member: &u32| places.row(*member as usize).to_key();
+        let (first, last) = (place(self.members.first()?), place(self.members.last()?));
+        let range = Range { order, start: Bound::Included(first), end: Some(last) };
         self.is_range.then_some(range)
     }
 
@@ -131,6 +134,7 @@ impl KeyList {
                 members: members.to_vec(),
                 copies: self.copies.clone(),
                 is_range: false,
+                positions: None,
                 tries,
             })
         };

@@ -169,7 +169,7 @@ async fn recover(source: &mut dyn Source, batch: &Batch, error: Error) -> Result
     let listed = match batch {
         Batch::Keys(listed) => listed.clone(),
         Batch::Range(range, _) => match source.read_keys(range).await {
-            Ok(keys) => KeyList::of_range(keys),
+            Ok(keys) => KeyList::of_range(range, keys),
             Err(error) if error.kind == Kind::LockTimeout => return Ok(table_is_locked),
             Err(error) => return Err(error),
         },
@@ -181,7 +181,7 @@ async fn recover(source: &mut dyn Source, batch: &Batch, error: Error) -> Result
             parts => parts?,
         };
         // A range may have met its lock on a row that it only passed over.
-        if !locked.is_empty() || listed.is_range {
+        if !locked.is_empty() || listed.is_range || matches!(batch, Batch::Range(..)) {
             outcome.again = listed.again(&free, 1);
             outcome.spared.push((Spared::Locked, locked));
             return Ok(outcome);

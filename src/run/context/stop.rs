@@ -1,4 +1,4 @@
-//! Why a run's work ends early, and how its tasks learn of it.
+//! Why a run's work ends early or must wait, and how its tasks learn of it.
 
 use std::sync::{Arc, OnceLock};
 
@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::model::error::Error;
 use crate::model::outcome::Reason;
+use crate::monitor::{Admission, Gate};
 
 /// Why work ends before it is complete.
 #[derive(Clone, Debug)]
@@ -31,16 +32,46 @@ pub struct StopSignal {
     signal: CancellationToken,
     deadline: Option<Instant>,
     halt: Arc<OnceLock<Halt>>,
+    gate: Option<Arc<dyn Gate>>,
+}
+
+/// Leave to read one window. The throttle counts the time until it is dropped.
+pub struct ReadTurn {
+    /// The most rows that the read should pass over, where it has the choice.
+    pub rows: usize,
+    gate: Option<Arc<dyn Gate>>,
+    started: Instant,
+}
+
+impl Drop for ReadTurn {
+    fn drop(&mut self) {
+        self.gate.iter().for_each(|gate| gate.report_read(self.started.elapsed()));
+    }
 }
 
 impl StopSignal {
     pub fn new(signal: CancellationToken, deadline: Option<Instant>) -> Self {
-        Self { signal, deadline, halt: Arc::default() }
+        Self { signal, deadline, halt: Arc::default(), gate: None }
     }
 
     /// A halt ends one attempt, so each attempt starts without one.
-    pub fn for_attempt(&self) -> Self {
-        Self::new(self.signal.clone(), self.deadline)
+    pub fn for_attempt(&self, gate: Arc<dyn Gate>) -> Self {
+        Self { gate: Some(gate), ..Self::new(self.signal.clone(), self.deadline) }
+    }
+
+    /// Fails as [`Self::check`] does, and else waits until the throttle allows a read.
+    pub async fn read_turn(&self) -> Flow<ReadTurn> {
+        loop {
+            self.check()?;
+            let admission = self.gate.as_ref().map(|gate| gate.admit_read());
+            match admission.unwrap_or(Admission::Go { rows: usize::MAX }) {
+                Admission::Go { rows } => {
+                    return Ok(ReadTurn { rows, gate: self.gate.clone(), started: Instant::now() });
+                }
+                Admission::Wait(pause) => tokio::time::sleep(pause).await,
+                Admission::Stop(reason, message) => return Err(Halt::Stop(reason, message)),
+            }
+        }
     }
 
     /// Tells every task of the attempt to wind down. The first cause is the one reported.

@@ -118,7 +118,7 @@ async fn apply(
     let reader = connect_reader(&connector, policy.action, leader).await?;
     gate.register_reader(reader.lock().await.session_id());
 
-    let (stats, stop) = (run.stats.clone(), run.stop.for_attempt());
+    let (stats, stop) = (run.stats.clone(), run.stop.for_attempt(gate.clone()));
     let new_budget = || {
         Arc::new(Budget::new(policy.clone(), stats.clone(), gate.max_rows(), run.sizes.max_window))
     };

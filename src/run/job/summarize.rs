@@ -6,9 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::ending::Ending;
+use crate::model::health::Signal;
 use crate::model::outcome::{Outcome, Reason};
 use crate::model::schema::Engine;
-use crate::monitor::Progress;
+use crate::monitor::{Progress, Snapshot};
 use crate::policy::Policy;
 use crate::run::context::stats::Totals;
 use crate::run::summary::Summary;
@@ -23,6 +24,7 @@ pub fn summarize(
     let now = progress.snapshot();
     let (reason, message) = ending.map(|it| (it.reason, it.message.clone())).unzip();
     let millis = |duration: &Duration| duration.as_millis() as u64;
+    let elapsed = Timestamp::now().duration_since(started).unsigned_abs();
     Summary {
         run: totals.run.to_string(),
         policy: policy.name.clone(),
@@ -45,7 +47,7 @@ pub fn summarize(
         backlog: totals.backlog.or(now.expected.map(|expected| expected.saturating_sub(now.rows))),
         overdue_seconds: now.overdue_seconds,
         started,
-        elapsed_ms: millis(&Timestamp::now().duration_since(started).unsigned_abs()),
+        elapsed_ms: millis(&elapsed),
         batches: now.batches,
         rows_per_batch: now.rows / now.batches.max(1),
         batch_ms_p50: percentile(&totals.batch_times, 50),
@@ -57,8 +59,11 @@ pub fn summarize(
             .iter()
             .map(|(signal, time)| (signal.clone(), millis(time)))
             .collect(),
+        slowdown: now.slowdown,
         head: None,
-        note: erased_note(totals).or_else(|| disk_space_note(totals)),
+        note: erased_note(totals)
+            .or_else(|| conflict_note(&now, reason, elapsed))
+            .or_else(|| disk_space_note(totals)),
         was_shut_out: false,
     }
 }
@@ -66,6 +71,20 @@ pub fn summarize(
 fn erased_note(totals: &Totals) -> Option<String> {
     let note = "Rows of erased people are back in the table, and were left there. Run: ebbtide subject replay";
     (totals.kept.erased > 0).then(|| note.to_owned())
+}
+
+/// For a run that ran out of time, and spent much of it keeping to `max_slowdown`.
+fn conflict_note(now: &Snapshot, reason: Option<Reason>, elapsed: Duration) -> Option<String> {
+    let (slowdown, lost) = (now.slowdown?, now.throttled.get(Signal::Slowdown.word())?);
+    let is_out_of_time = matches!(reason, Some(Reason::TimeLimit | Reason::Window));
+    (is_out_of_time && *lost > elapsed / 3).then(|| {
+        format!(
+            "max_slowdown = {} and the run's deadline conflict: it waited for {}% of its time. \
+             Allow more time or a greater slowdown, or run at a quieter hour.",
+            slowdown.max_slowdown,
+            (100 * lost.as_millis() / elapsed.as_millis().max(1)).min(100)
+        )
+    })
 }
 
 pub fn disk_space_note(totals: &Totals) -> Option<String> {

@@ -54,6 +54,10 @@ impl Budget {
             && self.share().is_none()
     }
 
+    pub fn is_limited(&self) -> bool {
+        self.tune_limit.or(self.policy.max_rows).is_some() || self.policy.max_share.is_some()
+    }
+
     pub fn set(&self, limits: &RowLimits) {
         *self.share() =
             Some(Share { rows: limits.allowed_by_share(), is_final: limits.is_whole() });
@@ -87,7 +91,7 @@ impl Budget {
             let gone = self.stats.totals(|totals| totals.deleted);
             let mut limits = RowLimits::of_share(&self.policy, needed * 2, gone, self.window);
             while !limits.is_decided() {
-                stop.check()?;
+                let _turn = stop.read_turn().await?;
                 limits.step(&mut **reader.lock().await).await?;
             }
             self.set(&limits);

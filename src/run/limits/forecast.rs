@@ -49,7 +49,7 @@ pub async fn first_match(
 ) -> Flow<FirstMatch> {
     let (mut hashes, mut left) = (Vec::new(), Some(Range::whole(order)));
     while let Some(window) = next_window(source, &mut left, window).await? {
-        stop.check()?;
+        let _turn = stop.read_turn().await?;
         hashes.extend(source.hash_expired(&window).await?);
     }
     Ok(FirstMatch::new(hashes))
@@ -70,14 +70,14 @@ pub async fn check_limits(
     if recount.is_done() && recount.counts.referenced > 0 && Chains::are_possible(selection) {
         let mut search = ChainSearch::new(order, window);
         while !search.is_done() {
-            stop.check()?;
+            let _turn = stop.read_turn().await?;
             search.step(source).await?;
         }
         removable += search.freed().0.len() as u64;
     }
     let mut limits = RowLimits::new(policy, removable, window);
     while !limits.is_decided() {
-        stop.check()?;
+        let _turn = stop.read_turn().await?;
         limits.step(source).await?;
     }
     match limits.breach(&selection.family.root().label) {

@@ -51,7 +51,7 @@ impl RowLimits {
         match source.boundary(&left, self.window).await? {
             Some(boundary) => {
                 let (window, rest) = left.split(boundary);
-                self.rows += match source.walks_positions() {
+                self.rows += match source.walks_positions(Order::Key) {
                     true => source.count(&window, i32::MAX as usize).await?.seen,
                     false => self.window as u64,
                 };

@@ -1,8 +1,10 @@
 //! The ways to walk a table. The choice decides the order, the index and the first range.
 
+use std::ops::Bound;
+
 use super::scanner::Scanner;
 use crate::db::source::Source;
-use crate::db::{Order, Range, Selection};
+use crate::db::{Order, PositionUse, Range, Selection};
 use crate::model::error::Result;
 use crate::policy::Action;
 use crate::run::context::sizes::Sizes;
@@ -14,8 +16,11 @@ pub const FIRST_LOOK_ROWS: usize = 2_000;
 pub enum Walk {
     /// Along the key, from end to end.
     ByKey,
-    /// Along the key where expired rows lie close together, and along the age index elsewhere.
+    /// Along the key or the positions where expired rows lie close together, and along the age
+    /// index elsewhere.
     ByAge,
+    /// Through the table's pages, from end to end, where the key would jump between them.
+    ByPosition,
 }
 
 impl Walk {
@@ -23,6 +28,8 @@ impl Walk {
     pub fn choose(selection: &Selection, action: Action) -> Self {
         if selection.age_index.is_some() && action.changes_source() {
             Walk::ByAge
+        } else if selection.positions == PositionUse::Always {
+            Walk::ByPosition
         } else {
             Walk::ByKey
         }
@@ -33,6 +40,7 @@ impl Walk {
         match self {
             Walk::ByKey => Order::Key,
             Walk::ByAge => Order::Age,
+            Walk::ByPosition => Order::Position,
         }
     }
 
@@ -41,6 +49,7 @@ impl Walk {
         match self {
             Walk::ByKey => selection.family.root().key_index.clone(),
             Walk::ByAge => selection.age_index.clone(),
+            Walk::ByPosition => None,
         }
     }
 
@@ -51,7 +60,8 @@ impl Walk {
         has_resumed: bool,
     ) -> Result<Option<Range>> {
         Ok(match self {
-            Walk::ByKey if has_resumed => None,
+            Walk::ByKey | Walk::ByPosition if has_resumed => None,
+            Walk::ByPosition => source.range_of_positions(u64::MAX).await?,
             Walk::ByKey => source
                 .last_key()
                 .await?
@@ -62,8 +72,12 @@ impl Walk {
 
     pub fn scanner(self, range: Range, sizes: Sizes) -> Scanner {
         let ends_when_sparse = match self {
-            Walk::ByKey => false,
-            Walk::ByAge => range.order == Order::Key,
+            Walk::ByKey | Walk::ByPosition => false,
+            Walk::ByAge => match range.order {
+                Order::Key => true,
+                Order::Age => false,
+                Order::Position => matches!(range.start, Bound::Included(_)),
+            },
         };
         Scanner::new(range, ends_when_sparse, sizes)
     }
@@ -72,7 +86,9 @@ impl Walk {
     /// this covers only the rest of the pass, and so gives a lower bound.
     pub fn search_for_oldest(self, left: Option<Range>, sizes: Sizes) -> (Range, usize) {
         match self {
-            Walk::ByKey => (left.unwrap_or(Range::whole(Order::Key)), sizes.max_window),
+            Walk::ByKey | Walk::ByPosition => {
+                (left.unwrap_or(Range::whole(self.order())), sizes.max_window)
+            }
             Walk::ByAge => (Range::whole(Order::Age), FIRST_LOOK_ROWS),
         }
     }

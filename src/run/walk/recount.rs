@@ -44,7 +44,7 @@ impl Recount {
             self.left.take().ok_or_else(|| Error::failed("a finished count was asked for more"))?;
         // Most recounts end in their first window, and need no boundary.
         let whole = match left.start {
-            Bound::Unbounded if !source.walks_positions() => {
+            Bound::Unbounded if !source.walks_positions(self.order) => {
                 Some(source.count(&left, self.window).await?)
             }
             _ => None,
@@ -82,9 +82,10 @@ impl Recount {
     ) -> Flow<Self> {
         while !self.is_done() && self.counts.removable <= enough {
             // A run that has done its work may still say so: only a longer count gives way to a stop.
-            if self.counts.seen > 0 {
-                stop.check()?;
-            }
+            let _turn = match self.counts.seen {
+                0 => None,
+                _ => Some(stop.read_turn().await?),
+            };
             self.step(source).await?;
         }
         Ok(self)

@@ -20,11 +20,16 @@ const MAX_PAGE_BYTES: usize = 12 << 20;
 /// A window this long, and mostly young, shows that a dense stretch has ended.
 const TELLING_WINDOW: usize = 1_000;
 
+/// About how many rows PostgreSQL passes over in the time that it takes to find one by its key.
+const ROWS_PER_LOOKUP: usize = 32;
+
 #[derive(Default)]
 pub struct ScannedPage {
     pub chunk: Chunk,
     /// Whether a range statement over these rows would pass over few others.
     pub is_dense: bool,
+    /// In a walk by position, where each root is.
+    pub positions: Rows,
     pub covered: usize,
     pub oversized: u64,
 }
@@ -97,7 +102,11 @@ impl Scanner {
         {
             self.left = None;
         }
-        order == Order::Key && removable * 2 >= covered
+        match order {
+            Order::Key => removable * 2 >= covered,
+            Order::Age => false,
+            Order::Position => removable * ROWS_PER_LOOKUP >= covered,
+        }
     }
 
     /// Reads the removable families among the next rows, of which it passes over at most `limit`.
@@ -155,7 +164,7 @@ impl Scanner {
             return Ok(Some(ScannedPage::default()));
         };
         let page = source.read(&window, MAX_PAGE_BYTES).await?;
-        let roots = page.rows;
+        let (mut roots, mut positions) = (page.rows, page.positions);
         let covered = if page.cut.is_some() { roots.len() } else { rows };
         if let Some(cut) = page.cut {
             self.left = Some(Range { order: window.order, start: Bound::Excluded(cut), end });
@@ -166,7 +175,10 @@ impl Scanner {
             self.window = 1;
             return Ok(Some(oversized(family)));
         }
-        let page = ScannedPage { is_dense, covered, ..ScannedPage::default() };
+        if window.order == Order::Position {
+            (roots, positions) = self.first_met(family, roots, positions);
+        }
+        let page = ScannedPage { is_dense, positions, covered, ..ScannedPage::default() };
         self.with_children(source, family, roots, (rows, window.order), page).await
     }
 
@@ -205,6 +217,18 @@ impl Scanner {
         Ok(Some(ScannedPage { chunk, ..page }))
     }
 
+    /// Leaves out each row that an update has moved ahead of the walk since this segment took it.
+    fn first_met(&mut self, family: &Family, roots: Rows, positions: Rows) -> (Rows, Rows) {
+        let keys = roots.project(family.root().key_columns());
+        let is_new: Vec<bool> = keys.iter().map(|key| self.seen.insert(family_id(key))).collect();
+        if !is_new.contains(&false) {
+            return (roots, positions);
+        }
+        let kept =
+            |rows: Rows| rows.iter().zip(&is_new).filter(|it| *it.1).map(|it| it.0).collect();
+        (kept(roots), kept(positions))
+    }
+
     /// The roots that this segment does not have yet, and their keys.
     fn unseen(&self, family: &Family, roots: &Rows) -> (Rows, Rows) {
         let (mut rows, mut keys, mut key) = (Rows::default(), Rows::default(), Vec::new());
@@ -227,5 +251,5 @@ fn oversized(family: &Family) -> ScannedPage {
         MAX_FAMILY_BYTES >> 20
     );
     let chunk = Chunk { tables: vec![Rows::default(); family.members.len()] };
-    ScannedPage { chunk, is_dense: false, covered: 1, oversized: 1 }
+    ScannedPage { chunk, covered: 1, oversized: 1, ..ScannedPage::default() }
 }

@@ -229,3 +229,38 @@ fn a_galera_node_takes_batches_and_spares_open_transactions() {
     let plan = sandbox.policy("drop_partitions = false").ebbtide("plan").exits(0);
     assert!(!plan.mentions("drop_partitions"), "{plan}");
 }
+
+#[test]
+fn a_large_partition_is_detached_unread_only_where_its_bounds_decide() {
+    let large = || {
+        let sandbox = partitioned(Engine::Postgres);
+        sandbox.sql(
+            "INSERT INTO events SELECT n, '2001-06-06', 'old' FROM generate_series(101, 3100) n;
+             CREATE INDEX ON events (created_at)",
+        );
+        sandbox.policy("action = 'purge'");
+        sandbox
+    };
+    let sandbox = large();
+    sandbox.command("run").crash_at("partition-dropped").run().exits(137);
+    assert_eq!(sandbox.run()["deleted"], 20);
+    sandbox.ebbtide("verify").exits(0);
+    assert_eq!(large().run()["deleted"], 3_030);
+
+    let sandbox = large();
+    sandbox.ebbtide("hold add old --match id=200 --reason audit").exits(0);
+    assert_eq!(sandbox.run()["partitions_dropped"], 1);
+    assert_eq!(sandbox.ints("SELECT id FROM p1"), [200]);
+
+    // The bounds that were read are no longer the partition's when it is detached.
+    let sandbox = large();
+    let run = held_at(&sandbox, "partition-logged");
+    sandbox.sql(
+        "DROP TABLE p2, p3; ALTER TABLE events DETACH PARTITION p1;
+         INSERT INTO p1 VALUES (41, '2020-01-01', 'young');
+         ALTER TABLE events ATTACH PARTITION p1 FOR VALUES FROM (MINVALUE) TO (MAXVALUE)",
+    );
+    run.release("partition-logged");
+    run.wait().exits(0).says("its bounds have changed");
+    assert_eq!(sandbox.ints("SELECT id FROM events"), [41]);
+}

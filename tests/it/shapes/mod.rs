@@ -6,6 +6,7 @@ mod keyless;
 mod large_objects;
 mod pointers;
 mod polymorphic;
+mod random_keys;
 mod random_schemas;
 
 use crate::support::*;

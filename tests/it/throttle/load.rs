@@ -126,3 +126,22 @@ fn only_a_configured_signal_pauses_the_run_for_want_of_a_grant(engine: Engine) {
         assert!(!sandbox.ebbtide("run").exits(0).mentions("GRANT"));
     }
 }
+
+#[test]
+fn a_backlog_of_the_wal_archive_pauses_the_run() {
+    let server = Server::private(Engine::Postgres, &["archive_mode=on"]);
+    let sandbox = Sandbox::on(&server);
+    sandbox.load_events(20);
+    sandbox.sql("SELECT pg_switch_wal()");
+    let user = sandbox.create_user();
+    sandbox.sql(&format!("GRANT ALL ON events TO {}", user.name));
+    sandbox.connect_by(&user.url).throttle("max_wal_archive_backlog = '1KiB'");
+    sandbox.ebbtide("plan").exits(0).says("GRANT pg_monitor TO");
+    sandbox.sql(&format!("GRANT pg_monitor TO {}", user.name));
+    let mut run = start(&sandbox);
+    run.wait_for_log("max_wal_archive_backlog is");
+    assert_eq!(sandbox.count("events"), 20);
+    sandbox.sql("ALTER SYSTEM SET archive_command = 'true'");
+    sandbox.sql("SELECT pg_reload_conf()");
+    assert_eq!(run.wait().exits(0).json()["deleted"], 10);
+}

@@ -9,9 +9,14 @@ each_server!(a_replica_is_followed_through_every_state);
 on_engines!([mysql, mariadb]: a_replica_that_uses_gtids_is_followed);
 
 fn a_replica_is_followed_through_every_state(engine: Engine) {
-    let pair = Pair::new(engine, &[]);
+    let pair =
+        Pair::new(engine, &["log_slave_updates=ON"][..usize::from(engine == Engine::Mariadb)]);
     pair.an_idle_primary_shows_no_lag();
     pair.lag_shrinks_the_batch_and_then_pauses_the_run();
+    pair.the_replicas_of_an_into_database_are_followed();
+    if engine.speaks_mysql() {
+        pair.a_replica_of_a_replica_is_followed_and_one_left_out_is_named();
+    }
     pair.a_replica_that_cannot_be_read_pauses_the_run();
     pair.a_stopped_replica_pauses_the_run();
     pair.a_server_that_does_not_follow_the_primary_is_refused();
@@ -115,6 +120,55 @@ impl Pair {
         assert!(output.json()["peak_lag_ms"].as_u64() > Some(2_500));
         let sizes = sizes(&output.stderr);
         assert!(sizes[done] <= 50, "{done} of {sizes:?}");
+    }
+
+    fn the_replicas_of_an_into_database_are_followed(&self) {
+        let (source, history) = (Sandbox::with_events(self.engine, 4_000), self.sandbox(2));
+        let replica = self.replica.url(&history.database);
+        source.configure(&format!(
+            "[databases.far]\nurl = '{}'\nreplicas = ['{replica}']",
+            history.url
+        ));
+        source.policy("into = { database = 'far', table = 'history' }\nwaive = ['durability']");
+        source
+            .ebbtide("plan")
+            .exits(0)
+            .says("lag is watched on")
+            .says(&self.replica.port.to_string());
+        let blocker = self.block(&history, &replica);
+        let mut run = start(&source);
+        wait_for_pause(&source, &mut run, "max_lag is 1s");
+        assert_eq!(source.count("events"), 4_000);
+        drop(blocker);
+        assert_eq!(run.wait().exits(0).json()["deleted"], 2_000);
+        assert_eq!(history.count("history"), 2_000);
+    }
+
+    fn a_replica_of_a_replica_is_followed_and_one_left_out_is_named(&self) {
+        let (last, sandbox) = (self.replica.replica(&[]), self.sandbox(20));
+        let (between, url) = (self.replica.url(&sandbox.database), last.url(&sandbox.database));
+        assert!(!sandbox.ebbtide("plan").exits(0).mentions("leaves out"));
+        sandbox.unset("databases.main.replicas").ebbtide("plan").exits(0).says("leaves out 1");
+        wait_until("it has the table", || {
+            Session::new(&url).try_sql("SELECT * FROM loaded").is_ok()
+        });
+        list(&sandbox, &url);
+        sandbox.ebbtide("plan").exits(2).says("list the server between them too");
+        sandbox.configure(&format!("databases.main.replicas = ['{url}', '{between}']"));
+        let blocker = self.block(&sandbox, &url);
+        let mut run = start(&sandbox);
+        wait_for_pause(&sandbox, &mut run, &format!(":{}", last.port));
+        assert_eq!(sandbox.count("events"), 20);
+        drop(blocker);
+        assert_eq!(run.wait().exits(0).json()["deleted"], 10);
+    }
+
+    /// Keeps a replica from applying a change, for as long as the session lasts.
+    fn block(&self, sandbox: &Sandbox, replica: &str) -> Session {
+        let blocker = Session::new(replica);
+        blocker.sql(self.engine.pick("BEGIN; SELECT * FROM loaded", "LOCK TABLES loaded READ", ""));
+        sandbox.sql("TRUNCATE loaded");
+        blocker
     }
 
     fn a_replica_that_cannot_be_read_pauses_the_run(&self) {

@@ -1,13 +1,14 @@
 //! The throttle's readings on MySQL and MariaDB.
 
 mod replication;
+pub(super) mod statements;
 
 use async_trait::async_trait;
 
 use super::client::Mysql;
 use crate::db::driver::{
-    Client, FOLLOWS_ANOTHER, Following, LogHead, Signals, Waiter, cell, first_row, no_such_signal,
-    number, read_waiters, session_list,
+    Client, FOLLOWS_ANOTHER, Following, LogHead, SeenStatements, Signals, Waiter, cell,
+    first_cells, first_row, no_such_signal, number, read_waiters, session_list,
 };
 use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::Engine;
@@ -104,6 +105,23 @@ impl Signals for Mysql {
 
     async fn slot_backlog(&mut self) -> Result<Vec<(String, f64)>> {
         no_such_signal()
+    }
+
+    async fn sees_statements(&mut self) -> Result<()> {
+        if self.dialect.engine == Engine::Mariadb {
+            self.query(METRIC).await?;
+        }
+        Ok(())
+    }
+
+    async fn statements(&mut self) -> Result<SeenStatements> {
+        statements::read(self).await
+    }
+
+    async fn log_readers(&mut self) -> Result<Vec<String>> {
+        let sql =
+            "SELECT host FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
+        Ok(first_cells(&self.query(sql).await?))
     }
 
     async fn checkpoint_wal(&mut self) -> Result<Option<(u64, bool)>> {

@@ -236,7 +236,11 @@ impl Reader for Connection {
             .get(fitting)
             .map(|_| encode(&position(range.order, found[fitting - 1].0, &found[fitting - 1].1)));
         found.truncate(fitting);
-        Ok(Page { rows: block(found.iter().map(|(key, record)| root_row(*key, record))), cut })
+        Ok(Page {
+            rows: block(found.iter().map(|(key, record)| root_row(*key, record))),
+            cut,
+            ..Page::default()
+        })
     }
 
     async fn read_keys(&mut self, range: &Range) -> Result<Rows> {

@@ -1,5 +1,7 @@
 //! The controller against a modelled primary and replica, in steps of a millisecond.
 
+mod slowdown;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -76,8 +78,12 @@ impl Model {
     }
 
     fn run(&mut self, seconds: usize) -> Figures {
-        let mut figures = Figures { rows: vec![0.0; seconds], ..Figures::default() };
-        for step in 0..seconds * 1000 {
+        self.run_for(seconds * 1000)
+    }
+
+    fn run_for(&mut self, millis: usize) -> Figures {
+        let mut figures = Figures { rows: vec![0.0; millis.div_ceil(1000)], ..Figures::default() };
+        for step in 0..millis {
             self.clock += 1;
             while let Some(done) = self.running.iter().position(|(end, _)| *end <= self.clock) {
                 let (_, batch) = self.running.remove(done);
@@ -327,4 +333,24 @@ fn an_operators_pause_outlasts_max_pause() {
     assert_eq!(model.run(3).rate(), 0.0);
     assert!(matches!(model.controller.admit(model.now()), Decision::Wait(_)));
     assert_eq!(model.controller.lost()[&Signal::Operator].as_secs(), 2);
+}
+
+#[test]
+fn on_sqlite_batches_are_long_only_while_nobody_else_writes() {
+    let usual_size = |limits: Limits, another_writes: bool| {
+        let mut model = Model::new(1, limits, None);
+        model.controller =
+            Controller::new(Directions { limits, ..Directions::default() }, true, model.start);
+        model.speed = |_| 50_000.0;
+        model.controller.observe_writers(false, model.now());
+        model.run(5);
+        model.controller.observe_writers(another_writes, model.now());
+        model.run(5);
+        model.controller.batch_size()
+    };
+    let limits = Limits::default();
+    assert!((20_000..32_000).contains(&usual_size(limits, false)));
+    assert!((4_000..6_500).contains(&usual_size(limits, true)));
+    assert!(usual_size(Limits { lone_batch_time: limits.batch_time, ..limits }, false) < 6_500);
+    assert!(usual_size(Limits { max_slowdown: Some(2.0), ..limits }, true) < 650);
 }
