@@ -10,7 +10,7 @@ use crate::archive::Archive;
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
-use crate::ops::restore::report::{LostColumn, Preview, Report};
+use crate::ops::restore::report::{LostColumn, Misfit, Obstacle, Preview, Report};
 use crate::ops::restore::{RestoreOrder, Shape};
 
 #[derive(clap::Args)]
@@ -79,6 +79,13 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
                 "stuck: the history table lacks some archived rows, and nothing was overwritten",
             )
         }
+        Outcome::Stuck
+            if report.children.iter().chain([&report.root]).all(|table| table.left_out() == 0) =>
+        {
+            logging::alert(
+                "stuck: some rows are back with NULL in place of a reference\n  Restore the rows that they reference, and then these again. The archive still has the references.",
+            )
+        }
         Outcome::Stuck => logging::alert(
             "stuck: some rows were not restored, and nothing was overwritten\n  They are still in the archive. Without --in-place, they go to a table of their own.",
         ),
@@ -130,9 +137,25 @@ fn describe(report: &Report) -> String {
     };
     let mut lines = vec![heading];
     for table in [&report.root].into_iter().chain(&report.children) {
+        let has_other_object = |misfit: &Misfit| misfit.reason == Obstacle::OtherObject;
+        let objects: u64 =
+            table.problems.iter().filter(|it| has_other_object(it.0)).map(|it| it.1).sum();
         let others = [
             (table.present, "there already"),
-            (table.conflicts, "left out, since a newer row has the key or a parent is left out"),
+            (
+                table.completed,
+                if report.preview.is_some() {
+                    "with a NULL reference to fill in"
+                } else {
+                    "with a NULL reference filled in"
+                },
+            ),
+            (table.incomplete, "left with NULL in place of a reference"),
+            (
+                table.conflicts - objects,
+                "left out, since a newer row has the key or a parent is left out",
+            ),
+            (objects, "left out, since a large object has changed"),
             (table.failed, "turned down"),
             (table.unconvertible, "left out, since a value would change"),
             (table.missing, "lost or changed in the history table"),

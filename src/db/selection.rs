@@ -129,6 +129,8 @@ pub struct Clearing {
     pub columns: Vec<String>,
     /// The columns that MySQL sets to the current time in any UPDATE that does not name them.
     pub self_updating: Vec<String>,
+    /// A PostgreSQL foreign key covers a table's partitions, but not its heirs.
+    pub spares_heirs: bool,
     /// Under `unlink`, rows that stay are cleared too, and so keep nothing in place. Otherwise the
     /// key is a pointer within a family, and is cleared only in rows that are about to go.
     pub is_unlinked: bool,

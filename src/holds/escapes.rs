@@ -33,15 +33,18 @@ impl TablesInUse<'_> {
                 continue;
             };
             let here = index.places.iter().filter(|it| it.may_be_on(self.naming, self.server));
+            let mut names = vec![table.name.clone()];
+            names.extend(driver.relatives(&Family::lone(table)).await?);
             for place in here {
-                if let Some(held) = place.tables.iter().find(|held| held.name == table.name) {
+                if let Some(held) = place.tables.iter().find(|held| names.contains(&held.name)) {
                     return Err(refusal(place, held, "whose rows `unlink` would change").advise(
                         "Nothing was changed. While the hold lasts, move that table from unlink to \
                          keep_referenced_by.",
                     ));
                 }
             }
-            relatives.push(table.name);
+            self.refuse_shared(index, &names)?;
+            relatives.extend(names);
         }
         self.refuse_renamed(index, policy, driver).await?;
         self.refuse_lost(index, policy).await?;
@@ -60,7 +63,7 @@ impl TablesInUse<'_> {
             let is_next_door = !is_here
                 && place.server.as_ref().is_some_and(|it| it.shares_tables_with(self.server));
             let is_reached = |held: &&HeldTable| {
-                is_here && relatives.contains(&held.name)
+                (is_here || is_next_door) && relatives.contains(&held.name)
                     || is_next_door && self.family.tables().any(|table| table.name == held.name)
             };
             if let Some(held) = place.tables.iter().find(is_reached) {

@@ -103,7 +103,7 @@ async fn check_family(
     let family = &resolved.family;
     let root = family.root();
     let references = references::check(checks, &resolved).await?;
-    unlink::check(checks, &resolved, &references);
+    unlink::check(checks, &resolved, &references).await?;
     let standing = tables::check(checks, family, &references).await?;
     if !standing.are_tables {
         return Ok(());

@@ -93,7 +93,9 @@ impl Foresight {
         for (parent, join) in &self.references {
             let pairs = join.iter().map(|(own, theirs)| given(own).zip(parent.find(theirs)));
             let Some((own, theirs)) = pairs.collect::<Option<(Vec<_>, Vec<_>)>>() else { continue };
-            let (marks, present) = match look_up(driver, parent, &theirs, rows, &own).await {
+            let from = driver.dialect().table(&parent.name);
+            let (marks, present) = match look_up(driver, (parent, &from), &theirs, rows, &own).await
+            {
                 Err(error) if error.kind == Kind::Denied => {
                     self.is_partial = true;
                     continue;
@@ -109,10 +111,10 @@ impl Foresight {
                 }
             }
         }
-        let mut keys = Vec::new();
+        let (mut keys, from) = (Vec::new(), history.own_rows(&*driver.dialect()));
         for (columns, passed) in &mut self.unique {
             let Some(own) = columns.iter().map(given).collect::<Option<Vec<_>>>() else { continue };
-            let (marks, present) = look_up(driver, table, &own, rows, &own).await?;
+            let (marks, present) = look_up(driver, (table, &from), &own, rows, &own).await?;
             keys.push((names(table, &own), marks, present, passed));
         }
         for position in 0..rows.len() {
@@ -139,7 +141,7 @@ fn names(table: &Table, columns: &[usize]) -> String {
 /// The marks of the rows' `own` columns, and of the rows of `table` whose `columns` equal any.
 async fn look_up(
     driver: &mut dyn Driver,
-    table: &Table,
+    (table, from): (&Table, &str),
     columns: &[usize],
     rows: &Rows,
     own: &[usize],
@@ -151,7 +153,7 @@ async fn look_up(
         columns.iter().map(|column| KeyPart { column: *column, descending: false }).collect();
     let keys = KeyColumns::new(&*dialect, &dialect.name(&table.name.name), table, &parts);
     for list in key_lists(wanted.iter().filter(|key| !has_null(*key))) {
-        let from = format!("{} WHERE {}", dialect.table(&table.name), keys.among(&list));
+        let from = format!("{from} WHERE {}", keys.among(&list));
         driver.fetch(&keys.select(&from), &mut |row| found.push(row)).await?;
     }
     let present = marks(driver, table, columns, &found).await?.into_iter().flatten().collect();

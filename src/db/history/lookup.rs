@@ -26,7 +26,7 @@ impl HistoryTable {
     pub async fn existing_for(&self, driver: &mut dyn Driver, rows: &Rows) -> Result<ExistingRows> {
         let dialect = driver.dialect();
         if let Some(test) = self.around(&*dialect, rows) {
-            let from = format!("{} WHERE {test}", dialect.table(&self.table.name));
+            let from = format!("{} WHERE {test}", self.own_rows(&*dialect));
             if !driver.has_rows(&from).await? {
                 return Ok(ExistingRows { vacant: Some(test), ..ExistingRows::default() });
             }

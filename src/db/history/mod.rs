@@ -23,4 +23,4 @@ pub use foresight::Foresight;
 pub use lookup::ExistingRows;
 pub use names::{is_same_table, name_for, name_for_restore};
 pub use scan::HistoryScan;
-pub use table::{HistoryTable, locator, model_of};
+pub use table::{HistoryTable, locator, lookup_column, model_of};

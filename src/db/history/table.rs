@@ -22,6 +22,8 @@ pub struct HistoryTable {
     pub(super) width: usize,
     /// Whether it can hold one row at most for each key of the archived rows.
     pub is_unique: bool,
+    /// Lookups leave out the rows of the tables that inherit from it.
+    pub spares_heirs: bool,
     /// Set where the rows come from an engine with other types.
     pub(super) conversion: Option<Conversion>,
 }
@@ -58,7 +60,7 @@ impl HistoryTable {
                 == key.iter().map(|part| &columns[part.column].name).collect();
         let table = Table { columns, key, key_index: None, ..real.clone() };
         let conversion = (!is_kin).then(|| Conversion::new(model, &table, |_| true).exact());
-        Ok(Self { table, width, is_unique, conversion })
+        Ok(Self { table, width, is_unique, spares_heirs: false, conversion })
     }
 
     /// For rows that need not be read back as archived ones. The table takes and gives them in its
@@ -163,8 +165,14 @@ impl HistoryTable {
         let dialect = driver.dialect();
         let mut named = all_columns(&*dialect, None, &self.table);
         named.truncate(width);
-        let from = format!("{} WHERE {test}", dialect.table(&self.table.name));
+        let from = format!("{} WHERE {test}", self.own_rows(&*dialect));
         driver.fetch(&dialect.select(&named, &from), sink).await
+    }
+
+    /// The table as a lookup names it.
+    pub(super) fn own_rows(&self, dialect: &dyn Dialect) -> String {
+        let only = if self.spares_heirs { "ONLY " } else { "" };
+        format!("{only}{}", dialect.table(&self.table.name))
     }
 
     pub(super) fn keys<'a>(&'a self, dialect: &'a dyn Dialect) -> KeyColumns<'a> {
@@ -188,6 +196,19 @@ pub fn locator(member: &Member) -> Vec<KeyPart> {
         member.table.key_columns().collect()
     };
     columns.into_iter().map(|column| KeyPart { column, descending: false }).collect()
+}
+
+/// The column by which to look for equal rows in a SQLite table whose rowids may have changed: the
+/// first fit one of `preferred`, or else of the table.
+pub fn lookup_column(table: &Table, preferred: impl Iterator<Item = usize>) -> Option<usize> {
+    let all = 0..table.columns.len();
+    let required = all.clone().filter(|at| !table.columns[*at].nullable);
+    preferred.chain(required).chain(all).find(|at| {
+        let column = &table.columns[*at];
+        !column.implicit
+            && !column.generated
+            && !matches!(column.kind, Type::Float32 | Type::Float64)
+    })
 }
 
 /// A member's table as `create_like` should copy it.

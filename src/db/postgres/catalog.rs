@@ -302,11 +302,12 @@ impl Catalog for Postgres {
     async fn relatives(&mut self, family: &Family) -> Result<Vec<TableName>> {
         let mut relatives = Vec::new();
         for Table { name, .. } in family.tables() {
+            // An heir can have several parents, and each of them shows its rows.
             let sql = format!(
-                "{}, line (member) AS (SELECT {own}
-           UNION ALL SELECT inhparent FROM line JOIN pg_inherits ON inhrelid = member)
+                "{}, line (member) AS (SELECT member FROM tree
+           UNION SELECT inhparent FROM line JOIN pg_inherits ON inhrelid = member)
          SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-         WHERE c.oid IN (TABLE tree UNION TABLE line) AND c.oid <> {own}",
+         WHERE c.oid IN (TABLE line) AND c.oid <> {own}",
                 with_tree(name),
                 own = oid(name)
             );
@@ -315,14 +316,20 @@ impl Catalog for Postgres {
         Ok(relatives)
     }
 
-    /// Partitions and heirs count towards the table at their top. An heir that has more columns
-    /// than its parent is listed by itself too.
+    /// Partitions and heirs count towards the table at their top. A parent cannot be archived if
+    /// an heir has more columns, so the heirs of such a parent are listed by themselves too.
     async fn table_sizes(&mut self) -> Result<Vec<TableSize>> {
         let sql = &format!(
-            "WITH RECURSIVE tree (top, member) AS (
+            "WITH RECURSIVE below (parent, heir) AS (
+               SELECT inhparent, inhrelid FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+               WHERE NOT relispartition
+               UNION SELECT parent, inhrelid FROM below JOIN pg_inherits ON inhparent = heir),
+             narrow AS (SELECT parent FROM below WHERE {}),
+             tree (top, member) AS (
                SELECT c.oid, c.oid FROM pg_class c
                WHERE relkind IN ('r', 'p') AND relpersistence <> 't'
-                 AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid AND NOT {})
+                 AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid
+                                   AND inhparent NOT IN (TABLE narrow))
                UNION SELECT top, inhrelid FROM tree JOIN pg_inherits ON inhparent = member)
              SELECT n.nspname, c.relname,
                coalesce(sum(greatest(p.reltuples, pg_stat_get_live_tuples(p.oid)))
@@ -332,7 +339,7 @@ impl Catalog for Postgres {
                JOIN pg_namespace n ON n.oid = c.relnamespace
              WHERE n.nspname NOT IN ('pg_catalog', 'information_schema')
              GROUP BY 1, 2",
-            tables::is_wider("inhrelid", "inhparent")
+            tables::is_wider("heir", "parent")
         );
         Ok(self.query(sql).await?.iter().map(|row| TableSize::from_row(row)).collect())
     }

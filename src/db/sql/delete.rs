@@ -11,6 +11,9 @@ use crate::model::error::Result;
 use crate::model::row::Rows;
 use crate::model::schema::Engine;
 
+/// With a lock timeout of zero, MariaDB fails a statement in which SKIP LOCKED skips a row.
+const WITH_TIMEOUT: &str = "SET STATEMENT innodb_lock_wait_timeout = 1 FOR ";
+
 /// How a batch is deleted, with the statements that depend on no result.
 pub enum Deletion<'a> {
     /// One DELETE, which returns its rows.
@@ -134,14 +137,13 @@ impl SqlBuilder {
         )))
     }
 
-    /// With a lock timeout of zero, MariaDB fails a statement in which SKIP LOCKED skips a row.
     fn skips_with_timeout(&self) -> bool {
         self.selection.newest.is_some() && self.dialect.engine() == Engine::Mariadb
     }
 
     pub(super) fn judging<'a>(&self, mut query: Query<'a>) -> Query<'a> {
         if self.skips_with_timeout() {
-            query.sql.insert_str(0, "SET STATEMENT innodb_lock_wait_timeout = 1 FOR ");
+            query.sql.insert_str(0, WITH_TIMEOUT);
         }
         query
     }
@@ -180,7 +182,12 @@ impl SqlBuilder {
     /// Those of the keys whose rows nobody has locked.
     pub fn unlocked_keys(&self, among: &Rows) -> Query<'_> {
         let (keys, from) = (self.keys(Order::Key), self.indexed(Order::Key));
-        keys.select(&format!("{from} WHERE {} FOR UPDATE SKIP LOCKED", keys.among(among)))
+        let mut query =
+            keys.select(&format!("{from} WHERE {} FOR UPDATE SKIP LOCKED", keys.among(among)));
+        if self.dialect.engine() == Engine::Mariadb {
+            query.sql.insert_str(0, WITH_TIMEOUT);
+        }
+        query
     }
 
     /// The statements that delete a batch, in short, for `plan`.

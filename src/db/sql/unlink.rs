@@ -15,8 +15,7 @@ impl SqlBuilder {
     /// Locks up to `limit` of the rows that reference these roots' families, and selects a 1 for each.
     pub fn lock_referencing(&self, reference: &Reference, roots: &Rows, limit: usize) -> String {
         let (families, link, among) = self.reach_referenced(reference, roots);
-        let (join, from) =
-            (self.dialect.syntax().ordered_join, self.dialect.table(&reference.from));
+        let (join, from) = (self.dialect.syntax().ordered_join, self.covered_by(reference));
         let lock = self.for_update("_r");
         format!(
             "SELECT 1 FROM {families} {join} {from} AS _r ON {link} WHERE {among} LIMIT {limit}{lock}"
@@ -26,7 +25,7 @@ impl SqlBuilder {
     pub fn clear(&self, reference: &Reference, clearing: &Clearing, roots: &Rows) -> String {
         let dialect = &*self.dialect;
         let (families, link, among) = self.reach_referenced(reference, roots);
-        let (join, from) = (dialect.syntax().ordered_join, dialect.table(&reference.from));
+        let (join, from) = (dialect.syntax().ordered_join, self.covered_by(reference));
         let is_join = matches!(dialect.syntax().child_delete, ChildDelete::Join);
         let name = |column: &String| {
             if is_join { qualify(dialect, "_r", column) } else { dialect.name(column) }
@@ -64,6 +63,12 @@ impl SqlBuilder {
         let set = clearing.columns.iter().map(|it| format!("{} = NULL", self.dialect.name(it)));
         let (table, set) = (self.dialect.table(table), set.collect::<Vec<_>>().join(", "));
         format!("UPDATE {table} SET {set} WHERE <it references the batch>")
+    }
+
+    /// The table whose rows the foreign key binds.
+    fn covered_by(&self, reference: &Reference) -> String {
+        let only = reference.clearing.as_ref().is_some_and(|clearing| clearing.spares_heirs);
+        format!("{}{}", if only { "ONLY " } else { "" }, self.dialect.table(&reference.from))
     }
 
     /// The join from the roots down to the referenced table, its link to `_r`, and the roots' keys.

@@ -41,6 +41,8 @@ pub struct Candidate {
     pub period_setting: Option<PeriodSetting>,
     /// A guess at the `per` of `keep_newest`.
     pub group: Option<Vec<String>>,
+    /// Its heirs with more columns, which keep it from being archived.
+    pub wider_heirs: Vec<String>,
 }
 
 /// The tables that reference a table, at any depth.
@@ -86,7 +88,20 @@ async fn look(driver: &mut dyn Driver) -> Result<Survey> {
             Some(age) => rules::ordered_group(driver, &table, &age.name).await?,
             None => None,
         };
-        candidates.push(Candidate { table, rows, bytes, ages, dependants, period_setting, group });
+        let wider_heirs = match engine {
+            Engine::Postgres => driver.properties(&name).await?.wider_heirs,
+            _ => Vec::new(),
+        };
+        candidates.push(Candidate {
+            table,
+            rows,
+            bytes,
+            ages,
+            dependants,
+            period_setting,
+            group,
+            wider_heirs,
+        });
     }
     let tables: Vec<_> = candidates.iter().map(|candidate| &candidate.table).collect();
     for (parent, child) in polymorphic::children(driver, &tables).await? {
@@ -140,6 +155,16 @@ async fn dependants(driver: &mut dyn Driver, root: &Table) -> Result<Dependants>
         }
     }
     Ok(found)
+}
+
+/// The column by which other tables would name a row. That is never SQLite's implicit rowid.
+async fn id_column(driver: &mut dyn Driver, table: &Table) -> Result<Option<usize>> {
+    let declared = driver.by_declared_key(table.clone()).await?;
+    Ok(match declared.key[..] {
+        [key] if declared.columns[key.column].implicit => table.find("id"),
+        [key] => Some(key.column),
+        _ => None,
+    })
 }
 
 async fn object_columns(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<String>> {

@@ -21,6 +21,10 @@ pub(super) async fn children(
     tables: &[&Table],
 ) -> Result<Vec<(usize, PolymorphicChild)>> {
     let (dialect, mut found) = (driver.dialect(), Vec::new());
+    let mut keys = Vec::new();
+    for table in tables {
+        keys.push(super::id_column(driver, table).await?);
+    }
     for child in tables {
         for id in &child.columns {
             let Some(kind) = child.kind_column_of(&id.name).filter(|it| it.kind == Type::Text)
@@ -35,9 +39,10 @@ pub(super) async fn children(
                     rows => first_cells(&rows?),
                 };
             for (position, parent) in tables.iter().enumerate() {
-                let [key] = parent.key[..] else { continue };
-                let key = &parent.columns[key.column];
-                let fits = key.kind == id.kind || key.kind.is_integer() && id.kind.is_integer();
+                let Some(key) = keys[position].map(|key| &parent.columns[key]) else { continue };
+                let fits = !dialect.syntax().has_typed_columns
+                    || key.kind == id.kind
+                    || key.kind.is_integer() && id.kind.is_integer();
                 let mut own = kinds.iter().filter(|kind| names_table(kind, &parent.name.name));
                 if let (Some(value), None, true) = (own.next(), own.next(), fits)
                     && parent.name != child.name

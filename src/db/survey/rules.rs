@@ -42,7 +42,9 @@ pub(super) async fn period_setting(
                 Err(error) if error.kind == Kind::Denied => None,
                 owner => owner?,
             };
-            if let Some(setting) = owner.and_then(|owner| setting_in(&owner, column)) {
+            let Some(owner) = owner else { continue };
+            let key = super::id_column(driver, &owner).await?;
+            if let Some(setting) = key.and_then(|key| setting_in(&owner, key, column)) {
                 return Ok(Some(setting));
             }
         }
@@ -50,18 +52,18 @@ pub(super) async fn period_setting(
     Ok(None)
 }
 
-fn setting_in(owner: &Table, ours: &Column) -> Option<PeriodSetting> {
+fn setting_in(owner: &Table, key: usize, ours: &Column) -> Option<PeriodSetting> {
     let is_period = |column: &&Column| {
         let name = column.name.to_lowercase();
         name.contains("day")
             && ["reten", "retain", "keep", "ttl"].iter().any(|word| name.contains(word))
     };
     let days = owner.columns.iter().find(is_period)?.name.clone();
-    let [key] = owner.key.as_slice() else { return None };
+
     // A table with a column of our name belongs to the same owner, and is joined by that.
-    let theirs = owner.find(&ours.name).unwrap_or(key.column);
+    let theirs = owner.find(&ours.name).unwrap_or(key);
     let on = (ours.name.clone(), owner.columns[theirs].name.clone());
-    (theirs == key.column).then(|| PeriodSetting { table: owner.label.clone(), on, days })
+    (theirs == key).then(|| PeriodSetting { table: owner.label.clone(), on, days })
 }
 
 /// The columns that come before the age in an index. The application reads such groups in order.

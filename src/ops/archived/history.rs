@@ -17,7 +17,7 @@ use crate::db::history::{HistoryConnection, HistoryScan, HistoryTable};
 use crate::destination::table;
 use crate::model::error::{Error, Result};
 use crate::model::row::Rows;
-use crate::model::schema::Table;
+use crate::model::schema::{KeyPart, Table};
 use crate::model::selector::age_column::Age;
 use crate::model::selector::{Hold, Selector};
 use crate::policy::Database;
@@ -115,14 +115,24 @@ impl HistoryRows {
         Ok(None)
     }
 
-    /// Every version here that has the key of one of these rows of `table`.
-    pub async fn versions_of(&self, member: usize, table: &Table, rows: &Rows) -> Result<Found> {
+    /// Every version here that has the key of one of these rows of `table`, or else its value in the
+    /// column `by`.
+    pub async fn versions_of(
+        &self,
+        member: usize,
+        table: &Table,
+        rows: &Rows,
+        by: Option<&String>,
+    ) -> Result<Found> {
         let Connected { connection, targets } = self.connect().await?;
         let (own, target) = (&self.segments[0].info.family.members[member], &targets[member]);
         // Another version of a row with no key has another position.
         let (mut model, mut lookup) = (crate::db::history::model_of(own), target.clone());
         for key in [&mut model.key, &mut lookup.table.key] {
             key.retain(|part| own.table.columns[part.column].derived.is_none());
+            if let Some(column) = by.and_then(|name| own.table.find(name)) {
+                *key = vec![KeyPart { column, descending: false }];
+            }
         }
         let keys = super::live::keys_for(&model, table, rows);
         let rows = lookup.rows_under(connection.lock().await.driver(), &keys).await?;

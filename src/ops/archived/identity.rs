@@ -112,7 +112,10 @@ impl Identity {
         let key_of = |table: &&Table| {
             table.key_columns().map(|at| table.columns[at].name.clone()).collect::<Vec<_>>()
         };
-        let mut keys = newest_first.iter().map(key_of).chain(declared.cloned());
+        // Earlier records give the columns by which rows with no key were looked up.
+        let has_rowid = newest_first.iter().any(|table| table.columns.iter().any(|it| it.implicit));
+        let declared = declared.filter(|_| has_rowid).cloned();
+        let mut keys = newest_first.iter().map(key_of).chain(declared);
         let key = keys.find(|key| !key.is_empty() && key.iter().all(is_shared)).unwrap_or_default();
         let columns = newest_first.iter().take(1).flat_map(|table| &table.columns);
         Self { key, shared: columns.map(|column| column.name.clone()).filter(is_shared).collect() }

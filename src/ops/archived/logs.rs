@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::history::{Databases, HistoryRows};
 use super::part::Part;
-use super::returned::Returned;
+use super::returned::{Returned, RowMark, was_back};
 use super::runs::{RunList, RunListBuilder};
 use crate::archive::{Entry, Event, Inventory, Log, Origin, Segment, SegmentInfo, escape};
 use crate::model::error::{Error, Kind, Result};
@@ -118,6 +118,11 @@ impl ArchivedLogs {
             strike_out(&mut present, &*self.reread().await?);
         }
         Ok(present.len())
+    }
+
+    /// Whether a restore has put the row back in its table, with all its pointers.
+    pub fn has_returned(&self, table: &str, row: RowMark) -> bool {
+        was_back(self.returned.iter(), (table, row), &Origin::LIVE)
     }
 
     pub fn run_of(&self, origin: &Origin) -> Option<String> {

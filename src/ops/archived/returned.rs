@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::identity::ValueHasher;
 use crate::archive::{Log, Origin, returned_name, sha256};
 use crate::model::error::{Context, Error, Kind, Result};
-use crate::model::row::Row;
+
 use crate::model::schema::Table;
 
 const VERSION: u32 = 1;
@@ -33,12 +33,30 @@ pub struct Returned {
 
 #[derive(Default, Serialize, Deserialize)]
 struct ReturnedRows {
-    /// The key of the table that they went to.
+    /// The key of the table that they went to. Empty if it has none.
     key: Vec<String>,
     /// The entries that opened their segments.
     origins: BTreeSet<u64>,
     #[serde(with = "packed")]
     digests: Vec<u64>,
+    /// Rows that were back once, and are being restored again with their pointers still to come.
+    #[serde(default, with = "packed", skip_serializing_if = "Vec::is_empty")]
+    unfinished: Vec<u64>,
+}
+
+/// What the record knows an archived row by.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RowMark {
+    origin: u64,
+    digest: u64,
+}
+
+impl RowMark {
+    /// `values` is the row's hash by [`whole_row`].
+    pub fn new(values: u64, origin: &Origin) -> Self {
+        let digest = xxh3_64_with_seed(&values.to_be_bytes(), origin.sequence);
+        Self { origin: origin.sequence, digest }
+    }
 }
 
 impl Returned {
@@ -48,20 +66,27 @@ impl Returned {
         Self { version: VERSION, log, sequence, at, tables: BTreeMap::new() }
     }
 
-    /// `real` is the table that the rows of `archived` went to.
-    pub fn add<'a>(
-        &mut self,
-        archived: &Table,
-        real: &Table,
-        rows: impl Iterator<Item = (Row<'a>, Origin)>,
-    ) {
-        let table = self.tables.entry(archived.label.clone()).or_default();
-        table.key = real.key_columns().map(|column| real.columns[column].name.clone()).collect();
-        let (hasher, mut scratch) = (whole_row(archived), Vec::new());
-        for (row, origin) in rows {
-            table.origins.insert(origin.sequence);
-            table.digests.push(digest(hasher.hash(row, &mut scratch), &origin));
+    /// A record of the same restore, with no rows.
+    pub fn blank(&self) -> Self {
+        Self { log: self.log.clone(), tables: BTreeMap::new(), ..*self }
+    }
+
+    /// `key` is that of the table that the rows went to.
+    pub fn add(&mut self, table: &str, key: Vec<String>, rows: impl Iterator<Item = RowMark>) {
+        let table = self.tables.entry(table.to_owned()).or_default();
+        table.key = key;
+        for row in rows {
+            table.origins.insert(row.origin);
+            table.digests.push(row.digest);
         }
+    }
+
+    /// Takes back what earlier records say of these rows, until they are added again.
+    pub fn reopen(&mut self, table: &str, rows: &[RowMark]) {
+        let table = self.tables.entry(table.to_owned()).or_default();
+        table.origins.extend(rows.iter().map(|row| row.origin));
+        table.unfinished.extend(rows.iter().map(|row| row.digest));
+        table.unfinished.sort_unstable();
     }
 
     pub fn rows(&self) -> usize {
@@ -98,27 +123,35 @@ impl Returned {
     }
 
     pub(super) fn key_of(&self, table: &str) -> Option<&Vec<String>> {
-        self.tables.get(table).map(|rows| &rows.key)
+        self.tables.get(table).map(|rows| &rows.key).filter(|key| !key.is_empty())
     }
 
     pub(super) fn has_rows_from(&self, table: &str, origin: &Origin) -> bool {
         self.tables.get(table).is_some_and(|rows| rows.origins.contains(&origin.sequence))
     }
 
-    /// `values` is the row's hash by [`whole_row`].
-    pub(super) fn has(&self, table: &str, values: u64, origin: &Origin) -> bool {
-        self.tables
-            .get(table)
-            .is_some_and(|rows| rows.digests.binary_search(&digest(values, origin)).is_ok())
+    pub(super) fn has(&self, table: &str, row: RowMark) -> bool {
+        self.tables.get(table).is_some_and(|rows| rows.digests.binary_search(&row.digest).is_ok())
+    }
+
+    fn has_reopened(&self, table: &str, row: RowMark) -> bool {
+        self.tables.get(table).is_some_and(|it| it.unfinished.binary_search(&row.digest).is_ok())
     }
 }
 
-pub(super) fn whole_row(table: &Table) -> ValueHasher {
-    ValueHasher::new(table, 0..table.columns.len())
+/// Whether the last restore of a row before some point put it back whole.
+pub(super) fn was_back<'a>(
+    records: impl Iterator<Item = &'a Returned>,
+    (table, row): (&str, RowMark),
+    point: &Origin,
+) -> bool {
+    let mentions = records.filter(|it| it.has(table, row) || it.has_reopened(table, row));
+    let earlier = mentions.filter(|record| record.origin().precedes(point));
+    earlier.map(|it| (it.sequence, it.at, it.has(table, row))).max().is_some_and(|last| last.2)
 }
 
-fn digest(values: u64, origin: &Origin) -> u64 {
-    xxh3_64_with_seed(&values.to_be_bytes(), origin.sequence)
+pub fn whole_row(table: &Table) -> ValueHasher {
+    ValueHasher::new(table, 0..table.columns.len())
 }
 
 /// Big-endian numbers, in Base64.

@@ -17,9 +17,10 @@ use super::index::KeyIndex;
 use super::live::LiveTables;
 use super::logs::ArchivedLogs;
 use super::part::Part;
-use super::returned::{Returned, whole_row};
+use super::returned::{Returned, RowMark, was_back, whole_row};
 use crate::archive::files::columnar::Extent;
 use crate::archive::{Origin, Segment, Span};
+use crate::db::history::lookup_column;
 use crate::model::error::Result;
 use crate::model::row::FamilyId;
 use crate::model::schema::Table;
@@ -53,8 +54,11 @@ struct TableVersions {
     /// These three are by a part's id.
     extents: HashMap<String, Arc<Vec<Option<Extent>>>>,
     rivals: HashMap<String, Arc<Vec<Part>>>,
-    /// With no key, how many equal rows of each origin have been matched with a newer one.
-    matched: HashMap<(u64, u64), usize>,
+    /// With no key, how many copies have each superseded an older one: by their values, and their
+    /// origin's writer and entry.
+    claimed: HashMap<(u64, u64, u64), usize>,
+    /// With no key, the verdicts on roots that have children, by origin. They are asked for twice.
+    judged: HashMap<(u64, FamilyId), bool>,
 }
 
 impl Versions {
@@ -114,11 +118,9 @@ impl Versions {
         let (returns, label) = (self.returns_from(part), &part.table().label);
         let (hasher, mut scratch) = (whole_row(part.table()), Vec::new());
         let is_left_behind = |at: usize| {
-            let values = hasher.hash(found.rows.row(at), &mut scratch);
-            !superseded[at]
-                && !returns
-                    .iter()
-                    .any(|it| self.logs.returned[*it].has(label, values, &found.origins[at]))
+            let mark =
+                RowMark::new(hasher.hash(found.rows.row(at), &mut scratch), &found.origins[at]);
+            !superseded[at] && !returns.iter().any(|it| self.logs.returned[*it].has(label, mark))
         };
         Ok((0..found.rows.len()).map(is_left_behind).collect())
     }
@@ -173,20 +175,16 @@ impl Versions {
             let origin = &found.origins[at];
             let values =
                 if returns.is_empty() { 0 } else { hasher.hash(found.rows.row(at), &mut scratch) };
-            let returned: Vec<Origin> = returns
-                .iter()
-                .filter(|it| it.has(label, values, origin))
-                .map(|it| it.origin())
-                .collect();
+            let row = (label.as_str(), RowMark::new(values, origin));
             let same_key = newer[newer.partition_point(|(row, _)| row.key < own.key)..].iter();
             let later = same_key
                 .take_while(|(row, _)| row.key == own.key)
                 .filter(|(_, other)| origin.precedes(other));
             // Those that are surely this row, and those that are if its parent is superseded too.
-            let (mut sure, mut likely) = (0, 0);
+            let (mut sure, mut likely) = (Vec::new(), Vec::new());
             for (other, other_origin) in later {
                 let is_live = *other_origin == Origin::LIVE;
-                let was_returned = returned.iter().any(|when| when.precedes(other_origin));
+                let was_returned = was_back(returns.iter().copied(), row, other_origin);
                 let was_never_deleted =
                     is_live && origin.sealed.is_none_or(|sealed| sealed >= since);
                 let may_have_returned = logs
@@ -197,24 +195,34 @@ impl Versions {
                 let is_alike = own.values == other.values
                     && (has_key || part.member > 0 || may_have_returned)
                     || may_have_returned && own.anchor != 0 && own.anchor == other.anchor;
-                sure +=
-                    usize::from(was_returned || was_never_deleted || is_alike && part.member == 0);
-                likely += usize::from(is_alike);
+                if was_returned || was_never_deleted || is_alike && part.member == 0 {
+                    sure.push(*other_origin);
+                }
+                likely.extend(is_alike.then_some(*other_origin));
             }
             // A child with no key cannot be followed through an edit, so it goes with its parent.
-            let follows_parent = !has_key && !returned.is_empty();
+            let mut follows_parent =
+                !has_key && part.member > 0 && returns.iter().any(|it| it.has(row.0, row.1));
             if part.member > 0
-                && (follows_parent || sure == 0 && likely > 0)
+                && (follows_parent || sure.is_empty() && !likely.is_empty())
                 && self.superseded_families(part.relative(0)).await?.contains(&found.families[at])
             {
-                sure = if follows_parent { usize::MAX } else { likely };
+                sure = likely;
+            } else {
+                follows_parent = false;
             }
-            if !has_key && sure > 0 {
-                let matched =
-                    self.table(part).matched.entry((origin.sequence, own.key)).or_default();
-                (sure, *matched) = (sure.saturating_sub(*matched), *matched + 1);
-            }
-            verdicts.push(sure > 0);
+            let table = self.table(part);
+            verdicts.push(if has_key {
+                !sure.is_empty()
+            } else if part.member == 0 && part.info.family.has_children() {
+                let root = (origin.sequence, found.families[at]);
+                let verdict = table.judged.get(&root).copied();
+                let verdict = verdict.unwrap_or_else(|| table.claim(own.key, sure));
+                table.judged.extend(verdict.then_some((root, true)));
+                verdict
+            } else {
+                table.claim(own.key, sure) || follows_parent
+            });
         }
         Ok(verdicts)
     }
@@ -228,12 +236,21 @@ impl Versions {
     ) -> Result<(Vec<Fingerprint>, Vec<(Fingerprint, Origin)>)> {
         let live =
             self.live.tables.clone().filter(|live| live.family.root().label == part.table().label);
+        let since = self.live.since;
+        let may_have_moved =
+            !self.returns_from(part).is_empty() || !self.logs.unrecorded.is_empty();
+        let was_open = part.origins().any(|it| it.sealed.is_none_or(|sealed| sealed >= since));
         let TableVersions { identity, anchor, index, .. } = self.table(part);
+        // A row may have returned under another rowid, and twins must all be found at once.
+        let (table, has_rowid) = (part.table(), part.table().columns.iter().any(|it| it.implicit));
+        let by_value = lookup_column(table, anchor.iter().filter_map(|name| table.find(name)))
+            .filter(|_| has_rowid && identity.key.is_empty() && (may_have_moved || was_open))
+            .map(|column| &table.columns[column].name);
         let own = identity.fingerprints(part.table(), anchor, found.rows.iter());
         let mut others = index.versions_of(identity, anchor, part, &own).await?;
         for rival in rivals {
             let Some(history) = rival.history() else { continue };
-            let theirs = history.versions_of(rival.member, part.table(), &found.rows).await?;
+            let theirs = history.versions_of(rival.member, table, &found.rows, by_value).await?;
             others.extend(
                 identity
                     .fingerprints(rival.table(), anchor, theirs.rows.iter())
@@ -242,7 +259,8 @@ impl Versions {
             );
         }
         if let Some(live) = live {
-            let rows = live.versions_of(part.table(), &found.rows, &identity.key).await?;
+            let key = by_value.map_or(&identity.key[..], std::slice::from_ref);
+            let rows = live.versions_of(table, &found.rows, key).await?;
             let theirs = identity.fingerprints(live.family.root(), anchor, rows.iter());
             others.extend(theirs.into_iter().map(|row| (row, Origin::LIVE)));
         }
@@ -256,8 +274,7 @@ impl Versions {
             }
             let (mut families, mut blocks) =
                 (HashSet::new(), root.read(&Selector::default(), None));
-            // These roots may be asked about again, so they must not use up their matches.
-            let matched = std::mem::take(&mut self.table(&root).matched);
+
             let mut by_lookup = self.by_lookup(&root.table().label).await?;
             while let Some(found) = blocks.try_next().await? {
                 let superseded = by_lookup.as_mut().unwrap_or(self).judge(&root, &found).await?;
@@ -265,7 +282,7 @@ impl Versions {
                     found.families.iter().zip(superseded).filter(|(_, is)| *is).map(|(id, _)| *id),
                 );
             }
-            self.table(&root).matched = matched;
+
             Ok(self.superseded_families.entry(root.id()).or_insert(Arc::new(families)).clone())
         }
         .boxed()
@@ -368,13 +385,27 @@ impl Versions {
                 index: KeyIndex::default(),
                 extents: HashMap::new(),
                 rivals: HashMap::new(),
-                matched: HashMap::new(),
+                claimed: HashMap::new(),
+                judged: HashMap::new(),
             }
         })
     }
 }
 
 impl TableVersions {
+    /// Uses up one of the newer copies of a row with no key, if any is left. The oldest goes first,
+    /// which leaves the others for the rows that returned later.
+    fn claim(&mut self, values: u64, mut copies: Vec<Origin>) -> bool {
+        copies.sort_unstable_by_key(|origin| (origin.at, origin.sequence));
+        for same in copies.chunk_by(|one, other| one == other) {
+            let used = self.claimed.entry((values, same[0].writer, same[0].sequence)).or_default();
+            if *used < same.len() {
+                *used += 1;
+                return true;
+            }
+        }
+        false
+    }
     /// Whether the footers allow a row in each with the same key, or with the same values.
     async fn may_overlap(&mut self, one: &Part, other: &Part, by_key: bool) -> Result<bool> {
         let (Some(own), Some(theirs)) = (self.extents(one).await?, self.extents(other).await?)

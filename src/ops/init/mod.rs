@@ -52,6 +52,9 @@ pub async fn draft(url: &str) -> Result<String> {
         let label = &candidate.table.label;
         let reason = match candidate.ages.split_first() {
             None => "no column looks like an age",
+            Some(_) if !candidate.wider_heirs.is_empty() => {
+                "an heir has more columns, so each heir needs a policy of its own"
+            }
             Some(_) if names.len() == MOST_POLICIES => "it is smaller than those above",
             Some((age, others)) => {
                 let mut name = format!("old-{}", plain_name(label, "rows"));

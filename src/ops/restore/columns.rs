@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use crate::archive::Segment;
+use crate::db::Driver;
 use crate::db::history::{self, HistoryConnection};
 use crate::model::error::Result;
-use crate::model::schema::{Member, Table};
+use crate::model::schema::{Family, Keyless, Member, Table};
 
 /// In place, a bare name means only the tables that have lost that column, if any has. Another
 /// table's column of the same name would otherwise be left out too.
@@ -40,19 +41,67 @@ pub(super) async fn qualify(
     Ok(())
 }
 
-/// SQLite soon gives a child's rowid to another row, and VACUUM changes it. So a child with no other
-/// key returns to its table as a row with no key, under a new rowid.
-pub(super) fn without_rowid<'a>(member: &'a Member, real: &Table) -> Cow<'a, Member> {
-    let has_rowid = |table: &Table| table.columns.last().is_some_and(|last| last.implicit);
+/// SQLite soon gives a rowid to another row, and VACUUM changes it. So a row with no other key
+/// returns to its table as a row with no key, unless its pointers must find it afterwards. A root
+/// is looked up by `lookup`, and has none if a child is joined to its rowid.
+pub(super) fn without_rowid<'a>(
+    member: &'a Member,
+    real: &Table,
+    lookup: Option<&String>,
+) -> Cow<'a, Member> {
+    let lookup =
+        lookup.and_then(|name| member.table.find(name)).filter(|_| member.parent.is_none());
     let mut member = Cow::Borrowed(member);
-    if member.parent.is_some()
+    if (member.parent.is_some() || lookup.is_some())
+        && member.pointers.is_empty()
         && has_rowid(&member.table)
         && has_rowid(real)
         && real.name == member.table.name
     {
-        let table = &mut member.to_mut().table;
-        table.columns.pop();
-        table.key.clear();
+        let member = member.to_mut();
+        member.table.columns.pop();
+        member.table.key.clear();
+        member.keyless = lookup.map(|column| Keyless {
+            walk: Vec::new(),
+            in_history: Vec::new(),
+            in_restore: vec![column],
+            spans_tables: false,
+        });
     }
     member
+}
+
+pub(super) fn has_rowid(table: &Table) -> bool {
+    table.columns.last().is_some_and(|last| last.implicit)
+}
+
+/// The column by which [`without_rowid`] looks for roots: one that starts an index, or the age.
+pub(super) async fn root_lookup(
+    driver: &mut dyn Driver,
+    segments: &[Segment],
+    real: &Table,
+    skipped: &[String],
+) -> Result<Option<String>> {
+    let joins_rowid = |family: &Family| {
+        let children = family.members.iter().filter(|member| member.parent == Some(0));
+        let mut joined =
+            children.flat_map(|child| &child.join).filter_map(|(_, to)| family.root().find(to));
+        joined.any(|column| family.root().columns[column].implicit)
+    };
+    if !has_rowid(real) || segments.iter().any(|segment| joins_rowid(&segment.info.family)) {
+        return Ok(None);
+    }
+    let mut shared = real.clone();
+    shared.columns.retain(|column| {
+        segments.iter().map(|segment| segment.info.family.root()).all(|root| {
+            let own = root.find(&column.name);
+            own.is_some() && skipped.iter().all(|name| root.find_qualified(name) != own)
+        })
+    });
+    let mut indexes = driver.indexes(&real.name).await?;
+    indexes.sort_by_key(|index| !index.unique);
+    let leading = indexes.iter().filter_map(|index| Some(&index.columns.first()?.0));
+    let ages = segments.iter().filter_map(|segment| Some(&segment.info.age.as_ref()?.column));
+    let preferred = leading.chain(ages).filter_map(|name| shared.find(name));
+    Ok(history::lookup_column(&shared, preferred).map(|at| shared.columns[at].name.clone()))
 }

@@ -2,13 +2,15 @@
 //! them, and their large objects.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::db::Driver;
 use crate::db::history::objects::{self, ObjectState};
 use crate::model::error::Result;
 use crate::model::row::{Row, Rows, Value};
-use crate::model::schema::{Derived, Member, TableName};
+use crate::model::schema::{Column, Derived, Member, TableName};
 
 #[derive(Clone)]
 pub(super) struct Extras {
@@ -16,17 +18,32 @@ pub(super) struct Extras {
     pub(super) pointers: Vec<usize>,
     /// Equal rows are twins, whichever segments they are in.
     pub(super) has_twins: bool,
+    /// The position of an archived rowid that a row gets back only if it is free, and its column.
+    pub(super) rowid: Option<(usize, Column)>,
+    /// A large object whose number is taken gets a new one.
+    renumbers: bool,
     /// The position of the archived column that names each row's heir.
     heir: Option<usize>,
-    /// The positions of the archived columns with an object's number and with its bytes.
-    objects: Vec<(usize, usize)>,
+    objects: Vec<ObjectColumns>,
+}
+
+/// The positions of the archived columns with an object's number and with its bytes.
+#[derive(Clone, Copy)]
+struct ObjectColumns {
+    oid: usize,
+    bytes: usize,
+    /// The position of the number among the restored columns.
+    restored: usize,
 }
 
 /// The large objects of a block of rows.
 #[derive(Default)]
 pub(super) struct BlockObjects {
-    /// The rows that name a number which another object has now.
-    pub(super) conflicts: BTreeSet<usize>,
+    /// The rows that name a number which another object has now, each with the position of that
+    /// column among the restored ones, and the number.
+    pub(super) conflicts: BTreeMap<usize, (usize, u32)>,
+    /// By a row's position and an archived column's, the new number of an object.
+    renumbered: BTreeMap<(usize, usize), u32>,
     /// The objects that were just created, each with the rows that name it.
     created: BTreeMap<u32, Vec<usize>>,
 }
@@ -38,7 +55,9 @@ impl Extras {
         let place = |name: &String| restored.binary_search(&table.find(name)?).ok();
         let objects =
             table.columns.iter().enumerate().filter_map(|(bytes, column)| match &column.derived {
-                Some(Derived::LargeObject(name)) => Some((restored[place(name)?], bytes)),
+                Some(Derived::LargeObject(name)) => {
+                    place(name).map(|at| ObjectColumns { oid: restored[at], bytes, restored: at })
+                }
                 _ => None,
             });
         let heir = table.columns.iter().position(|column| column.derived == Some(Derived::Heir));
@@ -46,6 +65,8 @@ impl Extras {
             // A table that a restore creates has no foreign keys and no heirs.
             pointers: member.pointers.iter().filter(|_| in_place).filter_map(place).collect(),
             has_twins: member.keyless.is_some(),
+            rowid: None,
+            renumbers: !in_place,
             heir: heir.filter(|_| in_place),
             objects: objects.collect(),
         }
@@ -110,21 +131,30 @@ impl Extras {
         rows: &Rows,
         is_dry: bool,
     ) -> Result<BlockObjects> {
-        let named = rows
-            .iter()
-            .enumerate()
-            .flat_map(|(at, row)| self.objects_of(row).map(move |it| (at, it)));
-        let (owners, wanted): (Vec<usize>, Vec<(u32, &[u8])>) = named.unzip();
+        let mut left: Vec<_> = (rows.iter().enumerate())
+            .flat_map(|(owner, row)| self.objects_of(row).map(move |it| (owner, it)))
+            .collect();
         let (mut found, mut missing) = (BlockObjects::default(), BTreeMap::new());
-        for ((owner, (oid, bytes)), state) in
-            owners.into_iter().zip(&wanted).zip(objects::look_up(driver, &wanted).await?)
-        {
-            match state {
-                ObjectState::Same => {}
-                ObjectState::Missing if missing.entry(*oid).or_insert(*bytes) == bytes => {
-                    found.created.entry(*oid).or_default().push(owner);
+        while !left.is_empty() {
+            let wanted: Vec<_> = left.iter().map(|(_, (_, oid, bytes))| (*oid, *bytes)).collect();
+            let states = objects::look_up(driver, &wanted).await?;
+            for ((owner, (column, oid, bytes)), state) in
+                std::mem::take(&mut left).into_iter().zip(states)
+            {
+                match state {
+                    ObjectState::Same => {}
+                    ObjectState::Missing if *missing.entry(oid).or_insert(bytes) == bytes => {
+                        found.created.entry(oid).or_default().push(owner);
+                    }
+                    _ if self.renumbers => {
+                        // It follows from the bytes, so a repeated restore finds the same object.
+                        let other = xxh3_64_with_seed(bytes, oid.into()) as u32 | 1 << 30;
+                        let other = if other == oid { oid ^ 1 } else { other };
+                        found.renumbered.insert((owner, column.oid), other);
+                        left.push((owner, (column, other, bytes)));
+                    }
+                    _ => _ = found.conflicts.insert(owner, (column.restored, oid)),
                 }
-                ObjectState::Missing | ObjectState::Taken => _ = found.conflicts.insert(owner),
             }
         }
         match is_dry {
@@ -134,10 +164,12 @@ impl Extras {
         Ok(found)
     }
 
-    fn objects_of<'a>(&self, row: Row<'a>) -> impl Iterator<Item = (u32, &'a [u8])> {
-        self.objects.iter().filter_map(move |(oid, bytes)| {
-            match (row.get(*oid)?, row.get(*bytes)?) {
-                (Value::Text(oid), Value::Bytes(bytes)) => Some((oid.parse().ok()?, bytes)),
+    fn objects_of<'a>(&self, row: Row<'a>) -> impl Iterator<Item = (ObjectColumns, u32, &'a [u8])> {
+        self.objects.iter().filter_map(move |columns| {
+            match (row.get(columns.oid)?, row.get(columns.bytes)?) {
+                (Value::Text(oid), Value::Bytes(bytes)) => {
+                    Some((*columns, oid.parse().ok()?, bytes))
+                }
                 _ => None,
             }
         })
@@ -145,6 +177,21 @@ impl Extras {
 }
 
 impl BlockObjects {
+    /// The archived rows at these positions, with the numbers that their objects have now.
+    pub(super) fn rows(&self, archived: &Rows, positions: &[usize]) -> Rows {
+        let mut rows = Rows::default();
+        for position in positions {
+            rows.push_with(|out| {
+                for (column, cell) in archived.row(*position).cells().enumerate() {
+                    match self.renumbered.get(&(*position, column)) {
+                        Some(oid) => Value::Text(&oid.to_string()).encode(out),
+                        None => out.extend_from_slice(cell),
+                    }
+                }
+            });
+        }
+        rows
+    }
     /// Unlinks the new objects whose rows were all left out. `rejected` is in order.
     pub(super) async fn drop_unused(
         self,

@@ -53,14 +53,12 @@ pub(super) async fn restore(
                 found = found.filtered(|found, at| !orphaned.contains(&found.families[at]));
                 loader.count_orphans(&mapping, wanted - found.rows.len());
             }
-            let rejected = loader.load(&mapping, &found.rows).await?;
+            let rejected = loader.load(&mapping, &found).await?;
             if index == 0 {
                 sieve.note_roots(&member.table, &found, &rejected);
             }
             if !loader.is_stopped() {
-                sieve
-                    .note_returned(&member.table, &mapping.target.table, &found, &rejected)
-                    .await?;
+                sieve.note_returned(&mapping, loader.whole(&mapping, &found, &rejected)).await?;
             }
             // Its children would otherwise attach to whichever row has its key now.
             if family.is_referenced(index) {

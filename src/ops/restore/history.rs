@@ -146,11 +146,16 @@ impl Reading<'_> {
                     0 => sieve.sift_roots(&part, self.found(versions)).await?,
                     _ => sieve.sift_children(&part.relative(index), self.found(versions)).await?,
                 };
-                let current: HashSet<_> =
-                    current.families.iter().zip(current.rows.iter()).collect();
+                let mut left: HashMap<_, usize> = HashMap::new();
+                for version in current.families.iter().copied().zip(current.rows.iter()) {
+                    *left.entry(version).or_default() += 1;
+                }
                 taken.retain_mut(|(newest, families, row)| {
+                    // Only some of a segment's twins may be current.
                     let is_superseded = |family: &mut FamilyNumber| {
-                        !current.contains(&(&self.locate(*family).1, *row))
+                        let left =
+                            left.get_mut(&(self.locate(*family).1, *row)).filter(|it| **it > 0);
+                        left.map(|left| *left -= usize::from(mapping.extras.has_twins)).is_none()
                     };
                     passed_over.extend(families.extract_if(.., is_superseded));
                     families.first().map(|first| *newest = *first).is_some()
@@ -158,14 +163,12 @@ impl Reading<'_> {
             }
             taken.sort_by_key(|((segment, _), ..)| *segment);
             let found = self.found(taken.iter().map(|(newest, _, row)| (*newest, *row)));
-            let rejected = loader.load(&mapping, &found.rows).await?;
+            let rejected = loader.load(&mapping, &found).await?;
             if index == 0 {
                 sieve.note_roots(&members[0].table, &found, &rejected);
             }
             if !loader.is_stopped() {
-                sieve
-                    .note_returned(&members[index].table, &mapping.target.table, &found, &rejected)
-                    .await?;
+                sieve.note_returned(&mapping, loader.whole(&mapping, &found, &rejected)).await?;
             }
             lost.extend(rejected.iter().flat_map(|position| &taken[*position].1).copied());
             if index == 0 && has_children {

@@ -1,6 +1,6 @@
 //! Bringing archived rows back.
 //!
-//! A restore keeps no state. It looks for each row before it inserts it, so it can be stopped, killed
+//! A restore keeps no position. It looks for each row before it inserts it, so it can be stopped, killed
 //! or repeated, and it never overwrites.
 
 mod columns;
@@ -143,14 +143,14 @@ impl Prepared {
             .for_each(|caveat| tracing::warn!("{caveat}"));
         let unsearched = segments::other_policies(&restore, &sieve);
         let redacted = report::LostColumn::in_segments(&segments);
-        let mut loader = Loader::new(&restore, writer);
+        let mut loader = Loader::new(&restore, writer, sieve.logs.clone(), sieve.blank_record());
         let mut copied =
             segments::restore(&restore, segments, horizon, &layout, &mut sieve, &mut loader).await;
         let preview = restore
             .shape
             .dry_run
             .then(|| layout.preview(loader.caveats().into_iter().chain(partitions).collect()));
-        copied = copied.and(loader.fill_pointers().await);
+        copied = copied.and(loader.fill_pointers(&mut sieve).await);
         let returned = sieve.finish_record().await.unwrap_or_else(|error| {
             copied =
                 copied.clone().and(Err(error.during("cannot record which rows were restored")));
@@ -174,7 +174,11 @@ impl Prepared {
             })
         });
         let (root, children): (_, Vec<_>) = (reports.next().unwrap_or_default(), reports.collect());
-        let outcome = match children.iter().chain([&root]).any(|table| table.left_out() > 0) {
+        let outcome = match children
+            .iter()
+            .chain([&root])
+            .any(|table| table.left_out() + table.incomplete > 0)
+        {
             _ if copied.is_err() => Outcome::Failed,
             _ if preview.as_ref().is_some_and(|it| !it.missing_grants.is_empty()) => {
                 Outcome::Refused

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 
 use crate::archive::Segment;
-use crate::db::history::Misfit;
+pub use crate::db::history::{Misfit, Obstacle};
 use crate::model::outcome::Outcome;
 use crate::model::privacy::RedactRule;
 
@@ -23,7 +23,11 @@ pub struct TableReport {
     pub missing: u64,
     /// It has a value that the other engine would change.
     pub unconvertible: u64,
-    /// For the rows that were left out, the columns to blame, as far as they are known.
+    /// It is in the table, with NULL in place of a reference. It counts as restored or present too.
+    pub incomplete: u64,
+    /// It was there already with NULL in place of a reference, which is now filled in.
+    pub completed: u64,
+    /// For the rows that were left out or are incomplete, the columns to blame, as far as they are known.
     #[serde(serialize_with = "listed")]
     pub problems: BTreeMap<Misfit, u64>,
 }

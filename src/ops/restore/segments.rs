@@ -67,7 +67,7 @@ pub(super) async fn restore(
             begun.insert(segment.id.clone(), (segment.clone(), loader.added_since(&before)));
             let Err(error) = outcome else { continue };
             // Rows that came a second time would be taken for their own twins.
-            if segment.info.family.keyless().is_some() {
+            if layout.mapping(&segment.info.family.members[0])?.extras.has_twins {
                 return Err(error);
             }
 

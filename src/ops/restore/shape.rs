@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
+use super::columns::{has_rowid, root_lookup, without_rowid};
 use super::extras::Extras;
 use super::report::Preview;
 use crate::archive::Segment;
@@ -12,8 +13,10 @@ use crate::db::driver::Privilege;
 use crate::db::history::{self, Conversion, HistoryConnection, HistoryTable};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Row, Rows};
-use crate::model::schema::{Column, KeyPart, Member, Table, TableName};
+use crate::model::schema::{Column, Engine, KeyPart, Member, Table, TableName};
 use crate::model::words::shell_word;
+use crate::ops::archived::returned::{RowMark, whole_row};
+use crate::ops::archived::{Found, ValueHasher};
 
 pub const SUFFIX: &str = "_restored";
 
@@ -36,12 +39,21 @@ pub(super) struct Layout {
     /// The tables that do not exist, or that the account may not read. Only a dry run leaves any.
     missing: Vec<TableName>,
     unreadable: Vec<TableName>,
+    /// The tables that have heirs. Each row is looked for only in the table that it goes to.
+    inherited: Vec<TableName>,
+    /// The column by which the roots of a SQLite table with no key are looked for.
+    lookup: Option<String>,
+    /// Equal roots are twins, and so are their equal children.
+    has_twins: bool,
     missing_grants: Vec<String>,
 }
 
 /// One version of an archived table, mapped onto the table that it goes to.
 #[derive(Clone)]
 pub(super) struct Mapping {
+    /// Of the archived table.
+    pub(super) label: String,
+    hasher: ValueHasher,
     pub(super) extras: Extras,
     pub(super) target: HistoryTable,
     pub(super) conversion: Conversion,
@@ -85,6 +97,9 @@ impl Shape {
             tables: Vec::new(),
             missing: Vec::new(),
             unreadable: Vec::new(),
+            inherited: Vec::new(),
+            lookup: None,
+            has_twins: false,
             missing_grants: Vec::new(),
         };
         let mut denied = Vec::new();
@@ -92,7 +107,20 @@ impl Shape {
             let grants = layout.missing_grants.len();
             let table = self.table_for(writer, &model, &mut layout).await?;
             denied.extend((layout.missing_grants.len() > grants).then(|| table.label.clone()));
+            if self.in_place
+                && table.engine == Engine::Postgres
+                && !layout.unreadable.contains(&table.name)
+                && !writer.driver().properties(&table.name).await?.heirs.is_empty()
+            {
+                layout.inherited.push(table.name.clone());
+            }
             layout.tables.push((label, table));
+        }
+        if let Some((_, real)) = layout.tables.first().filter(|_| self.in_place) {
+            layout.lookup = root_lookup(writer.driver(), segments, real, &self.skipped).await?;
+        }
+        if let Some(root) = versions.first() {
+            layout.has_twins = layout.mapping(root)?.extras.has_twins;
         }
         for member in &versions {
             let mapping = layout.mapping(member)?;
@@ -370,8 +398,19 @@ impl Layout {
         let real = self.tables.iter().find(|(archived, _)| archived == label);
         let (_, real) =
             real.ok_or_else(|| Error::failed(format!("{label} has no table to go to")))?;
-        let member = &*super::columns::without_rowid(member, real);
-        let (mut adapted, mut columns) = self.shape.adapt(member)?;
+        let (archived, member) =
+            (&member.table, &*without_rowid(member, real, self.lookup.as_ref()));
+        // A generated column may follow a pointer, and then differs until that is filled in.
+        let mut shape = Cow::Borrowed(&self.shape);
+        if shape.in_place && !member.pointers.is_empty() {
+            let is_generated =
+                |name: &str| real.find(name).is_some_and(|at| real.columns[at].generated);
+            let others = member.table.columns.iter().enumerate().filter(|(at, column)| {
+                is_generated(&column.name) && member.table.key_columns().all(|key| key != *at)
+            });
+            shape.to_mut().skipped.extend(others.map(|(_, column)| column.name.clone()));
+        }
+        let (mut adapted, mut columns) = shape.adapt(member)?;
         let own = |part: &KeyPart| {
             Some(KeyPart { column: adapted.table.find(&real.columns[part.column].name)?, ..*part })
         };
@@ -388,14 +427,26 @@ impl Layout {
             columns.pop();
         }
         let advice = "Nothing was changed. Add the column, or give --rename-column OLD=NEW or --skip-column NAME.";
-        let (target, conversion) =
+        let (mut target, conversion) =
             HistoryTable::for_restore(&adapted, real).map_err(|error| error.advise(advice))?;
+        target.spares_heirs = self.inherited.contains(&real.name);
+        let mut extras = Extras::of(member, &columns, self.shape.in_place);
+        // A rowid is used again, so it does not tell a row from its twin.
+        let is_keyless = member.table.key.is_empty() || has_rowid(&adapted.table);
+        extras.has_twins |= is_keyless && (member.parent.is_none() || self.has_twins);
+        if member.parent.is_none() && member.table.columns.len() < archived.columns.len() {
+            extras.rowid =
+                real.columns.last().map(|rowid| (member.table.columns.len(), rowid.clone()));
+        }
         Ok(Mapping {
-            extras: Extras::of(member, &columns, self.shape.in_place),
+            label: label.clone(),
+            hasher: whole_row(archived),
+            has_key: !member.table.key.is_empty() && !extras.has_twins,
+            extras,
             target,
             conversion,
             is_foreign: !real.engine.is_kin_of(member.table.engine),
-            has_key: !member.table.key.is_empty(),
+
             is_readable: !self.missing.contains(&real.name)
                 && !self.unreadable.contains(&real.name),
             all_tables: self.tables.iter().map(|(_, table)| table.name.clone()).collect(),
@@ -406,6 +457,10 @@ impl Layout {
 }
 
 impl Mapping {
+    /// What the record of restored rows knows an archived row by.
+    pub(super) fn mark(&self, found: &Found, position: usize, scratch: &mut Vec<u8>) -> RowMark {
+        RowMark::new(self.hasher.hash(found.rows.row(position), scratch), &found.origins[position])
+    }
     /// Archived rows, with only the columns that are restored.
     pub(super) fn restored_columns<'a>(&self, archived: &'a Rows) -> Cow<'a, Rows> {
         // A child's rows may end with their family's id.

@@ -7,12 +7,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::request::Restore;
+use super::shape::Mapping;
 use crate::archive::{Log, Segment};
 use crate::holds::erasures::{ErasureScreen, Erasures};
 use crate::model::error::Result;
 use crate::model::row::FamilyId;
 use crate::model::schema::Table;
-use crate::ops::archived::returned::Returned;
+use crate::ops::archived::returned::{Returned, RowMark};
 use crate::ops::archived::runs::{RunRows, no_such_run};
 use crate::ops::archived::{ArchivedLogs, Found, Part, ValueHasher, Versions};
 
@@ -159,18 +160,22 @@ impl Sieve {
         }
     }
 
-    /// All of these rows but the rejected ones are in `real` now.
+    /// One that sorts with this restore's own record, if it keeps any.
+    pub fn blank_record(&self) -> Option<Returned> {
+        self.record.as_ref().map(|record| record.returned.blank())
+    }
+
+    /// These rows are in their table now, with all their pointers.
     pub async fn note_returned(
         &mut self,
-        archived: &Table,
-        real: &Table,
-        found: &Found,
-        rejected: &[usize],
+        mapping: &Mapping,
+        back: impl Iterator<Item = RowMark>,
     ) -> Result<()> {
         let Some(record) = &mut self.record else { return Ok(()) };
-        let rejected: std::collections::HashSet<_> = rejected.iter().collect();
-        let back = (0..found.rows.len()).filter(|at| !rejected.contains(at));
-        record.returned.add(archived, real, back.map(|at| (found.rows.row(at), found.origins[at])));
+        let real = &mapping.target.table;
+        let key = real.key_columns().filter(|_| mapping.has_key);
+        let key = key.map(|column| real.columns[column].name.clone()).collect();
+        record.returned.add(&mapping.label, key, back);
         if record.returned.rows() >= SAVE_ROWS || record.saved_at.elapsed() >= SAVE_EVERY {
             record.save().await?;
         }

@@ -4,7 +4,7 @@ use super::{join_types, waivers};
 use crate::db::driver::{ForeignKey, OnDelete, Privilege};
 use crate::db::{Clearing, Reference};
 use crate::model::error::Result;
-use crate::model::schema::{Join, Table, TableName};
+use crate::model::schema::{Engine, Family, Join, Table, TableName};
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
 use crate::preflight::family::{self, Resolved};
@@ -47,10 +47,8 @@ pub async fn check(checks: &mut Checks<'_>, resolved: &Resolved) -> Result<Vec<R
             if let Some(rule) = key.action.filter(|_| cascades).map(OnDelete::sql) {
                 let (to, name) = (&table.label, &key.name);
                 let message = format!("{from} references {to} with ON DELETE {rule} ({name})");
-                checks.add(Finding::refusal("cascade", message).remedy(format!(
-                    "To remove its rows with their parents, add: children = [{from:?}]. \
-                     To keep the parents that it references: keep_referenced_by = [{from:?}]"
-                )));
+                let remedy = cascade_remedy(checks, family, &from).await?;
+                checks.add(Finding::refusal("cascade", message).remedy(remedy));
                 continue;
             }
             let to = &table.label;
@@ -99,7 +97,27 @@ async fn clearing(
     }
     let mut self_updating = checks.driver.self_updating_columns(&key.from).await?;
     self_updating.retain(|name| !columns.contains(name));
-    Ok(Some(Clearing { columns, self_updating, is_unlinked }))
+    let spares_heirs = resolved.family.root().engine == Engine::Postgres
+        && !checks.driver.properties(&key.from).await?.is_partitioned;
+    Ok(Some(Clearing { columns, self_updating, spares_heirs, is_unlinked }))
+}
+
+/// A table with no key can have neither `children` nor `keep_referenced_by`.
+async fn cascade_remedy(checks: &mut Checks<'_>, family: &Family, from: &str) -> Result<String> {
+    let (root, label) = (family.root(), &family.root().label);
+    Ok(if family.keyless().is_none() {
+        format!(
+            "To remove its rows with their parents, add: children = [{from:?}]. \
+             To keep the parents that it references: keep_referenced_by = [{from:?}]"
+        )
+    } else if checks.driver.properties(&root.name).await?.heirs.is_empty() {
+        format!("Give {label} a primary key first. A table with no key can have no children.")
+    } else {
+        format!(
+            "{label} has heirs, so it can have no children. Replace this policy with one for each \
+             inheriting table, and make {from} a child of the one that it references."
+        )
+    })
 }
 
 /// MySQL and MariaDB show a key's columns only to an account that has a grant on its table.

@@ -70,7 +70,10 @@ fn inheritance(
         let message = format!(
             "{label} is inherited by {heirs}, whose own columns an archive of {label} would lose"
         );
-        let remedy = "Write a policy for each inheriting table.";
+        let remedy = format!(
+            "Replace this policy with one for each table that inherits from {label}. {label} \
+             itself cannot be archived for as long as it has such an heir."
+        );
         checks.add(Finding::refusal("inheritance", message).remedy(remedy));
     } else if !properties.heirs.is_empty() && !is_root {
         let (label, heirs) = (&table.label, properties.heirs.join(", "));

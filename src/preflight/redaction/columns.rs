@@ -13,7 +13,6 @@ use crate::model::schema::{Column, Derived, Engine, Family, Table, Type};
 use crate::policy::{Config, Policy};
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
-use crate::preflight::mentions::mentions;
 
 pub const CHECK: &str = "redact";
 
@@ -106,17 +105,6 @@ pub fn role(
     } else {
         return None;
     })
-}
-
-/// The column, and the generated columns that follow it at any depth.
-pub fn with_dependants<'a>(facts: &'a UpdateFacts, column: &'a str) -> Vec<&'a str> {
-    let mut names = vec![column];
-    while let Some((next, _)) = facts.generated.iter().find(|(name, expression)| {
-        !names.contains(&name.as_str()) && names.iter().any(|known| mentions(expression, known))
-    }) {
-        names.push(next);
-    }
-    names
 }
 
 /// Has the server cast the result, since only it knows a domain's or an enum's values. A constant

@@ -1,12 +1,13 @@
 //! `redact` on `archive` and `copy`: no other column may carry a value into the copy.
 
-use super::columns::{CHECK, with_dependants};
+use super::columns::CHECK;
 use crate::db::driver::PENDING_PREFIX;
 use crate::model::error::Result;
 use crate::model::privacy::RedactRule;
 use crate::model::schema::Family;
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
+use crate::preflight::mentions::with_dependants;
 
 pub async fn check(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
     let archives = checks.policy.action.archives();

@@ -1,6 +1,6 @@
 //! What would go wrong if `action = "redact"` updated these columns.
 
-use super::columns::{CHECK, role, with_dependants};
+use super::columns::{CHECK, role};
 use crate::db::InPlace;
 use crate::db::dialect::redaction;
 use crate::db::driver::{PendingIndex, Privilege, TriggerEvent, UniqueIndex, UpdateFacts};
@@ -12,7 +12,7 @@ use crate::preflight::checks::triggers::Accepted;
 use crate::preflight::checks::waivers;
 use crate::preflight::context::Checks;
 use crate::preflight::family::Resolved;
-use crate::preflight::mentions::{after_each, mentions};
+use crate::preflight::mentions::{after_each, mentions, with_dependants};
 
 pub async fn check(
     checks: &mut Checks<'_>,

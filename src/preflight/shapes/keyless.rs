@@ -1,8 +1,9 @@
 //! A table with no key, or with heirs: what stands in for the key, and what cannot be done with it.
 
 use crate::db::Reference;
+use crate::db::driver::Index;
 use crate::model::error::{Kind, Result};
-use crate::model::schema::{Engine, Family, Keyless};
+use crate::model::schema::{Engine, Family, Keyless, Table};
 use crate::policy::Action;
 use crate::preflight::Finding;
 use crate::preflight::checks::references::label;
@@ -99,16 +100,32 @@ async fn no_stand_in(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
                    A floating-point column cannot be part of it.";
     let (cause, remedy) = match root.engine {
         Engine::Postgres => {
-            (", and PostgreSQL can walk a table by position only from version 14", None)
+            (", and PostgreSQL can walk a table by position only from version 14".to_owned(), None)
         }
         Engine::Mysql | Engine::Mariadb => {
-            (", and no index to walk it by", how_to_index(checks, family).await?)
+            let indexes = checks.driver.indexes(&root.name).await?;
+            let reasons: String = indexes.iter().map(|index| why_unusable(root, index)).collect();
+            (format!(", and no index to walk it by{reasons}"), how_to_index(checks, family).await?)
         }
-        Engine::Sqlite => ("", None),
+        Engine::Sqlite => (String::new(), None),
     };
     let message = format!("{} has no key that tells its rows apart exactly{cause}", root.label);
     checks.add(Finding::refusal(CHECK, message).remedy(remedy.unwrap_or(add_key.to_owned())));
     Ok(())
+}
+
+fn why_unusable(table: &Table, index: &Index) -> String {
+    let first = index.columns.first().and_then(|(name, _)| table.find(name));
+    let cause = match first.map(|column| &table.columns[column]) {
+        _ if index.prefixed => "holds only a prefix of a column".to_owned(),
+        Some(column) if index.ordered => format!(
+            "starts with {}, of type {}, whose values a query cannot name exactly and in order",
+            column.name,
+            column.declared_type().first_word().to_uppercase()
+        ),
+        _ => "does not give rows in the order of a plain column".to_owned(),
+    };
+    format!("; the index {} {cause}", index.name)
 }
 
 /// An index that starts with the age, and has more columns so that few rows share a value.

@@ -128,7 +128,19 @@ pub fn all_referenced(selection: &Selection, counts: &RowCounts) -> Option<Findi
     let unheld = if counts.held > 0 { " that no hold keeps" } else { "" };
     let message =
         format!("every expired row of {}{unheld} is still referenced, so none can go", root.label);
+    let inner = selection.references.iter().filter(|it| it.clearing.is_none()).filter_map(|it| {
+        let table = selection.family.tables().find(|own| own.name == it.from)?;
+        let columns = it.join.iter().filter_map(|(name, _)| table.find(name));
+        let column =
+            columns.map(|at| &table.columns[at]).rfind(|it| it.nullable && !it.generated)?;
+        Some(format!("{}.{}", table.label, column.name))
+    });
+    let unlink = Vec::from_iter(inner.collect::<BTreeSet<_>>());
     Some(Finding::warning("references", message).remedy(match others.is_empty() {
+        true if !unlink.is_empty() => format!(
+            "They can go once the rows that reference them have expired too, unless they form a \
+             circle. To clear those references instead, add: unlink = {unlink:?}"
+        ),
         true => "They can go once the rows that reference them have expired too.".to_owned(),
         false => format!(
             "To remove the referencing rows with them, add: children = {others:?}. \

@@ -12,6 +12,11 @@ each_engine!(
     a_row_that_arrives_in_a_chain_keeps_its_reference,
     what_cannot_be_unlinked_is_refused,
     init_proposes_unlink,
+    a_generated_column_cannot_bring_an_unlinked_one_into_the_rule,
+    a_generated_column_follows_its_reference_through_holds_and_restores,
+    a_column_that_is_referenced_cannot_be_unlinked,
+    a_circle_that_stays_is_told_of_unlink,
+    a_repeated_restore_leaves_the_application_s_null,
 );
 each_server!(a_locked_row_holds_up_the_rest_of_its_chain, the_planned_grants_are_enough_to_unlink);
 on_engines!([mysql, mariadb]: clearing_a_reference_leaves_the_row_s_time_alone);
@@ -78,12 +83,15 @@ fn a_row_restored_without_what_it_references_is_reported(engine: Engine) {
     s.run();
     let report =
         s.ebbtide("restore old --in-place --match id=4 --match id=5 --json").exits(5).json();
-    assert_eq!([&report["restored"], &report["failed"]], [2, 1]);
+    assert_eq!([&report["restored"], &report["incomplete"], &report["failed"]], [2, 1, 0]);
     assert_eq!(
         s.rows("SELECT id, previous FROM states WHERE id < 10 ORDER BY id"),
         [["4", "NULL"], ["5", "4"]]
     );
-    s.ebbtide("restore old --in-place").exits(0);
+    s.ebbtide("restore old --in-place --dry-run")
+        .exits(0)
+        .says("1 with a NULL reference to fill in");
+    s.ebbtide("restore old --in-place").exits(0).says("1 with a NULL reference filled in");
     assert_eq!(s.int("SELECT previous FROM states WHERE id = 4"), 3);
 }
 
@@ -198,4 +206,123 @@ fn init_proposes_unlink(engine: Engine) {
     let s = chain(engine, 5, |n| n, "");
     s.sql("ALTER TABLE states RENAME COLUMN clock TO created_at");
     assert!(adopt_draft(&s).contains("unlink = [\"states.previous\"]"));
+}
+
+/// Three expired states. `first` and `at` are generated from the reference.
+fn generated_chain(engine: Engine) -> Sandbox {
+    let s = Sandbox::new(engine);
+    s.sql(&format!(
+        "CREATE TABLE states (id INTEGER PRIMARY KEY, previous INTEGER, clock BIGINT,
+           is_first INTEGER GENERATED ALWAYS AS (CASE WHEN previous IS NULL THEN 1 ELSE 0 END) STORED,
+           stamp BIGINT GENERATED ALWAYS AS (CASE WHEN previous IS NULL THEN {OLD} ELSE {YOUNG} END) STORED,
+           FOREIGN KEY (previous) REFERENCES states (id));
+         CREATE INDEX states_previous ON states (previous);
+         INSERT INTO states (id, previous, clock) VALUES (1, NULL, {OLD}), (2, 1, {OLD}), (3, 2, {OLD})"
+    ));
+    by_clock(&s, "states");
+    s.policy("unlink = ['states.previous']");
+    s
+}
+
+fn a_generated_column_cannot_bring_an_unlinked_one_into_the_rule(engine: Engine) {
+    let s = generated_chain(engine);
+    s.sql("CREATE TABLE periods (id INTEGER PRIMARY KEY, days INTEGER)");
+    for (key, value) in [
+        ("where", "'is_first = 1'"),
+        ("keep_newest", "{ rows = 1, per = ['is_first'] }"),
+        ("retain_from", "{ table = 'periods', on = { is_first = 'id' }, days = 'days' }"),
+        ("age_column", "'stamp'"),
+    ] {
+        let refusal = s.policy(&format!("{key} = {value}")).ebbtide("run").exits(2);
+        refusal.says("is generated from it, and the policy's rule uses it");
+        s.unset(&format!("policies.old.{key}"));
+    }
+    assert_eq!(s.count("states"), 3);
+}
+
+fn a_generated_column_follows_its_reference_through_holds_and_restores(engine: Engine) {
+    let s = generated_chain(engine);
+    let before = contents(&s, "states");
+    assert_eq!(s.run()["deleted"], 3);
+    for _ in 0..2 {
+        restore_and_release(&s, "", 0);
+        assert_eq!(contents(&s, "states"), before);
+    }
+    s.ebbtide("hold add old --match is_first=0 --reason case").exits(0);
+    assert_eq!(s.run()["deleted"], 0);
+    assert_eq!(contents(&s, "states"), before);
+}
+
+fn a_column_that_is_referenced_cannot_be_unlinked(engine: Engine) {
+    let s = chain(engine, 3, |n| n, "");
+    s.sql(
+        "CREATE UNIQUE INDEX states_once ON states (previous);
+         CREATE TABLE marks (state INTEGER, CONSTRAINT marks_state FOREIGN KEY (state) REFERENCES states (previous) ON UPDATE CASCADE)",
+    );
+    let key = engine.pick("marks_state", "marks_state", "the key on state");
+    s.ebbtide("run").exits(2).says(&format!("marks references it ({key})"));
+}
+
+fn a_circle_that_stays_is_told_of_unlink(engine: Engine) {
+    let s = chain(engine, 4, |n| n, "");
+    s.sql("DELETE FROM states WHERE id = 4; UPDATE states SET previous = 3 WHERE id = 1");
+    s.unset("policies.old.unlink").ebbtide("plan").says("unlink = [\"states.previous\"]");
+}
+
+fn a_repeated_restore_leaves_the_application_s_null(engine: Engine) {
+    let s = chain(engine, 4, |n| n, "");
+    let before = contents(&s, "states WHERE id < 4");
+    s.run();
+    s.ebbtide("restore old --in-place").exits(0);
+    s.sql("UPDATE states SET previous = NULL");
+    for flag in ["--dry-run", ""] {
+        let report = s.ebbtide(&format!("restore old --in-place --json {flag}")).json();
+        assert_eq!([&report["present"], &report["conflicts"]], [1, 2]);
+    }
+    assert_eq!(s.count("states WHERE previous IS NULL"), 4);
+
+    // Rows that leave and return once more still get their references after a kill.
+    s.sql("DELETE FROM states WHERE id < 4");
+    s.command("restore old --in-place").crash_at("restored").run().exits(137);
+    s.ebbtide("restore old --in-place").exits(0);
+    assert_eq!(contents(&s, "states WHERE id < 4"), before);
+    s.sql("UPDATE states SET previous = NULL");
+    s.ebbtide("restore old --in-place").exits(5);
+}
+
+/// One expired state, and a table `uses` whose rows 1 and 2 name it.
+fn used_state(uses: &str) -> Sandbox {
+    let s = Sandbox::new(Engine::Postgres);
+    s.sql(&format!(
+        "CREATE TABLE states (id int PRIMARY KEY, clock bigint); INSERT INTO states VALUES (1, {OLD}); {uses}"
+    ));
+    by_clock(&s, "states");
+    s.policy("unlink = ['uses.state']");
+    s
+}
+
+const PARTITIONED: &str =
+    "CREATE TABLE uses (id int, state int REFERENCES states) PARTITION BY RANGE (id);
+    CREATE TABLE part PARTITION OF uses DEFAULT; INSERT INTO uses VALUES (1, 1), (2, 1)";
+const INHERITED: &str =
+    "CREATE TABLE uses (id int, state int REFERENCES states); CREATE TABLE part () INHERITS (uses);
+    INSERT INTO uses VALUES (1, 1); INSERT INTO part VALUES (2, 1)";
+
+#[test]
+fn a_hold_on_a_postgres_partition_or_heir_refuses_unlink() {
+    for uses in [PARTITIONED, INHERITED] {
+        let s = used_state(uses);
+        hold_through(&s, "part", 2);
+        s.ebbtide("run old").exits(2).says("whose rows `unlink` would change");
+        assert_eq!(s.count("uses WHERE state = 1"), 2);
+    }
+}
+
+#[test]
+fn unlink_clears_postgres_partitions_and_not_heirs() {
+    for (uses, cleared) in [(PARTITIONED, 2), (INHERITED, 1)] {
+        let s = used_state(uses);
+        assert_eq!(s.run()["unlinked"], cleared);
+        assert_eq!(s.count("part WHERE state = 1"), 2 - cleared);
+    }
 }

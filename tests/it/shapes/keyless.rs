@@ -16,7 +16,7 @@ each_server!(
     a_locked_twin_waits,
     what_needs_a_key_is_refused,
 );
-on_engines!([mysql, mariadb]: with_no_index_the_remedy_adds_one, a_unique_history_would_drop_twins);
+on_engines!([mysql, mariadb]: with_no_index_the_remedy_adds_one, an_index_that_does_not_count_is_named, a_unique_history_would_drop_twins);
 
 /// 90 expired rows and 30 young ones, mixed. Each has two twins, which lie far from it.
 fn samples(engine: Engine, index: &str) -> Sandbox {
@@ -192,6 +192,14 @@ fn with_no_index_the_remedy_adds_one(engine: Engine) {
         plan["findings"].as_array().unwrap().iter().find(|it| it["check"] == "key").unwrap();
     s.sql(finding["remedy"].as_str().unwrap().strip_prefix("Run: ").unwrap());
     assert_eq!(s.run()["archived"], 90);
+}
+
+fn an_index_that_does_not_count_is_named(engine: Engine) {
+    let s = Sandbox::new(engine);
+    s.sql("CREATE TABLE samples (clock BIGINT, a TEXT, b FLOAT, c ENUM('x'), KEY ia (a(2)), KEY ib (b), KEY ic (c))");
+    by_clock(&s, "samples");
+    let refusal = s.ebbtide("run").exits(2).says("ia holds only a prefix");
+    refusal.says("ib starts with b, of type FLOAT").says("ic starts with c, of type ENUM");
 }
 
 fn a_unique_history_would_drop_twins(engine: Engine) {

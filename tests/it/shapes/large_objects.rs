@@ -84,3 +84,21 @@ fn postgres_objects_are_named_by_the_refusal_and_by_init() {
     assert!(adopt_draft(&s).contains("large_objects = [\"body\", \"pages.scan\"]"));
     assert_eq!(s.run()["archived"], 5);
 }
+
+#[test]
+fn a_shared_postgres_object_that_has_changed_is_named_or_gets_a_new_number() {
+    let s = documents();
+    let bytes = s.text("SELECT md5(lo_get(102))");
+    s.run();
+    s.sql("SELECT lo_put(102, 0, 'new')");
+    let in_place = s.ebbtide("restore old --in-place --match id=3").exits(5);
+    assert!(!in_place.says("large object 102, which docs.body names").mentions("newer row"));
+    for restored in [1, 0] {
+        assert_eq!(
+            s.ebbtide("restore old --match id=3 --json").exits(0).json()["restored"],
+            restored
+        );
+        assert_eq!(s.text("SELECT md5(lo_get(body)) FROM docs_restored"), bytes);
+        assert_eq!(objects(&s).len(), 2);
+    }
+}

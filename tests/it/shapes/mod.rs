@@ -8,6 +8,7 @@ mod pointers;
 mod polymorphic;
 mod random_keys;
 mod random_schemas;
+mod twins;
 
 use crate::support::*;
 
@@ -39,6 +40,37 @@ fn run_around(sandbox: &Sandbox, change: &str) -> Output {
 
 fn crash_at(sandbox: &Sandbox, step: &str) {
     sandbox.command("run").crash_at(step).run().exits(137);
+}
+
+/// Restores in place, and releases the hold so that the next run takes the rows again.
+#[track_caller]
+fn restore_and_release(sandbox: &Sandbox, arguments: &str, code: i32) -> serde_json::Value {
+    let report =
+        sandbox.ebbtide(&format!("restore old --in-place --json {arguments}")).exits(code).json();
+    let hold = report["hold"].as_str().unwrap();
+    sandbox.ebbtide(&format!("hold release {hold} --reason done")).exits(0);
+    report
+}
+
+/// How many rows `find` prints.
+#[track_caller]
+fn found(sandbox: &Sandbox, arguments: &str) -> usize {
+    sandbox.ebbtide(&format!("find old --csv {arguments}")).exits(0).stdout.lines().count() - 1
+}
+
+/// The one value that `sql` prints.
+#[track_caller]
+fn queried(sandbox: &Sandbox, flags: &str, query: &str) -> String {
+    let output = sandbox.command(&format!("sql --csv {flags}")).arg(query).run().exits(0);
+    output.stdout.lines().nth(1).unwrap().to_owned()
+}
+
+/// Adds the policy `other` on a table, and holds the row with that id through it.
+fn hold_through(sandbox: &Sandbox, table: &str, id: i64) {
+    sandbox.configure(&format!(
+        "[policies.other]\ndatabase = 'main'\ntable = '{table}'\naction = 'purge'\nwhere = 'id < 0'"
+    ));
+    sandbox.ebbtide(&format!("hold add other --match id={id} --reason case")).exits(0);
 }
 
 /// Replaces the policy file with what `init` drafts, with a retention of one year.

@@ -4,7 +4,8 @@ use super::*;
 
 each_engine!(
     a_family_leaves_and_returns_with_its_pointer,
-    a_pointer_into_another_family_keeps_that
+    a_pointer_into_another_family_keeps_that,
+    a_partial_restore_fills_the_pointers_that_it_can
 );
 
 /// Ten runs, of which eight have expired, each with two states and a pointer to the second.
@@ -54,4 +55,32 @@ fn a_pointer_into_another_family_keeps_that(engine: Engine) {
     let summary = run_around(&s, "UPDATE runs SET state_id = 6 WHERE id = 10").exits(0).json();
     assert_eq!([&summary["kept"]["held"], &summary["kept"]["referenced"]], [1, 1]);
     assert_eq!(s.ints("SELECT state_id FROM runs ORDER BY id"), [5, 7, 19, 6]);
+}
+
+fn a_partial_restore_fills_the_pointers_that_it_can(engine: Engine) {
+    for keys in [FILES, INTO] {
+        let s = runs(engine, "");
+        let column = "ALTER TABLE runs ADD previous INTEGER";
+        let key = "REFERENCES runs (id)";
+        s.sql(&match engine.speaks_mysql() {
+            true => format!("{column}, ADD FOREIGN KEY (previous) {key}"),
+            false => format!("{column} {key}"),
+        });
+        s.sql("UPDATE runs SET previous = id - 1 WHERE id IN (2, 3)");
+        let before = ["runs", "run_states"].map(|table| contents(&s, table));
+        s.policy(keys).policy("unlink = ['runs.previous']").run();
+
+        let partial = s.ebbtide("restore old --in-place --match id=3").exits(5);
+        assert!(!partial.mentions("turned down"));
+        partial.says("runs with id = 3 is back, but previous is left NULL: the row that it references is not there");
+        assert_eq!(s.rows("SELECT state_id, previous FROM runs WHERE id = 3"), [["7", "NULL"]]);
+        assert_eq!(restore_and_release(&s, "--match id=3", 5)["incomplete"], 1);
+
+        assert_eq!(s.run()["archived"], 1);
+        assert_eq!(found(&s, "--match id=3"), 2);
+        for _ in 0..2 {
+            s.ebbtide("restore old --in-place").exits(0);
+            assert_eq!(["runs", "run_states"].map(|table| contents(&s, table)), before);
+        }
+    }
 }

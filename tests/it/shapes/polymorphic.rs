@@ -141,3 +141,23 @@ fn a_child_with_no_index_runs_only_while_it_is_small(engine: Engine) {
     s.policy("where = 'id <= 22'").ebbtide("run").exits(2).says("waive = [\"child_index\"]");
     assert_eq!(s.policy("waive = ['child_index']").run()["deleted"], 1);
 }
+
+#[test]
+fn init_never_joins_on_a_sqlite_rowid() {
+    for id in ["int PRIMARY KEY", "text PRIMARY KEY"] {
+        let s = Sandbox::new(Engine::Sqlite);
+        s.sql(&format!(
+            "CREATE TABLE tenants (id int PRIMARY KEY, retention_days int); INSERT INTO tenants VALUES (7, 30);
+             CREATE TABLE posts (id {id}, tenant_id int, created_at bigint);
+             INSERT INTO posts VALUES (2, 7, {OLD}), (1, 7, {YOUNG});
+             CREATE TABLE media (id integer PRIMARY KEY, owner_type text, owner_id int);
+             INSERT INTO media VALUES (1, 'Post', 1), (2, 'Post', 2)"
+        ));
+        let draft = adopt_draft(&s);
+        for join in ["\"owner_id\" = \"id\"", "\"tenant_id\" = \"id\""] {
+            assert!(draft.contains(join), "{draft}");
+        }
+        s.run();
+        assert_eq!(s.ints("SELECT id FROM media"), [1]);
+    }
+}

@@ -21,6 +21,8 @@ pub enum Obstacle {
     Duplicate,
     Collides,
     NoParent,
+    OtherObject,
+    LeftNull,
 }
 
 impl Obstacle {
@@ -42,6 +44,8 @@ impl Obstacle {
             Self::Duplicate => "is unique, and another row has the value",
             Self::Collides => "is unique, and its collation takes another row's value for equal",
             Self::NoParent => "references a row that is not there",
+            Self::OtherObject => "names a large object that has other bytes now",
+            Self::LeftNull => "is left NULL, since the table does not take its reference yet",
         }
     }
 }

@@ -1,25 +1,31 @@
 //! Inserts the rows that a table lacks, one throttled transaction at a time.
 
+mod pointers;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
+use self::pointers::OwedPointers;
 use super::keys::Keys;
 use super::report::TableReport;
 use super::request::Restore;
 use super::shape::Mapping;
-use super::transaction::{GroupResult, Inserter};
+use super::transaction::{GroupResult, Inserter, RowNote};
 use crate::db::MAX_KEY_LIST;
 use crate::db::history::{Converted, HistoryConnection, HistoryWriter, Misfit, Obstacle};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::failpoint;
-use crate::model::row::{Digest, Rows};
+use crate::model::row::{Digest, Rows, Value};
 use crate::model::schema::TableName;
 use crate::monitor::{Admission, BatchEnd, BatchReport};
+use crate::ops::archived::returned::Returned;
+use crate::ops::archived::{ArchivedLogs, Found};
 use crate::run::context::backoff;
 
 /// After this many rows have been turned down for no known cause, the rest would be too.
@@ -29,8 +35,6 @@ const MAX_TRIES: usize = 8;
 
 /// Fewer rows are not worth a transaction on another connection.
 const LEAST_SHARE: usize = 250;
-/// The statement tests each of its rows against each key, so it must not be long.
-const POINTERS_AT_ONCE: usize = 200;
 
 /// By table.
 pub(super) type Reports = BTreeMap<String, TableReport>;
@@ -48,10 +52,9 @@ pub(super) struct Loader<'a> {
     met_twice: HashMap<String, u64>,
     /// In a table with no key, how often each row has come so far: equal rows are all restored.
     repeats: HashMap<Digest, u32>,
-    /// The same for roots with no key, by table and over all segments.
+    /// The same for roots with no key and their children, by table and over all segments.
     twins: HashMap<TableName, HashMap<Digest, u32>>,
-    /// The keys and pointers of the rows whose pointers are still NULL.
-    unfinished: Vec<(Mapping, Rows)>,
+    owed: OwedPointers,
     keys: Keys,
     is_root: bool,
     is_stopped: bool,
@@ -63,22 +66,27 @@ struct Block<'a> {
     rows: &'a Rows,
     /// The position of each among the archived rows.
     origins: Vec<usize>,
-    /// For each, how many equal rows the table should have with it.
-    copies: Vec<u32>,
+    notes: Vec<RowNote>,
 }
 
 impl Block<'_> {
-    fn part(&self, group: &Range<usize>) -> (Cow<'_, Rows>, &[u32]) {
+    fn part(&self, group: &Range<usize>) -> (Cow<'_, Rows>, &[RowNote]) {
         let rows = match group.len() == self.rows.len() {
             true => Cow::Borrowed(self.rows),
             false => Cow::Owned(group.clone().map(|at| self.rows.row(at)).collect()),
         };
-        (rows, &self.copies[group.clone()])
+        (rows, &self.notes[group.clone()])
     }
 }
 
 impl<'a> Loader<'a> {
-    pub(super) fn new(restore: &'a Restore, writer: HistoryConnection) -> Self {
+    /// `record` is an empty one, where the restore keeps a record.
+    pub(super) fn new(
+        restore: &'a Restore,
+        writer: HistoryConnection,
+        logs: Arc<ArchivedLogs>,
+        record: Option<Returned>,
+    ) -> Self {
         Self {
             restore,
             inserter: Inserter::new(writer, restore.shape.dry_run),
@@ -89,7 +97,7 @@ impl<'a> Loader<'a> {
             met_twice: HashMap::new(),
             repeats: HashMap::new(),
             twins: HashMap::new(),
-            unfinished: Vec::new(),
+            owed: OwedPointers::new(logs, record),
             keys: Keys::default(),
             is_root: true,
             is_stopped: false,
@@ -174,71 +182,60 @@ impl<'a> Loader<'a> {
     }
 
     /// Returns the positions of the rows that are not in the table afterwards.
-    pub(super) async fn load(&mut self, mapping: &Mapping, archived: &Rows) -> Result<Vec<usize>> {
-        if !mapping.extras.needs_sorting() {
-            return self.load_rows(mapping, archived).await;
+    pub(super) async fn load(&mut self, mapping: &Mapping, found: &Found) -> Result<Vec<usize>> {
+        let (archived, extras, mut scratch) = (&found.rows, &mapping.extras, Vec::new());
+        let mut note = |position: usize| RowNote {
+            rowid: match extras.rowid.as_ref().and_then(|(at, _)| archived.row(position).get(*at)) {
+                Some(Value::Int(rowid)) => Some(rowid),
+                _ => None,
+            },
+            mark: (!extras.pointers.is_empty())
+                .then(|| mapping.mark(found, position, &mut scratch)),
+            ..RowNote::default()
+        };
+        let notes: Vec<_> = (0..archived.len()).map(&mut note).collect();
+        if !extras.needs_sorting() {
+            return self.load_rows(mapping, archived, &notes).await;
         }
-        let (driver, extras) = (self.inserter.writer.driver(), &mapping.extras);
+        let driver = self.inserter.writer.driver();
         let tables = extras.by_table(driver, &mapping.target.table.name, archived).await?;
         let objects = extras.create_objects(driver, archived, self.restore.shape.dry_run).await?;
         let (mut rejected, mut mapping) =
-            (Vec::from_iter(objects.conflicts.clone()), mapping.clone());
-        self.report(&mapping).conflicts += rejected.len() as u64;
+            (Vec::from_iter(objects.conflicts.keys().copied()), mapping.clone());
+        for (column, oid) in objects.conflicts.values() {
+            self.count_other_object(&mapping, *column, *oid);
+        }
         for (table, mut positions) in tables {
             mapping.target.table.name = table;
-            positions.retain(|position| !objects.conflicts.contains(position));
-            let rows = positions.iter().map(|position| archived.row(*position)).collect();
-            rejected
-                .extend(self.load_rows(&mapping, &rows).await?.into_iter().map(|at| positions[at]));
+            positions.retain(|position| !objects.conflicts.contains_key(position));
+            let rows = objects.rows(archived, &positions);
+            let notes: Vec<_> = positions.iter().map(|position| notes[*position]).collect();
+            let left_out = self.load_rows(&mapping, &rows, &notes).await?;
+            rejected.extend(left_out.into_iter().map(|at| positions[at]));
         }
         rejected.sort_unstable();
         objects.drop_unused(self.inserter.writer.driver(), &rejected).await?;
         Ok(rejected)
     }
 
-    /// Comes last, when the rows that the pointers lead to are there too.
-    pub(super) async fn fill_pointers(&mut self) -> Result<()> {
-        for (mapping, rows) in std::mem::take(&mut self.unfinished) {
-            let (rows, mut tries) = (rows.iter().collect::<Vec<_>>(), 0);
-            let mut left: Vec<_> = rows.chunks(POINTERS_AT_ONCE).collect();
-            while let Some(group) = left.pop() {
-                let Some(allowed) = self.admitted().await else { return Ok(()) };
-                let (driver, started) = (self.inserter.writer.driver(), Instant::now());
-                let result =
-                    mapping.target.fill_pointers(driver, &mapping.extras.pointers, group).await;
-                if let Some(gate) = &self.restore.gate {
-                    let (covered, elapsed) = (group.len(), started.elapsed());
-                    let end = if result.is_ok() { BatchEnd::Committed } else { BatchEnd::Conflict };
-                    gate.report(BatchReport { allowed, covered, rows: covered, elapsed, end });
-                }
-                match result {
-                    Ok(()) => tries = 0,
-                    Err(error) if error.kind == Kind::Constraint && group.len() > 1 => {
-                        left.extend(group.chunks(group.len().div_ceil(2)));
-                    }
-                    Err(error) if error.kind == Kind::Constraint => {
-                        let report = self.report(&mapping);
-                        report.failed += 1;
-                        if report.failed <= 10 {
-                            tracing::warn!(
-                                "a row is restored with NULL in place of its reference: {error}"
-                            );
-                        }
-                    }
-                    Err(error) if is_transient(&error) && tries < MAX_TRIES => {
-                        tokio::time::sleep(backoff::delay(tries)).await;
-                        tries += 1;
-                        left.push(group);
-                        self.recover().await?;
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
+    fn count_other_object(&mut self, mapping: &Mapping, column: usize, oid: u32) {
+        let (table, report) = (&mapping.target.table, self.report(mapping));
+        let (label, column) = (&table.label, table.columns[column].name.clone());
+        report.conflicts += 1;
+        let misfit = Misfit { column: column.clone(), reason: Obstacle::OtherObject };
+        if *report.problems.entry(misfit).and_modify(|rows| *rows += 1).or_insert(1) <= 10 {
+            tracing::warn!(
+                "a row is left out, since large object {oid}, which {label}.{column} names, has other bytes than were archived"
+            );
         }
-        Ok(())
     }
 
-    async fn load_rows(&mut self, mapping: &Mapping, archived: &Rows) -> Result<Vec<usize>> {
+    async fn load_rows(
+        &mut self,
+        mapping: &Mapping,
+        archived: &Rows,
+        notes: &[RowNote],
+    ) -> Result<Vec<usize>> {
         let (mut rows, mut misfits) = (mapping.restored_columns(archived), BTreeMap::new());
         if !mapping.conversion.changes_nothing() {
             let converted: Converted =
@@ -258,11 +255,12 @@ impl<'a> Loader<'a> {
                 *repeats.entry(mapping.target.digest(row)).and_modify(|it| *it += 1).or_insert(1)
             }
         };
-        let copies = rows.iter().map(&mut number).collect();
-        let origins =
+        let origins: Vec<_> =
             (0..archived.len()).filter(|position| !misfits.contains_key(position)).collect();
-        let mut rejected =
-            self.insert_all(mapping, &Block { rows: &rows, origins, copies }).await?;
+        let numbered = |(row, at): (_, &usize)| RowNote { copy: number(row), ..notes[*at] };
+        let mut notes: Vec<_> = rows.iter().zip(&origins).map(numbered).collect();
+        self.recall(mapping, &rows, &mut notes).await?;
+        let mut rejected = self.insert_all(mapping, &Block { rows: &rows, origins, notes }).await?;
         let report = self.report(mapping);
         for (position, misfit) in misfits {
             *if mapping.is_foreign { &mut report.unconvertible } else { &mut report.failed } += 1;
@@ -285,13 +283,13 @@ impl<'a> Loader<'a> {
                 group.end = group.start + allowed;
             }
             let started = Instant::now();
-            let (rows, copies) = block.part(&group);
-            let result = self.inserter.insert(mapping, &rows, copies, is_careful).await;
+            let (rows, notes) = block.part(&group);
+            let result = self.inserter.insert(mapping, &rows, notes, is_careful).await;
             self.tell_gate(allowed, group.len(), started.elapsed(), &result);
             match result {
                 Ok(done) => {
                     rejected.extend(done.left_out.keys().map(|at| block.origins[group.start + at]));
-                    self.count(mapping, &rows, done);
+                    self.count(mapping, &rows, notes, done);
                     tries = 0;
                     failpoint::reach("restored").await;
                     continue;
@@ -350,13 +348,13 @@ impl<'a> Loader<'a> {
             }
             let inserters = [&mut self.inserter].into_iter().chain(&mut self.helpers);
             let mut work = Vec::new();
-            for (inserter, (_, (rows, copies), _)) in inserters.zip(&groups) {
+            for (inserter, (_, (rows, notes), _)) in inserters.zip(&groups) {
                 work.push(async move {
                     let started = Instant::now();
-                    (inserter.insert(mapping, rows, copies, false).await, started.elapsed())
+                    (inserter.insert(mapping, rows, notes, false).await, started.elapsed())
                 });
             }
-            for ((result, elapsed), (allowed, (rows, _), group)) in
+            for ((result, elapsed), (allowed, (rows, notes), group)) in
                 join_all(work).await.into_iter().zip(groups)
             {
                 self.tell_gate(allowed, group.len(), elapsed, &result);
@@ -365,7 +363,7 @@ impl<'a> Loader<'a> {
                     continue;
                 };
                 rejected.extend(done.left_out.keys().map(|at| block.origins[group.start + at]));
-                self.count(mapping, &rows, done);
+                self.count(mapping, &rows, notes, done);
                 failpoint::reach("restored").await;
             }
         }
@@ -422,13 +420,11 @@ impl<'a> Loader<'a> {
         &mut self,
         mapping: &Mapping,
         rows: &Rows,
+        notes: &[RowNote],
         GroupResult { restored, left_out, unfinished }: GroupResult,
     ) {
         if !unfinished.is_empty() {
-            let columns =
-                mapping.target.table.key_columns().chain(mapping.extras.pointers.iter().copied());
-            let rows: Rows = unfinished.into_iter().map(|position| rows.row(position)).collect();
-            self.unfinished.push((mapping.clone(), rows.project(columns)));
+            self.owed.add(mapping, (rows, notes), &unfinished);
         }
         if self.is_root && self.restore.home.is_some() {
             for (_, row) in rows.iter().enumerate().filter(|(at, _)| !left_out.contains_key(at)) {
