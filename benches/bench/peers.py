@@ -24,7 +24,15 @@ def limit_loop(table: Table) -> str:
     END LOOP; END $$"""
 
 
-def bare_statements(table: Table, batch: int = 3000) -> Result:
+# What the second read selects, for each row.
+SECOND_READS = {
+    "the whole row": "*",
+    "a 32-bit checksum": "CRC32(CONCAT_WS(',', id, account_id, kind, amount, score, payload, created_at))",
+    "nothing": "COUNT(*)",
+}
+
+
+def bare_statements(table: Table, second_read: str, batch: int = 3000) -> Result:
     """What any checked archive must ask of MySQL: read, read under lock, delete.
 
     Two of the engine's own clients send it and keep nothing, so this is the server's limit.
@@ -36,7 +44,7 @@ def bare_statements(table: Table, batch: int = 3000) -> Result:
             end = min(start + batch, table.expired)
             rows = f"FROM events WHERE id > {start} AND id <= {end} AND {table.is_expired()}"
             rows += f" ORDER BY id LIMIT {end - start}"
-            script += f"SELECT * {rows}; BEGIN; SELECT * {rows} FOR UPDATE; DELETE {rows}; COMMIT;\n"
+            script += f"SELECT * {rows}; BEGIN; SELECT {second_read} {rows} FOR UPDATE; DELETE {rows}; COMMIT;\n"
         discarding = ["sh", "-c", 'exec "$@" >/dev/null', "sh"]
         return timed([*discarding, *table.engine.client("work"), "--raw"], script)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from . import peers
 from .lab import MILLION, UNTIL_IDLE, Lab, Table
@@ -63,15 +64,23 @@ def archive(lab: Lab, engine: str) -> None:
     }
     if engine != "sqlite":
         contenders["Ebbtide, 2 workers"] = lab.ebbtide(table, "archive")
-    if engine == "mysql":
-        contenders["The statements alone"] = table.removing(lambda: peers.bare_statements(table))
     theirs, *ours = in_turn(lab.runs, contenders)
-    if engine == "mysql":
-        report(f"rate of the statements alone against {name}", ratio(theirs, ours.pop()))
     for workers, results, target in zip(["1 worker", "2 workers"], ours, least):
         report(f"rate against {name}, {workers}", ratio(theirs, results), least=target)
     report("size against the peer's text file", ratio(ours[0], theirs, "file bytes a row"))
     report_memory(*ours)
+
+
+def second_read(lab: Lab, engine: str) -> None:
+    """an archive's statements alone, with ever cheaper second reads, against pt-archiver"""
+    table, file = reference(lab, engine), lab.folder / "rows.txt"
+    peer = table.removing(lambda: peers.pt_archiver(table, "--file", file, "--buffer"))
+    contenders = {"pt-archiver": peers.writing(file, table.expired, peer)}
+    for name, selected in peers.SECOND_READS.items():
+        contenders[f"Reading {name}"] = table.removing(partial(peers.bare_statements, table, selected))
+    theirs, *ours = in_turn(lab.runs, contenders)
+    for name, results in zip(peers.SECOND_READS, ours):
+        report(f"rate against pt-archiver, reading {name} again", ratio(theirs, results))
 
 
 def copy(lab: Lab, engine: str) -> None:
