@@ -43,7 +43,7 @@ impl Archive {
 
     pub fn signer(&self) -> Option<&Signer> {
         self.signer.as_deref()
-}
+    }
 
     pub fn public_key(&self) -> Option<&super::signing::PublicKey> {
         self.signer.as_deref().map(Signer::public)

@@ -103,7 +103,7 @@ impl Config {
                         database_layers.get(database.name.as_str()).and_then(Option::as_ref);
                     let layers = [common_layer.as_ref(), database_layer, own_layer.as_ref()];
                     let layers: Vec<&Section<'_>> = layers.into_iter().flatten().collect();
-                    let throttle = Arc::new(Throttle::merge(&layers, &database, &databases)?);
+                    let throttle = Arc::new(Throttle::merge(&layers, &database, &databases, base)?);
                     let policy = Arc::new(Policy { database, throttle, ..(*block.policy).clone() });
                     subjects.push(super::SubjectBlock { policy, ..block.clone() });
                 }

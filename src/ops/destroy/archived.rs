@@ -98,14 +98,7 @@ pub(super) fn tables_in(log: &Log, inventory: &Inventory) -> BTreeSet<String> {
     members.map(|table| table.label.clone()).chain([log.table().to_owned()]).collect()
 }
 
-/// Takes the lock of a log's table, which may have no policy or be gone.
-pub async fn lock_log(config: &Config, database: &str, table: &str) -> Result<TableLock> {
-    let log = Archive::for_reading(config)?.log(database, table).await?;
-    let archived = read_families(&log).await?.1.pop();
-    lock(config, &log, policy_of(config, &log).await?, archived).await
-}
-
-/// The same for a policy's own log.
+/// Takes the lock of a policy's table, which may be gone.
 pub(super) async fn lock_policy(config: &Config, policy: &Policy) -> Result<TableLock> {
     crate::ops::check_store(config, policy).await?;
     let table = run::locate(config, policy).await?;

@@ -158,18 +158,12 @@ impl<'a> Judge<'a> {
     }
 
     /// Shows a row to the erasure's observer, if it is a match or below one.
-    pub fn show(
-        &self,
-        (place, log): (&Place, &str),
-        member: usize,
-        family: FamilyId,
-        row: Row<'_>,
-    ) {
+    pub fn show(&self, place: &Place, member: usize, family: FamilyId, row: Row<'_>) {
         let Some(observe) = self.erasure.observe else { return };
         let Some(stay) = self.stay_of(member, family, row) else { return };
         let ((table, row), is_match) = (self.own(member, row), member == self.member);
         let retained = stay.map(|stay| self.keepers.explain(stay, 1));
-        observe(Sighting { place, log, table, row, is_match, retained: retained.as_ref() });
+        observe(Sighting { place, table, row, is_match, retained: retained.as_ref() });
     }
 
     /// Fills in the counts.

@@ -29,8 +29,6 @@ pub struct Erasure<'a> {
 pub struct Sighting<'a> {
     /// Without its counts.
     pub place: &'a Place,
-    /// The table whose log names the place.
-    pub log: &'a str,
     pub table: &'a Table,
     /// With the table's own columns only.
     pub row: Row<'a>,

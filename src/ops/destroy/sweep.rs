@@ -150,7 +150,7 @@ impl<'a> Sweep<'a> {
         }
         let place = Place::of(&self.log, segment, member);
         for other in (member..family.members.len()).filter(|_| erasure.observe.is_some()) {
-            let place = (&Place::of(&self.log, segment, other), self.log.table());
+            let place = &Place::of(&self.log, segment, other);
             let show = |id, row: Row<'_>| {
                 judge.show(place, other, id, row);
                 Ok(())

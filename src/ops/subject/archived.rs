@@ -36,7 +36,7 @@ pub async fn look(
     narrow: Option<&RowTest<'_>>,
 ) -> Result<(Vec<ArchivedRow>, Vec<String>)> {
     let found = Mutex::new((Vec::new(), HashMap::<String, Arc<Table>>::new()));
-    let observe = |Sighting { place, table, row, is_match, retained, .. }: Sighting<'_>| {
+    let observe = |Sighting { place, table, row, is_match, retained }: Sighting<'_>| {
         let (rows, tables) = &mut *found.lock().unwrap_or_else(PoisonError::into_inner);
         let known = tables.entry(table.label.clone()).or_insert_with(|| Arc::new(table.clone()));
         if **known != *table {

@@ -152,7 +152,8 @@ impl SegmentReader {
         {
             let turn = attempt.stop.read_turn().await?;
             let limit = ((max_rows - rows).min(turn.rows) as f64 / share) as usize;
-            let mut page = self.scanner.page(&mut **self.source.lock().await, &family, limit).await?;
+            let mut page =
+                self.scanner.page(&mut **self.source.lock().await, &family, limit).await?;
             drop(turn);
             copied.oversized += page.oversized;
             copied.erased += attempt.withhold_erased(&mut page)?;

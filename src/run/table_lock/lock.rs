@@ -88,13 +88,8 @@ impl TableLock {
         Ok(Self { log, family, session, logs, server: server.identity })
     }
 
-    /// For destroying archived rows, which a hold under another name would not keep.
-    pub async fn take_to_destroy(config: &Config, policy: &Policy) -> Result<Self> {
-        Self::take_archive(config, &policy.database, Some(policy), None).await
-    }
-
-    /// The same, where the tables may have no policy or be gone. `archived` is how their log
-    /// last described them.
+    /// For destroying archived rows, which a hold under another name would not keep. The tables
+    /// may have no policy or be gone. `archived` is how their log last described them.
     pub async fn take_archive(
         config: &Config,
         database: &Database,

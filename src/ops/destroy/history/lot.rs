@@ -106,7 +106,7 @@ impl<'a> HistorySweep<'a> {
             }
         }
         for (member, table) in tables.iter().enumerate() {
-            let place = (&Place::of(self.log, walk.segments[0], member), self.log.table());
+            let place = &Place::of(self.log, walk.segments[0], member);
             for (row, (_, listings)) in table.rows.iter().zip(&table.listings) {
                 let stay =
                     |it: &&Listing| judge.stay_of(member, it.family(), row).map(|it| it.is_some());
