@@ -2,7 +2,7 @@
 # MySQL and MariaDB. Each function works on the server in $dir.
 
 mysql_release() { "$mysql_prefix/bin/mysqld" --version; }
-mariadb_release() { mariadbd --version; }
+mariadb_release() { "$mariadb_prefix/usr/sbin/mariadbd" --version; }
 
 admin_account() {
     echo "CREATE USER admin@'%' IDENTIFIED BY '$password';"
@@ -20,10 +20,11 @@ mysql_initialise() {
 
 mariadb_initialise() {
     local options=(--no-defaults --datadir="$dir/data" --innodb-log-file-size=32M)
-    mariadb-install-db "${options[@]}" --skip-test-db --skip-name-resolve \
+    options+=(--basedir="$mariadb_prefix/usr")
+    "$mariadb_prefix/usr/bin/mariadb-install-db" "${options[@]}" --skip-test-db --skip-name-resolve \
         --auth-root-authentication-method=normal
     { echo 'FLUSH PRIVILEGES;' && admin_account; } |
-        mariadbd "${options[@]}" --user="$(id -un)" --bootstrap
+        "$mariadb_prefix/usr/sbin/mariadbd" "${options[@]}" --user="$(id -un)" --bootstrap
 }
 
 shared_settings() {
@@ -67,19 +68,38 @@ mysql_settings() {
     fi
     [[ ! $gtid ]] || printf '%s\n' gtid_mode=ON enforce_gtid_consistency=ON
     [[ $gtid ]] || echo gtid_mode=OFF
+    [[ ! $group ]] || group_settings
 }
 
 mariadb_settings() {
     shared_settings
+    [[ ! $mariadb_prefix ]] || echo "basedir=$mariadb_prefix/usr"
     if [[ $durable ]]; then echo innodb_log_file_size=1G; else echo innodb_log_file_size=32M; fi
-    # A cluster of one node, which listens for others on a loopback port of the kernel's choosing.
-    [[ ! $galera ]] || printf '%s\n' wsrep_on=ON wsrep_provider=/usr/lib/galera/libgalera_smm.so \
-        wsrep_cluster_address=gcomm:// wsrep_node_address=127.0.0.1 innodb_autoinc_lock_mode=2 \
-        'wsrep_provider_options="gmcast.listen_addr=tcp://127.0.0.1:0;gcache.size=8M"'
+    [[ ! $galera ]] || galera_settings
 }
 
 mysql_launch() { launch "$mysql_prefix/bin/mysqld" --defaults-file="$dir/settings" --port="$port"; }
-mariadb_launch() { launch mariadbd --defaults-file="$dir/settings" --port="$port"; }
+mariadb_launch() {
+    local wrapper=()
+    [[ ! -d $dir/pam ]] ||
+        wrapper=(env LD_PRELOAD=libpam_wrapper.so PAM_WRAPPER=1 "PAM_WRAPPER_SERVICE_DIR=$dir/pam")
+    # A node gets its data through an rsync daemon, which will not write as root.
+    if [[ -f $dir/galera-port ]] && ((EUID == 0)); then
+        chown -R mysql: "$dir"
+        wrapper=(setpriv --reuid=mysql --regid=mysql --clear-groups)
+    fi
+    launch "${wrapper[@]}" "$mariadb_prefix/usr/sbin/mariadbd" --defaults-file="$dir/settings" --port="$port"
+}
+
+# A PAM service of the server's own, which knows `token` by the administrator's password.
+pam_configure() {
+    local step module=(/usr/lib/*/pam_wrapper/pam_matrix.so)
+    mkdir "$dir/pam"
+    echo "token:$password:mysql" >"$dir/passwords"
+    for step in auth account; do
+        echo "$step required ${module[0]} passdb=$dir/passwords"
+    done >"$dir/pam/mysql"
+}
 
 as_root() { mariadb --no-defaults --socket="$dir/socket" --user=root --execute "$1"; }
 

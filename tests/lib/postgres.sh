@@ -32,7 +32,8 @@ END
     else
         printf '%s\n' shared_buffers=64MB fsync=off full_page_writes=off wal_init_zero=off jit=off
     fi
-    [[ ! $tls ]] || printf '%s\n' ssl=on "ssl_cert_file=$dir/server.pem" "ssl_key_file=$dir/server.key"
+    [[ ! $tls ]] || printf '%s\n' ssl=on "ssl_cert_file=$dir/server.pem" "ssl_key_file=$dir/server.key" \
+        "ssl_ca_file=$dir/ca.pem"
 }
 
 postgres_clone() {
