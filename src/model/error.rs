@@ -24,6 +24,8 @@ pub enum Kind {
     Interrupted,
     /// Some row breaks a constraint or trips a trigger. The connection is usable after a rollback.
     Constraint,
+    /// A cluster turned the transaction down for its size. The connection is usable after a rollback.
+    TooLarge,
     /// A table or column is not what it was.
     SchemaChanged,
     /// A transaction changed more than the rows that it accounted for.

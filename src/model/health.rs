@@ -22,6 +22,10 @@ pub enum Signal {
     SlotBacklog,
     /// The log that PostgreSQL's `archive_command` has yet to copy.
     WalArchiveBacklog,
+    /// A cluster holds all writers back for its slowest node.
+    FlowControl,
+    /// A cluster turned a batch down for its size.
+    TransactionSize,
     /// The application's latency.
     Slowdown,
     Probe,
@@ -46,6 +50,8 @@ impl Signal {
             Signal::ActiveSessions => "active_sessions",
             Signal::SlotBacklog => "slot_backlog",
             Signal::WalArchiveBacklog => "wal_archive_backlog",
+            Signal::FlowControl => "flow_control",
+            Signal::TransactionSize => "transaction_size",
             Signal::Slowdown => "slowdown",
             Signal::Probe => "probe",
             Signal::WalSize => "wal_size",
@@ -63,12 +69,17 @@ pub struct Position {
     pub log: (u64, u64),
     /// The last transaction from each origin. Empty without GTIDs.
     pub gtids: BTreeMap<String, u64>,
+    /// On a node of a cluster, how many of the cluster's transactions it has committed.
+    pub in_cluster: Option<u64>,
 }
 
 impl Position {
     /// Either measure proves it: offsets trail under parallel replication, and a replica may for
     /// ever lack the GTIDs of an origin that it never followed.
     fn has_reached(&self, mark: &Position) -> bool {
+        if let Some((own, marked)) = self.in_cluster.zip(mark.in_cluster) {
+            return own >= marked;
+        }
         let has = |(origin, last): (&String, &u64)| self.gtids.get(origin) >= Some(last);
         self.log >= mark.log || (!mark.gtids.is_empty() && mark.gtids.iter().all(has))
     }
@@ -165,7 +176,7 @@ mod tests {
     use super::*;
 
     fn at(offset: u64) -> Position {
-        Position { log: (1, offset), gtids: BTreeMap::new() }
+        Position { log: (1, offset), ..Position::default() }
     }
 
     #[test]

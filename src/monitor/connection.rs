@@ -1,12 +1,14 @@
 //! A connection for readings, which is opened when needed and again after it breaks.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{BoxFuture, join_all};
 use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
+use crate::db::driver::Platform;
 use crate::db::{self, Driver, Role};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::health::Signal;
@@ -19,6 +21,7 @@ pub struct MonitorConnection {
     endpoint: Endpoint,
     role: Role,
     patience: Duration,
+    must_redial: AtomicBool,
     state: Mutex<ConnectionState>,
 }
 
@@ -32,7 +35,17 @@ struct ConnectionState {
 impl MonitorConnection {
     pub fn new(endpoint: &Endpoint, role: Role) -> Self {
         let patience = Duration::from_secs(if role == Role::Watch { 3 } else { 10 });
-        Self { endpoint: endpoint.clone(), role, patience, state: Mutex::default() }
+        let (must_redial, state) = Default::default();
+        Self { endpoint: endpoint.clone(), role, patience, must_redial, state }
+    }
+
+    /// Has the next reading connect anew, since the address may by now lead to another server.
+    pub fn redial(&self) {
+        self.must_redial.store(true, Ordering::Relaxed);
+    }
+
+    pub async fn platform(&self) -> Result<Platform> {
+        self.ask(Signal::Probe, |driver| Box::pin(std::future::ready(Ok(driver.platform())))).await
     }
 
     /// Takes a reading. An error for want of a grant comes with the statement that mends it.
@@ -45,8 +58,17 @@ impl MonitorConnection {
         if let Some((_, error)) = state.failure.as_ref().filter(|(at, _)| at.elapsed() < REDIAL) {
             return Err(error.clone());
         }
-        let open = state.driver.take();
+        let mut open = state.driver.take();
+        let old = open.take_if(|_| self.must_redial.load(Ordering::Relaxed));
+        let mut patience = self.patience;
+        if open.is_none() {
+            self.must_redial.store(false, Ordering::Relaxed);
+            patience += self.endpoint.password().map(|it| it.timeout).unwrap_or_default();
+        }
         let exchange = async {
+            if let Some(mut old) = old {
+                old.close().await;
+            }
             let mut driver = match open {
                 Some(driver) => driver,
                 None => db::connect(&self.endpoint, self.role).await?,
@@ -61,8 +83,8 @@ impl MonitorConnection {
             };
             Ok((driver, answer))
         };
-        let silent = format!("no answer within {} seconds", self.patience.as_secs());
-        let outcome = tokio::time::timeout(self.patience, exchange).await;
+        let silent = format!("no answer within {} seconds", patience.as_secs());
+        let outcome = tokio::time::timeout(patience, exchange).await;
         match outcome.unwrap_or_else(|_| Err(Error::new(Kind::Disconnected, silent))) {
             Ok((driver, answer)) => {
                 state.driver = Some(driver);

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::connection::{self, MonitorConnection, protocol};
+use super::flow_control::FlowWatcher;
 use super::probe::Prober;
 use super::replicas::{ReplicaReading, Replicas};
-use super::{latency, signals, watch};
+use super::{latency, lines_to_written, signals, watch, written};
 use crate::db::Role;
 use crate::model::error::Error;
 use crate::model::health::Signal;
@@ -27,12 +28,13 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
     // Preflight reports a URL that cannot be read.
     let Ok(engine) = protocol(&policy.database) else { return Vec::new() };
     let primary = Arc::new(MonitorConnection::new(&policy.database.url, Role::Watch));
-    let watched = signals(policy, engine);
+    let (mut watched, writers) = (signals(policy, engine), lines_to_written(policy, &primary));
     let mut findings = Vec::new();
-    for &signal in &watched {
+    for signal in watched.clone() {
         let reading = match signal {
             Signal::Lag => {
-                for replicas in Replicas::of(policy, &primary) {
+                for replicas in Replicas::of(policy, written(policy).zip(&writers).collect()).await
+                {
                     findings.extend(inspect_replicas(replicas).await);
                 }
                 continue;
@@ -42,6 +44,14 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
                     findings.push(inspect_latency(&primary).await);
                 }
                 continue;
+            }
+            Signal::FlowControl => {
+                let Some(mut watcher) = FlowWatcher::of(&writers).await else {
+                    watched.retain(|other| *other != signal);
+                    continue;
+                };
+                let note = Finding::note("throttle", "the cluster's flow control is watched");
+                watcher.read().await.map(|_| findings.push(note))
             }
             Signal::WalSize => continue,
             Signal::ApplicationWait => match watch::can_see_waiters(&primary).await {
@@ -69,19 +79,17 @@ pub async fn inspect(policy: &Policy) -> Vec<Finding> {
     if policy.action.changes_source() {
         findings.extend(inspect_unlisted(&policy.database, &primary, "").await);
     }
-    primary.close().await;
-    let into = policy.into.as_ref().map(|into| &into.database);
-    if let Some(into) = into.filter(|into| into.name != policy.database.name) {
-        let line = MonitorConnection::new(&into.url, Role::Watch);
-        findings.extend(inspect_unlisted(into, &line, &format!(" for {}", into.name)).await);
-        line.close().await;
+    for (into, line) in written(policy).zip(&writers).skip(1) {
+        findings.extend(inspect_unlisted(into, line, &format!(" for {}", into.name)).await);
     }
+    connection::close_all(&writers).await;
     if engine == Engine::Sqlite && policy.throttle.ever(|limits| limits.max_slowdown.is_some()) {
         let message = "SQLite shows no latency, so max_slowdown only keeps batches short \
             once another process has written";
         findings.push(Finding::note("throttle", message));
     }
     for signal in [
+        Signal::FlowControl,
         Signal::HistoryLength,
         Signal::ActiveSessions,
         Signal::SlotBacklog,
@@ -116,7 +124,13 @@ async fn inspect_unlisted(
     if !protocol(database).is_ok_and(|it| it.speaks_mysql()) || !database.replicas.is_empty() {
         return None;
     }
-    let message = format!("no `replicas` are listed{whose}, so replica lag is not watched");
+    let platform = line.platform().await.unwrap_or_default();
+    if platform.reports_lag() {
+        return None;
+    }
+    let unwatched =
+        if platform.cluster.is_some() { "the lag of other nodes" } else { "replica lag" };
+    let message = format!("no `replicas` are listed{whose}, so {unwatched} is not watched");
     Some(match unlisted_readers(line, 0).await {
         Some(found) => Finding { message: format!("{message}, and {}", found.message), ..found },
         None => Finding::note("throttle", message),

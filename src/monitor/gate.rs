@@ -23,6 +23,8 @@ pub enum BatchEnd {
     LockWait,
     /// Rolled back: it timed out, or was cancelled to give way.
     Interrupted,
+    /// Rolled back: a cluster takes no transaction of that size.
+    TooLarge,
 }
 
 #[derive(Clone, Copy, Debug)]

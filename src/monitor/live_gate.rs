@@ -220,6 +220,7 @@ impl Gate for LiveGate {
             BatchEnd::Conflict => BatchEnding::Conflict,
             BatchEnd::LockWait => BatchEnding::LockWait,
             BatchEnd::Interrupted => BatchEnding::Interrupted,
+            BatchEnd::TooLarge => BatchEnding::TooLarge,
         };
         let mut state = self.state();
         state

@@ -2,6 +2,7 @@
 
 mod connection;
 mod findings;
+mod flow_control;
 mod gate;
 mod latency;
 mod live_gate;
@@ -26,16 +27,17 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::connection::{MonitorConnection, protocol};
+use self::flow_control::FlowWatcher;
 use self::live_gate::LiveGate;
 use self::orders::ControlFiles;
 use self::probe::Prober;
-use self::replicas::{Replicas, can_be_followed, read_all};
+use self::replicas::{Replicas, read_all};
 use crate::archive::Store;
 use crate::db::Role;
 use crate::model::error::Result;
 use crate::model::health::Signal;
 use crate::model::schema::Engine;
-use crate::policy::{Config, Policy};
+use crate::policy::{Config, Database, Policy};
 
 /// The longest that tidying up may hold back the end of a run.
 const SHUTDOWN_TIME: Duration = Duration::from_secs(2);
@@ -56,9 +58,13 @@ fn signals(policy: &Policy, engine: Engine) -> Vec<Signal> {
     let asked_for = |signal| policy.throttle.ever(|limits| limits.requires(signal));
     let is_on = |signal| policy.throttle.ever(|limits| limits.of(signal).is_some());
     let history = Signal::HistoryLength;
-    let into = policy.into.iter().map(|into| &into.database);
+    let engines = || written(policy).filter_map(|database| protocol(database).ok());
     let applies = [
-        (Signal::Lag, writes && into.chain([&policy.database]).any(|it| can_be_followed(it))),
+        (Signal::Lag, writes && engines().any(|it| it != Engine::Sqlite)),
+        (
+            Signal::FlowControl,
+            writes && is_on(Signal::FlowControl) && engines().any(Engine::speaks_mysql),
+        ),
         (Signal::Slowdown, !sqlite),
         (Signal::WalArchiveBacklog, writes && postgres && is_on(Signal::WalArchiveBacklog)),
         (Signal::ApplicationWait, writes && !sqlite),
@@ -69,6 +75,22 @@ fn signals(policy: &Policy, engine: Engine) -> Vec<Signal> {
         (Signal::Probe, policy.throttle.probe.is_some()),
     ];
     applies.into_iter().filter(|(_, applies)| *applies).map(|(signal, _)| signal).collect()
+}
+
+/// The policy's database, and then the one that takes its rows, if that is another.
+fn written(policy: &Policy) -> impl Iterator<Item = &Arc<Database>> {
+    let into = policy.into.iter().map(|into| &into.database);
+    [&policy.database].into_iter().chain(into.filter(|it| it.name != policy.database.name))
+}
+
+/// A line to each of those, of which `primary` is the first. None connects before it is asked.
+fn lines_to_written(
+    policy: &Policy,
+    primary: &Arc<MonitorConnection>,
+) -> Vec<Arc<MonitorConnection>> {
+    let line =
+        |database: &Arc<Database>| Arc::new(MonitorConnection::new(&database.url, Role::Watch));
+    [primary.clone()].into_iter().chain(written(policy).skip(1).map(line)).collect()
 }
 
 pub async fn start(
@@ -93,17 +115,23 @@ pub async fn start(
     if has_no_replica
         && policy.action.changes_source()
         && policy.throttle.ever(|limits| limits.lag_required)
+        && !primary.platform().await.is_ok_and(|it| it.reports_lag())
     {
         tracing::warn!(
             "max_lag is set, and no `replicas` are listed, so replica lag is not watched"
         );
     }
-    let (mut watchers, mut lines) = (JoinSet::new(), vec![primary.clone()]);
+    let writers = lines_to_written(policy, &primary);
+    let (mut watchers, mut lines) = (JoinSet::new(), writers.clone());
     for signal in signals(policy, engine) {
         let (throttle, primary) = (throttle.clone(), primary.clone());
         match signal {
             Signal::Lag => {
-                let mut replicas = Replicas::of(policy, &primary);
+                let mut replicas =
+                    Replicas::of(policy, written(policy).zip(&writers).collect()).await;
+                if replicas.is_empty() {
+                    continue;
+                }
                 lines.extend(replicas.iter().flat_map(Replicas::lines));
                 let names: Vec<_> = replicas.iter().map(Replicas::names).collect();
                 throttle.control(|it| it.watch(signal, &names.join(", "), Instant::now()));
@@ -112,6 +140,11 @@ pub async fn start(
                     watch::record_lag(&throttle, read_all(&mut replicas).await.unless_foreign()?);
                 }
                 watchers.spawn(watch::lag(throttle, replicas).in_current_span())
+            }
+            Signal::FlowControl => {
+                let Some(watcher) = FlowWatcher::of(&writers).await else { continue };
+                throttle.control(|it| it.watch(signal, "", Instant::now()));
+                watchers.spawn(watch::flow_control(throttle, watcher).in_current_span())
             }
             Signal::Slowdown => {
                 // Its readings are timed, so they must not queue behind others.
@@ -146,6 +179,11 @@ pub async fn start(
 impl Monitor {
     pub fn gate(&self) -> Arc<dyn Gate> {
         self.throttle.clone()
+    }
+
+    /// For a run that has connected anew, and may have reached a new primary.
+    pub fn redial(&self) {
+        self.lines.iter().for_each(|line| line.redial());
     }
 
     /// Only the runner that holds the table's lock publishes a status and acknowledges orders.

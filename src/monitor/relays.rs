@@ -3,13 +3,9 @@
 use futures_util::future::join_all;
 
 use super::connection::MonitorConnection;
-use crate::db::driver::{FOLLOWS_ANOTHER, Following};
+use crate::db::driver::{FOLLOWS_ANOTHER, Following, Upstream};
 use crate::model::error::Result;
 use crate::model::health::{Relay, Signal};
-use crate::model::schema::Engine;
-
-/// A server's engine, and what its replicas know it by.
-pub type Upstream = (Engine, String);
 
 /// Numbers are positions among the listed replicas.
 struct Hop {
@@ -38,7 +34,7 @@ impl Relays {
             |at| self.0.iter().find(|it| it.replica == at).map_or(primary, |it| &it.upstream);
         let questions = lines.iter().enumerate().map(|(at, line)| ask(line, upstream(at).clone()));
         let mut answers = join_all(questions).await;
-        while primary.0.speaks_mysql() && self.find_hop(lines, &mut answers).await {}
+        while primary.engine.speaks_mysql() && self.find_hop(lines, &mut answers).await {}
         for hop in &mut self.0 {
             let head = lines[hop.between].ask(Signal::Lag, |it| Box::pin(it.log_head())).await;
             answers[hop.replica] = match (&answers[hop.replica], &answers[hop.between], head) {
@@ -88,12 +84,9 @@ impl Relays {
 }
 
 pub async fn identify(line: &MonitorConnection) -> Result<Upstream> {
-    line.ask(Signal::Lag, |driver| {
-        Box::pin(async { Ok((driver.dialect().engine(), driver.primary_id().await?)) })
-    })
-    .await
+    line.ask(Signal::Lag, |driver| Box::pin(driver.upstream())).await
 }
 
-async fn ask(line: &MonitorConnection, (engine, id): Upstream) -> Result<Following> {
-    line.ask(Signal::Lag, move |it| Box::pin(async move { it.following(engine, &id).await })).await
+async fn ask(line: &MonitorConnection, upstream: Upstream) -> Result<Following> {
+    line.ask(Signal::Lag, move |it| Box::pin(async move { it.following(&upstream).await })).await
 }

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{MonitorConnection, one_line};
+use super::flow_control::FlowWatcher;
 use super::live_gate::LiveGate;
 use super::orders::{ControlFiles, HEARTBEAT};
 use super::probe::Prober;
@@ -146,6 +147,22 @@ pub async fn probe(throttle: Arc<LiveGate>, mut prober: Prober) {
             Err(error) => it.blind(Signal::Probe, one_line(&error), Instant::now()),
         });
         sleep(if prober.is_prometheus() { SELDOM } else { USUALLY }).await;
+    }
+}
+
+pub async fn flow_control(throttle: Arc<LiveGate>, mut watcher: FlowWatcher) {
+    let signal = Signal::FlowControl;
+    let mut warning = Warning::default();
+    loop {
+        let reading = watcher.read().await;
+        if let (Err(error), false) = (&reading, throttle.limits().requires(signal)) {
+            warning.give("going on without a default signal", error);
+        }
+        throttle.control(|it| match reading {
+            Ok(share) => it.observe(signal, "", share, Instant::now()),
+            Err(error) => it.blind(signal, one_line(&error), Instant::now()),
+        });
+        sleep(USUALLY).await;
     }
 }
 

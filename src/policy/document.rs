@@ -235,7 +235,7 @@ impl<'a> Field<'a> {
                 ))
             }
             Some(entry) if entry.key == "password" && known.contains(&"url") => {
-                let advice = "Put the password in the URL, and keep that out of this file with url_env or url_file.";
+                let advice = "Keep the password out of this file, with password_file, password_command, url_env or url_file.";
                 Err(entry.blame(Error::refused("unknown key `password`").advise(advice)))
             }
             Some(entry) => Err(entry.blame(unknown("key", entry.key, known.iter().copied()))),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::document::{Document, Field, Section};
-use super::endpoint::{URL_KEYS, anchored, read_text};
+use super::endpoint::{PASSWORD_KEYS, URL_KEYS, anchored, read_text};
 use super::{Agent, Config, Database, Endpoint, Location, Policy, Throttle, rule};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::schema::Engine;
@@ -51,7 +51,8 @@ impl Config {
         let mut databases = BTreeMap::new();
         let mut database_layers = BTreeMap::new();
         for entry in named_entries(&root, "databases")? {
-            let section = entry.section(&[&URL_KEYS[..], &["replicas", "throttle"]].concat())?;
+            let section = entry
+                .section(&[&URL_KEYS[..], &PASSWORD_KEYS, &["replicas", "throttle"]].concat())?;
             databases.insert(entry.key.to_owned(), Arc::new(read_database(&section, base)?));
             database_layers.insert(entry.key, section.read("throttle", Throttle::layer)?);
         }
@@ -168,19 +169,20 @@ fn read_agent(root: &Section<'_>) -> Result<Agent> {
 
 fn read_endpoint(section: &Section<'_>, base: &Path) -> Result<Endpoint> {
     let missing = || section.header.refuse("one of `url`, `url_env` and `url_file` is needed");
-    Endpoint::read(section.one_of(&URL_KEYS)?.ok_or_else(missing)?, base)
+    Endpoint::read(section.one_of(&URL_KEYS)?.ok_or_else(missing)?, base)?
+        .with_password(section, base)
 }
 
 fn read_database(section: &Section<'_>, base: &Path) -> Result<Database> {
     let url = read_endpoint(section, base)?;
     let replica = |item: Field<'_>| {
         let replica = match item.is_table() {
-            true => read_endpoint(&item.section(&URL_KEYS)?, base)?,
+            true => read_endpoint(&item.section(&[URL_KEYS, PASSWORD_KEYS].concat())?, base)?,
             false => Endpoint::read(item, base)?,
         };
         let fits = |engine: &Engine| *engine != Engine::Sqlite && url.engines().contains(engine);
         match replica.engines().iter().any(fits) {
-            true => Ok(replica),
+            true => Ok(replica.or_password_of(&url)),
             false => Err(item.refuse("a replica must be a server of the same kind as its primary")),
         }
     };

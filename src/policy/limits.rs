@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::document::{Field, Section};
 use super::lookup::find_database;
-use super::units::{parse_bytes, parse_duration, parse_positive, parse_slowdown};
+use super::units::{parse_bytes, parse_duration, parse_positive, parse_share, parse_slowdown};
 use super::{Database, WebAddress, Window, clause};
 use crate::model::error::Result;
 use crate::model::health::Signal;
@@ -20,7 +20,8 @@ pub const MAX_WORKERS: usize = 8;
 const MAX_WINDOWS: usize = 100;
 
 /// The keys that a window may override.
-const LIMIT_KEYS: [&str; 15] = [
+const LIMIT_KEYS: [&str; 16] = [
+    "max_flow_control",
     "max_slowdown",
     "max_wal_archive_backlog",
     "batch_time",
@@ -60,6 +61,10 @@ pub struct Limits {
     pub history_required: bool,
     /// The same of `max_lag`.
     pub lag_required: bool,
+    /// How near a cluster may come to holding back all writes, from 0 to 1.
+    pub max_flow_control: Option<f64>,
+    /// Whether the user chose it.
+    pub flow_control_required: bool,
     pub max_active_sessions: Option<u64>,
     /// In bytes.
     pub max_slot_backlog: Option<u64>,
@@ -89,6 +94,8 @@ impl Default for Limits {
             max_history_length: Some(1_000_000),
             history_required: false,
             lag_required: false,
+            max_flow_control: Some(0.1),
+            flow_control_required: false,
             max_active_sessions: None,
             max_slot_backlog: None,
             max_wal_size: Some(32 << 20),
@@ -105,6 +112,7 @@ impl Limits {
             Signal::Lag => return Some(self.max_lag.as_secs_f64()),
             Signal::Probe => return self.max_probe,
             Signal::Slowdown => return self.max_slowdown,
+            Signal::FlowControl => return self.max_flow_control,
             Signal::WalArchiveBacklog => self.max_wal_archive_backlog,
             Signal::HistoryLength => self.max_history_length,
             Signal::ActiveSessions => self.max_active_sessions,
@@ -119,6 +127,7 @@ impl Limits {
     pub fn requires(&self, signal: Signal) -> bool {
         match signal {
             Signal::HistoryLength => self.history_required,
+            Signal::FlowControl => self.flow_control_required,
             Signal::WalSize => false,
             signal => self.of(signal).is_some(),
         }
@@ -150,6 +159,15 @@ impl Limits {
                     self.max_history_length = count()?;
                     self.history_required = on.is_some();
                 }
+                "max_flow_control" => {
+                    let share = on.map(|field| {
+                        let mistake =
+                            |_| field.must_be("a share above 0 and up to 1, such as \"10%\"");
+                        field.parsed(parse_share).map_err(mistake)
+                    });
+                    self.max_flow_control = share.transpose()?;
+                    self.flow_control_required = on.is_some();
+                }
                 "max_active_sessions" => self.max_active_sessions = count()?,
                 "max_slot_backlog" => self.max_slot_backlog = size()?,
                 "max_wal_size" => self.max_wal_size = size()?,
@@ -174,6 +192,7 @@ impl Limits {
             "max_active_sessions": self.max_active_sessions,
             "max_slot_backlog": self.max_slot_backlog,
             "max_wal_size": self.max_wal_size,
+            "max_flow_control": self.max_flow_control,
             "max_probe": self.max_probe,
             "max_slowdown": self.max_slowdown,
             "max_wal_archive_backlog": self.max_wal_archive_backlog,

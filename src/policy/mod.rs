@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 pub use action::Action;
 pub use date::parse_date;
-pub use endpoint::{Endpoint, Location, WebAddress};
+pub use endpoint::{Endpoint, Location, Password, PasswordSource, WebAddress};
 use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Probe, Throttle};
 pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, Minimum, RetainFrom, Retention};

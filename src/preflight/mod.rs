@@ -14,14 +14,14 @@ mod stand_in;
 
 use std::sync::Arc;
 
-pub use checks::waivers::DURABILITY;
+pub use checks::waivers::{CLUSTER, DURABILITY};
 pub use finding::{Finding, Level};
 pub use inspection::{Inspection, Plan};
 pub use minimums::Minimums;
 
 use self::checks::{
-    age, changes, clause, grants, keys, overlap, references, self_reading, server, storage, tables,
-    triggers, waivers,
+    age, changes, clause, grants, keys, overlap, publications, references, self_reading, server,
+    storage, tables, triggers, waivers,
 };
 use self::context::Checks;
 use self::family::Resolved;
@@ -108,6 +108,7 @@ async fn check_family(
     if !standing.are_tables {
         return Ok(());
     }
+    publications::check(checks, family).await?;
     let accepted = triggers::check(checks, family, &references).await?;
     let (mut in_place, mut pending) = (None, None);
     if checks.updates() && rules_fit {

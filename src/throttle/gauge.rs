@@ -94,6 +94,7 @@ impl Gauge {
             Signal::Lag => format!("the lag of {}", self.subject),
             Signal::SlotBacklog => format!("the backlog of {}", self.subject),
             Signal::WalArchiveBacklog => "the backlog of the WAL archive".to_owned(),
+            Signal::FlowControl => "the cluster's flow control".to_owned(),
             Signal::Slowdown => "the application's latency".to_owned(),
             Signal::HistoryLength => "InnoDB's history length".to_owned(),
             Signal::ActiveSessions => "the number of active sessions".to_owned(),
@@ -109,6 +110,7 @@ impl Gauge {
             (Some(bytes), Signal::SlotBacklog | Signal::WalArchiveBacklog | Signal::WalSize) => {
                 format!("{:.1} MiB", bytes / f64::from(1 << 20))
             }
+            (Some(share), Signal::FlowControl) => format!("{}%", (share * 1000.0).round() / 10.0),
             (Some(number), _) => number.to_string(),
         };
         let (value, limit) = (amount(self.value), amount(limits.of(self.signal)));

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod budget;
+mod cap;
 mod ceiling;
 mod flight;
 mod floor;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use gauge::spelt;
 pub use size::{BatchEnding, TimedBatch};
 
+use self::cap::Cap;
 use self::ceiling::Ceiling;
 use self::flight::Flight;
 use self::gauge::{Gauge, Limiter};
@@ -60,6 +62,7 @@ pub enum Decision {
 pub struct Controller {
     directions: Directions,
     size: Size,
+    cap: Cap,
     ceiling: Option<Ceiling>,
     flight: Flight,
     workers: Workers,
@@ -84,6 +87,7 @@ impl Controller {
         let mut controller = Self {
             directions: Directions::default(),
             size: Size::default(),
+            cap: Cap::default(),
             ceiling: None,
             flight: Flight::default(),
             workers: Workers::new(directions.limits.workers, now),
@@ -242,6 +246,7 @@ impl Controller {
             return;
         }
         self.size.learn(&batch, self.batch_time(now), now);
+        self.cap.learn(&batch);
         self.workers.learn(&batch, now);
         if changed > 0 && self.gauges.contains_key(&Signal::Lag) {
             self.flight.send(changed, now);
@@ -311,6 +316,7 @@ impl Controller {
         (rows.max(limits.min_batch), signal)
             .min((limits.max_batch, Signal::MaxBatch))
             .min((for_ceiling, Signal::Ceiling))
+            .min((self.cap.largest_batch(), Signal::TransactionSize))
     }
 
     pub fn batch_size(&self) -> usize {
@@ -403,6 +409,9 @@ impl Controller {
             Signal::Ceiling => {
                 let rate = limits.max_rows_per_second.unwrap_or_default();
                 format!("the ceiling of {rate} rows a second (max_rows_per_second)")
+            }
+            Signal::TransactionSize => {
+                "the cluster's limit on the size of a transaction".to_owned()
             }
             Signal::LockWait => "a batch had to wait on a lock".to_owned(),
             Signal::ApplicationWait => "the application had to wait on our locks".to_owned(),

@@ -20,6 +20,7 @@ pub enum BatchEnding {
     Conflict,
     LockWait,
     Interrupted,
+    TooLarge,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -68,7 +69,7 @@ impl Size {
         let is_full = weight >= allowed / 2.0;
         let is_cooling = self.cooling_until.is_some_and(|until| now < until);
         match batch.ending {
-            BatchEnding::Conflict => {}
+            BatchEnding::Conflict | BatchEnding::TooLarge => {}
             BatchEnding::LockWait => {
                 if self.last_lock_cut.is_none_or(|at| now - at >= ONE_LOCK + batch.elapsed) {
                     self.cut_to(allowed / 2.0, Signal::LockWait);

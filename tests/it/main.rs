@@ -5,6 +5,7 @@ mod engines;
 mod evidence;
 mod layout;
 mod ops;
+mod platforms;
 mod redaction;
 mod rules;
 mod runs;

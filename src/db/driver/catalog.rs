@@ -93,6 +93,17 @@ pub struct TableProperties {
     pub unidentified: Vec<String>,
     pub subscribed: bool,
     pub auto_increment: Option<String>,
+    /// What an extension has made of it, which follows its name in a sentence, and the remedy.
+    pub unsupported: Option<(&'static str, &'static str)>,
+}
+
+/// One of PostgreSQL's publications, and the changes that it sends to its subscribers.
+#[derive(Clone, Debug)]
+pub struct Publication {
+    pub name: String,
+    pub inserts: bool,
+    pub updates: bool,
+    pub deletes: bool,
 }
 
 /// What an UPDATE of a table would meet. SQL in it is as the server spells it.
@@ -230,6 +241,11 @@ pub trait Catalog: Client {
     async fn views_and_functions(&mut self, clause: &str) -> Result<Vec<String>>;
 
     async fn properties(&mut self, table: &TableName) -> Result<TableProperties>;
+
+    /// The publications that have the table or any part of it, or will once it is created.
+    async fn publications(&mut self, _table: &TableName) -> Result<Vec<Publication>> {
+        Ok(Vec::new())
+    }
 
     /// The columns in which some row names a large object, whose bytes are stored outside the row.
     async fn large_object_columns(&mut self, table: &TableName) -> Result<Vec<String>>;

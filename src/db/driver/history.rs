@@ -9,6 +9,10 @@ use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::model::schema::{Column, Join, Table, TableName};
 
+/// Starts the name of the column that numbers a history table's rows, on a server that wants a
+/// primary key in every table.
+pub const OWN_KEY: &str = "_ebbtide_id";
+
 /// A setting under which nothing says when a commit has reached the disk.
 pub struct DurabilityRisk {
     pub setting: String,
@@ -67,6 +71,12 @@ pub trait HistoryStorage: Client {
     /// Creates a table of plain columns, with a non-unique index on the key and no constraint.
     /// The model's types are this engine's.
     async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()>;
+
+    /// Lets rows be taken out of a table again. PostgreSQL rejects that where the table is published
+    /// and has no replica identity. A rehearsal changes nothing, and is refused where this would be.
+    async fn allow_removal(&mut self, _name: &TableName, _is_rehearsal: bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Inserts rows inside the caller's transaction, split to fit the server's limits.
     async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()>;

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::client::Client;
+use super::platform::Platform;
 use super::text_rows::{cell, first_row};
 use crate::model::error::Result;
 use crate::model::schema::{Family, Table};
@@ -32,6 +33,10 @@ pub struct Quoting {
 /// Reads the settings of the session and of its server.
 #[async_trait]
 pub trait Settings: Client {
+    fn platform(&self) -> Platform {
+        Platform::default()
+    }
+
     async fn zone(&mut self) -> Result<Zone>;
 
     async fn quoting(&mut self) -> Result<Quoting>;

@@ -1,5 +1,7 @@
 //! The queries behind the throttle's readings.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use super::client::Client;
@@ -31,9 +33,52 @@ pub struct Standby {
     pub position: Position,
 }
 
+/// A server, as those that follow it know it.
+#[derive(Clone, Debug)]
+pub struct Upstream {
+    pub engine: Engine,
+    pub id: String,
+    /// The same on every node of a cluster, and on every instance of an Aurora cluster.
+    pub cluster: Option<String>,
+}
+
+/// How far behind another instance is, by the primary's own account.
+#[derive(Debug)]
+pub enum Backlog {
+    Time(Duration),
+    /// The transactions that a member has received, and how many of those it has applied.
+    Queue {
+        received: u64,
+        applied: u64,
+    },
+}
+
+impl Backlog {
+    /// Reads rows of an instance's name and its lag in milliseconds.
+    pub fn in_milliseconds(rows: &TextRows) -> Result<Vec<(String, Self)>> {
+        let backlog = |row: &Vec<_>| {
+            let seconds = number::<f64>(cell(row, 1))?.max(0.0) / 1000.0;
+            let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::from_hours(24));
+            Ok((cell(row, 0).to_owned(), Self::Time(time)))
+        };
+        rows.iter().map(backlog).collect()
+    }
+}
+
+/// How a cluster holds writers back for the sake of its slowest node.
+#[derive(Clone, Copy, Debug)]
+pub enum FlowControl {
+    /// Galera stops all commits. `total` is for how long it has, since the node started.
+    Pauses { total: Duration, is_paused: bool },
+    /// The longest queue in a group, as a share of the length at which writes are rationed.
+    Queue(f64),
+}
+
 #[derive(Debug)]
 pub enum Following {
     At(Position),
+    /// An Aurora reader, whose lag the writer reports.
+    SameStorage,
     /// The text finishes a sentence that starts with the replica's name.
     Stopped(String),
     Foreign(&'static str),
@@ -89,13 +134,22 @@ impl SeenStatements {
 /// Takes the throttle's readings. `ours` and `deleting` are ids of our own sessions.
 #[async_trait]
 pub trait Signals: Client {
-    /// What a server's replicas know it by.
-    async fn primary_id(&mut self) -> Result<String>;
+    async fn upstream(&mut self) -> Result<Upstream>;
 
     async fn log_head(&mut self) -> Result<LogHead>;
 
     /// Asked of a replica: how far it has followed that primary.
-    async fn following(&mut self, primary: Engine, primary_id: &str) -> Result<Following>;
+    async fn following(&mut self, primary: &Upstream) -> Result<Following>;
+
+    /// The other instances of an Aurora cluster, or the other members of a group, each by name.
+    async fn backlogs(&mut self) -> Result<Vec<(String, Backlog)>> {
+        Ok(Vec::new())
+    }
+
+    /// `None` outside a cluster.
+    async fn flow_control(&mut self) -> Result<Option<FlowControl>> {
+        Ok(None)
+    }
 
     /// Whether [`Self::waiters`] is worth asking. It can be costly while we hold many locks.
     async fn anyone_waits(&mut self) -> Result<bool>;

@@ -31,7 +31,8 @@ impl HistoryScan {
         driver: &mut dyn Driver,
         filter: Option<&Hold>,
     ) -> Result<Option<Rows>> {
-        const BLOCK_BYTES: usize = 4 << 20;
+        // The rows of a block may have to be destroyed in one transaction.
+        let (block_rows, block_bytes) = driver.platform().fitting(20_000, 4 << 20);
         let Some(mut range) = self.left.take() else { return Ok(None) };
         let dialect = driver.dialect();
         let (keys, from) = (history.keys(&*dialect), dialect.table(&history.table.name));
@@ -69,7 +70,7 @@ impl HistoryScan {
         };
         history.fetch(driver, &test, &mut take).await?;
         self.window =
-            (self.window * BLOCK_BYTES / bytes.max(1)).clamp(1, (self.window * 4).min(20_000));
+            (self.window * block_bytes / bytes.max(1)).clamp(1, (self.window * 4).min(block_rows));
         Ok(Some(rows))
     }
 }

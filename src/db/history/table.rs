@@ -8,7 +8,7 @@ use super::convert::Conversion;
 use super::digest;
 use super::fit::would_lose;
 use crate::db::dialect::Dialect;
-use crate::db::driver::{Driver, Sink};
+use crate::db::driver::{Driver, OWN_KEY, Sink};
 use crate::db::sql::{KeyColumns, all_columns, key_lists};
 use crate::model::error::{Error, Result};
 use crate::model::row::{Digest, Row, Rows};
@@ -50,9 +50,11 @@ impl HistoryTable {
             columns.push(mapped);
         }
         let width = columns.len();
-        columns.extend(
-            rest.into_iter().flatten().filter(|column| !column.implicit && !column.generated),
-        );
+        // The server fills these in anew when a row is written again.
+        let is_supplied = |column: &Column| {
+            column.implicit || column.generated || column.name.starts_with(OWN_KEY)
+        };
+        columns.extend(rest.into_iter().flatten().filter(|column| !is_supplied(column)));
         let key = locator(member);
         let real_key = real.key_columns().map(|index| &real.columns[index].name);
         let is_unique = !model.key.is_empty()

@@ -1,5 +1,7 @@
 //! What every engine's connection shares: deadlines, and never trusting one after a doubt.
 
+pub mod login;
+
 use std::io::ErrorKind;
 use std::time::Duration;
 

@@ -65,6 +65,11 @@ impl Access for Mysql {
         let privileges: &[&str] = match (self.dialect.engine, signal) {
             (_, Signal::Probe) => return None,
 
+            (Engine::Mysql, Signal::Lag | Signal::FlowControl) if self.platform.is_group() => &[
+                "REPLICATION CLIENT ON *.*",
+                "SELECT ON performance_schema.replication_group_members",
+                "SELECT ON performance_schema.replication_group_member_stats",
+            ],
             (Engine::Mysql, Signal::Lag) => &["REPLICATION CLIENT ON *.*"],
             (Engine::Mariadb, Signal::Lag) => &["BINLOG MONITOR, SLAVE MONITOR ON *.*"],
             (Engine::Mysql, Signal::Slowdown) => &[

@@ -13,12 +13,13 @@ use super::dialect::MysqlDialect;
 use super::values;
 use crate::db::dialect::{Dialect, Query, wire};
 use crate::db::driver::{
-    Client, Role, Server, ServerId, Sink, TextRows, cell, first_row, lock_number,
+    Client, Platform, Role, Server, ServerId, Sink, TextRows, cell, first_row, lock_number,
 };
 use crate::db::link::{Link, Transaction, drain};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::Row;
 use crate::model::schema::{Engine, TableName};
+use crate::policy::Password;
 
 /// `wait_timeout` outside a transaction: the most that every platform takes, about 24 days.
 pub const IDLE_SECONDS: u32 = 2_147_483;
@@ -26,6 +27,10 @@ pub const IDLE_SECONDS: u32 = 2_147_483;
 pub struct Mysql {
     pub(super) link: Link<MySqlConnection>,
     pub(super) options: MySqlConnectOptions,
+    pub(super) password: Option<Password>,
+    pub(super) platform: Platform,
+    /// On Galera, the number of the cluster's membership when this node last caught up with it.
+    pub(super) membership: String,
     pub(super) dialect: MysqlDialect,
     pub(super) session: u64,
     pub(super) version: String,
@@ -57,9 +62,23 @@ impl Mysql {
         let outcome = tokio::select! {
             biased;
             outcome = work => outcome,
-            never = kill_after(limit, &self.options, self.session, &self.ids) => never,
+            never = kill_after(limit, (&self.options, &self.password), self.session, &self.ids) => never,
         };
-        self.link.settle(connection, outcome)
+        self.link.settle(connection, outcome).map_err(|error| self.explain(error))
+    }
+
+    fn explain(&mut self, error: Error) -> Error {
+        if error.kind == Kind::TooLarge {
+            return error.advise(
+                "Raise the cluster's limit on a transaction: wsrep_max_ws_rows, wsrep_max_ws_size \
+                 or group_replication_transaction_size_limit.",
+            );
+        }
+        // A primary that steps down keeps its sessions. A new connection may reach the next one.
+        let has_stepped_down = self.link.transaction == Transaction::Spoilt
+            && error.kind == Kind::Failed
+            && ["read-only option", "read-only mode"].iter().any(|it| error.message.contains(it));
+        if has_stepped_down { self.link.distrust(error) } else { error }
     }
 }
 
@@ -161,8 +180,14 @@ impl Client for Mysql {
                 self.link.transaction = Transaction::None;
                 Ok(())
             }
-            // A cluster refuses a conflicting commit this way. Any other error leaves a doubt.
-            Err(error) if error.kind == Kind::Deadlock => Err(error),
+            // A cluster turns a commit down in these ways. But so does a node that is cut off while
+            // it waits for the others, which may then have committed.
+            Err(error) if matches!(error.kind, Kind::Deadlock | Kind::TooLarge) => {
+                self.link.transaction = Transaction::None;
+                let has_stayed = self.has_stayed_in_cluster().await.unwrap_or(false);
+                self.link.transaction = Transaction::Spoilt;
+                Err(if has_stayed { error } else { self.link.distrust(error) })
+            }
             Err(error) => Err(self.link.distrust(error)),
         }
     }
@@ -181,6 +206,7 @@ impl Client for Mysql {
     }
 
     async fn try_lock(&mut self, table: &TableName, slot: u8) -> Result<bool> {
+        self.platform.require_locks()?;
         let name = lock_name(table, slot);
         let sql = if self.locks.contains(&name) {
             format!("SELECT IS_USED_LOCK({name}) = CONNECTION_ID()")
@@ -238,23 +264,24 @@ impl Client for Mysql {
 /// Stops a statement that outlives `limit`, since MySQL times out only SELECTs. Never returns.
 async fn kill_after<T>(
     limit: Duration,
-    options: &MySqlConnectOptions,
+    (options, password): (&MySqlConnectOptions, &Option<Password>),
     session: u64,
     ids: &str,
 ) -> T {
     tokio::time::sleep(limit + Duration::from_secs(1)).await;
     // If this fails, the statement's own deadline ends the connection.
-    let _ = kill(options.clone(), session, ids.to_owned()).await;
+    let _ = kill(options.clone(), password.clone(), session, ids.to_owned()).await;
     std::future::pending().await
 }
 
 fn kill(
     options: MySqlConnectOptions,
+    password: Option<Password>,
     session: u64,
     ids: String,
 ) -> futures_util::future::BoxFuture<'static, Result<()>> {
     Box::pin(async move {
-        let (mut second, ..) = Mysql::dial(options, Role::Watch).await?;
+        let (mut second, ..) = Mysql::dial(options, password, Role::Watch).await?;
         // Behind a balancer, the same number on another server is somebody else's session.
         if second.ids == ids {
             second.execute(&format!("KILL QUERY {session}")).await?;

@@ -3,12 +3,16 @@
 use async_trait::async_trait;
 
 use super::client::Mysql;
-use crate::db::driver::{Client, Quoting, Settings, Zone, cell, read_zone};
+use crate::db::driver::{Client, Platform, Quoting, Settings, TextRows, Zone, cell, read_zone};
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Engine, Family, Table, Type};
 
 #[async_trait]
 impl Settings for Mysql {
+    fn platform(&self) -> Platform {
+        self.platform.clone()
+    }
+
     async fn zone(&mut self) -> Result<Zone> {
         let offset = |second| {
             format!("TIMESTAMPDIFF(SECOND, '1970-01-01', FROM_UNIXTIME({second})) - {second}")
@@ -54,18 +58,25 @@ impl Settings for Mysql {
     }
 
     async fn is_multi_primary(&mut self) -> Result<bool> {
-        let sql = "SHOW GLOBAL VARIABLES WHERE variable_name IN
-                     ('wsrep_on', 'group_replication_single_primary_mode')";
-        let several = |row: &Vec<_>| (cell(row, 0) == "wsrep_on") == (cell(row, 1) == "ON");
-        Ok(self.query(sql).await?.iter().any(several))
+        if !self.platform.is_group() {
+            return Ok(self.platform.cluster.is_some());
+        }
+        Ok(self.first_cell("SELECT @@group_replication_single_primary_mode").await? == "0")
     }
 
     async fn follows_another(&mut self) -> Result<Option<&'static str>> {
-        let threads = "SELECT 1 FROM information_schema.processlist WHERE user = 'system user'
-                   AND (command LIKE 'Slave%' OR state LIKE '%relay log%' OR state LIKE '%send event%')";
+        // A group's members have a relay log too, but no thread that receives from one source.
+        let applies = match self.platform.is_group() {
+            true => "",
+            false => "OR command LIKE 'Slave%' OR state LIKE '%relay log%'",
+        };
+        let threads = format!(
+            "SELECT 1 FROM information_schema.processlist
+             WHERE user = 'system user' AND (state LIKE '%send event%' {applies})"
+        );
         let follows = match self.has_channels().await {
             Err(error) if matches!(error.kind, Kind::Denied | Kind::Failed) => {
-                !self.query(threads).await?.is_empty()
+                !self.query(&threads).await?.is_empty()
             }
             answer => answer?,
         };
@@ -92,7 +103,15 @@ impl Mysql {
 
     /// Whether the server replicates from another, whether it takes writes or not.
     pub(super) async fn has_channels(&mut self) -> Result<bool> {
-        Ok(!self.query(self.replica_status_sql()).await?.is_empty())
+        Ok(!self.channels().await?.is_empty())
+    }
+
+    /// The status of each channel, except those through which a group's members catch up.
+    pub(super) async fn channels(&mut self) -> Result<TextRows> {
+        let mut rows = self.query(self.replica_status_sql()).await?;
+        let own = ["group_replication_applier", "group_replication_recovery"];
+        rows.retain(|row| !row.iter().flatten().any(|cell| own.contains(&cell.as_str())));
+        Ok(rows)
     }
 }
 

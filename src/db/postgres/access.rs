@@ -57,6 +57,11 @@ impl Access for Postgres {
 
     async fn grant_for_signal(&mut self, signal: Signal) -> Option<String> {
         let account = self.account().await.ok()??.quoted;
+        if signal == Signal::Lag && self.platform.is_aurora() {
+            return Some(format!(
+                "GRANT EXECUTE ON FUNCTION aurora_replica_status() TO {account};"
+            ));
+        }
         if matches!(signal, Signal::Lag | Signal::SlotBacklog) {
             let withheld = withheld_functions(self, signal).await.ok()?;
             if !withheld.is_empty() {

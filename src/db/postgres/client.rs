@@ -13,12 +13,13 @@ use super::dialect::PostgresDialect;
 use super::values;
 use crate::db::dialect::{Dialect, Query};
 use crate::db::driver::{
-    Client, Role, Server, ServerId, Sink, TextRows, cell, first_row, lock_number,
+    Client, Platform, Role, Server, ServerId, Sink, TextRows, cell, first_row, lock_number,
 };
 use crate::db::link::{Link, Transaction, drain};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::Row;
 use crate::model::schema::{Engine, TableName};
+use crate::policy::Password;
 
 /// Enough to read any one partition.
 const SLOW_TIME: Duration = Duration::from_hours(12);
@@ -26,6 +27,8 @@ const SLOW_TIME: Duration = Duration::from_hours(12);
 pub struct Postgres {
     pub(super) link: Link<PgConnection>,
     pub(super) options: PgConnectOptions,
+    pub(super) password: Option<Password>,
+    pub(super) platform: Platform,
     pub(super) backend: u64,
     pub(super) locks: HashSet<u64>,
     /// A failed COPY cost us the connection, and with it the transaction.
@@ -78,7 +81,7 @@ impl Client for Postgres {
                    (SELECT oid FROM pg_database WHERE datname = current_database()),
                    has_function_privilege('pg_control_system()', 'EXECUTE')
                      AND has_function_privilege('pg_walfile_name(pg_lsn)', 'EXECUTE')
-                     AND to_regproc('aurora_version') IS NULL",
+                     AND has_function_privilege('pg_current_wal_lsn()', 'EXECUTE')",
             )
             .await?;
         let row = first_row(&rows);
@@ -87,7 +90,8 @@ impl Client for Postgres {
                    FROM pg_control_system()";
         // Where those are hidden, the start time tells servers apart, and a restart looks like one.
         let start = "SELECT 'started', extract(epoch FROM pg_postmaster_start_time())";
-        let ids = self.query(if cell(row, 5) == "t" { ids } else { start }).await?;
+        let has_ids = cell(row, 5) == "t" && !self.platform.is_aurora();
+        let ids = self.query(if has_ids { ids } else { start }).await?;
         let options = &self.options;
         let host = options.get_socket().map(|socket| socket.display().to_string());
         let micros = cell(row, 2).parse().or_kind(Kind::Failed, "reading the clock")?;
@@ -171,7 +175,7 @@ impl Client for Postgres {
 
     async fn rollback(&mut self) -> Result<()> {
         if self.lost_to_copy {
-            *self = Self::open(self.options.clone(), Role::Write).await?;
+            *self = Self::open(self.options.clone(), self.password.clone(), Role::Write).await?;
         } else if self.link.abandon()? {
             self.execute("ROLLBACK").await.map_err(|error| self.link.distrust(error))?;
         }

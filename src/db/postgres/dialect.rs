@@ -92,6 +92,11 @@ impl Dialect for PostgresDialect {
             Value::Int(number) if column.kind.is_number() => write!(out, "{number}"),
             Value::Null => write!(out, "NULL::{}", cast_type(column)),
             Value::Text(text) => write!(out, "{}::{}", self.text(text), cast_type(column)),
+            // Text of a SQL_ASCII database that is not UTF-8.
+            Value::Bytes(bytes) if column.kind == Type::Text => {
+                let escaped: String = bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect();
+                write!(out, "E'{escaped}'::{}", cast_type(column))
+            }
             Value::Bytes(bytes) => write!(out, "E'\\\\x{}'::bytea", hex::encode(bytes)),
             other => write!(out, "'{}'::{}", spelling(column, other), cast_type(column)),
         };

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use sqlx::PgConnection;
 
+use super::catalog::{extensions, publications};
 use super::client::Postgres;
 use super::dialect::{PostgresDialect, oid, with_tree};
 use super::{tables, values};
@@ -26,6 +27,10 @@ impl HistoryStorage for Postgres {
 
     async fn create_like(&mut self, name: &TableName, model: &Table) -> Result<()> {
         tables::create_like(self, name, model).await
+    }
+
+    async fn allow_removal(&mut self, name: &TableName, is_rehearsal: bool) -> Result<()> {
+        publications::identify(self, name, is_rehearsal).await
     }
 
     async fn insert(&mut self, name: &TableName, columns: &[&Column], rows: &Rows) -> Result<()> {
@@ -120,6 +125,9 @@ impl HistoryStorage for Postgres {
         name: &TableName,
         is_top: bool,
     ) -> Result<Option<String>> {
+        if extensions::is_distributed(self, name).await? {
+            return Ok(Some("is distributed by Citus, whose workers miss our settings".to_owned()));
+        }
         let sql = format!(
             "SELECT CASE WHEN relkind NOT IN ('r', 'p') THEN 'is not an ordinary table'
                          WHEN relpersistence <> 'p' THEN 'is emptied by a crash'

@@ -3,12 +3,16 @@
 use async_trait::async_trait;
 
 use super::client::Postgres;
-use crate::db::driver::{Client, Quoting, Settings, Zone, cell, first_row, read_zone};
+use crate::db::driver::{Client, Platform, Quoting, Settings, Zone, cell, first_row, read_zone};
 use crate::model::error::Result;
 use crate::model::schema::{Family, Table};
 
 #[async_trait]
 impl Settings for Postgres {
+    fn platform(&self) -> Platform {
+        self.platform.clone()
+    }
+
     async fn zone(&mut self) -> Result<Zone> {
         let offset = |second| format!("extract(timezone FROM to_timestamp({second}))::int");
         read_zone(self, "current_setting('TimeZone')", offset).await

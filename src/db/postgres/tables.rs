@@ -5,7 +5,7 @@ use crate::db::dialect::Dialect;
 use crate::db::driver::{
     Driver, cell, choose_key, choose_table, digest, first_row, is_not_float, splits, table_name,
 };
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::{Column, Engine, Table, TableName, Type};
 
 pub async fn find(driver: &mut dyn Driver, spelling: &str) -> Result<Option<Table>> {
@@ -66,6 +66,10 @@ pub async fn describe(driver: &mut dyn Driver, name: &TableName) -> Result<Optio
     let mut columns: Vec<_> = driver.query(&sql).await?.iter().map(column).collect();
     if columns.is_empty() {
         return Ok(None);
+    }
+    if let Some(column) = columns.iter().find(|it| it.name.contains(char::REPLACEMENT_CHARACTER)) {
+        let message = format!("the name of the column {}.{} is not UTF-8", name.name, column.name);
+        return Err(Error::refused(message).advise("Rename the column."));
     }
     for column in columns.iter_mut().filter(|column| column.nondeterministic) {
         // Taken from the column, since naming a collation needs a grant on its schema.
@@ -163,6 +167,8 @@ pub async fn create_like(driver: &mut dyn Driver, name: &TableName, model: &Tabl
     let table = PostgresDialect.table(name);
     let columns: Vec<_> = model.columns.iter().map(define).collect();
     let mut sql = format!("CREATE TABLE {table} ({})", columns.join(", "));
+    // A publication may take in every table, and rows are taken out of this one by no unique key.
+    sql.push_str(&format!("; ALTER TABLE {table} REPLICA IDENTITY FULL"));
     let key: Vec<_> = model.key_columns().map(|column| quoted(&model.columns[column])).collect();
     if !key.is_empty() {
         sql.push_str(&format!("; CREATE INDEX ON {table} ({})", key.join(", ")));

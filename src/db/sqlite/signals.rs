@@ -4,15 +4,14 @@ use async_trait::async_trait;
 
 use super::client::Sqlite;
 use crate::db::driver::{
-    Client, FOLLOWS_ANOTHER, Following, LogHead, Signals, Waiter, cell, first_row, no_such_signal,
-    number,
+    Client, FOLLOWS_ANOTHER, Following, LogHead, Signals, Upstream, Waiter, cell, first_row,
+    no_such_signal, number,
 };
 use crate::model::error::Result;
-use crate::model::schema::Engine;
 
 #[async_trait]
 impl Signals for Sqlite {
-    async fn primary_id(&mut self) -> Result<String> {
+    async fn upstream(&mut self) -> Result<Upstream> {
         no_such_signal()
     }
 
@@ -20,7 +19,7 @@ impl Signals for Sqlite {
         no_such_signal()
     }
 
-    async fn following(&mut self, _primary: Engine, _primary_id: &str) -> Result<Following> {
+    async fn following(&mut self, _primary: &Upstream) -> Result<Following> {
         Ok(FOLLOWS_ANOTHER)
     }
 

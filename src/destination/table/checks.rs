@@ -1,6 +1,7 @@
 //! The checks that a history table must pass.
 
 use super::names::name_of;
+use crate::db::driver::{Index, OWN_KEY};
 use crate::db::history::{self, HistoryTable};
 use crate::db::{self, Driver, Role};
 use crate::model::error::{Error, Result};
@@ -79,8 +80,14 @@ pub async fn check(
             );
             return refuse(cause, &format!("Run: {grant}"));
         }
+        driver.allow_removal(&table.name, true).await?;
+        let turns_twins_away = |index: &Index| {
+            let is_own =
+                |name: &str| name.starts_with(OWN_KEY) && member.table.find(name).is_none();
+            index.unique && !index.columns.iter().any(|(name, _)| is_own(name))
+        };
         if family.is_walked_by_index()
-            && driver.indexes(&table.name).await?.iter().any(|it| it.unique)
+            && driver.indexes(&table.name).await?.iter().any(turns_twins_away)
         {
             let cause = format!(
                 "the destination {} has a unique index, and {} has no key, so its identical rows would be turned away",

@@ -3,7 +3,7 @@
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::checks::check;
-use super::names::targets_by;
+use super::names::{name_of, targets_by};
 use super::witness::Witness;
 use crate::archive::IntoRecord;
 use crate::db::history::{self, HistoryConnection, HistoryTable, HistoryWriter};
@@ -41,6 +41,9 @@ impl TableDestination {
         writer.lock(&table).await?;
         for (member, name) in missing {
             writer.create_like(&name, &history::model_of(&family.members[member])).await?;
+        }
+        for member in 0..family.members.len() {
+            writer.driver().allow_removal(&name_of(family, &table, member), false).await?;
         }
         let record = IntoRecord { database: into.database.name.clone(), table };
         let watcher = match writer.another().await {

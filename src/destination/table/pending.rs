@@ -196,14 +196,26 @@ impl PendingRows {
             .map(|start| start..size.min(start + FAMILIES_PER_INSERT))
             .rev()
             .collect();
-        let mut failures = 0;
-        while let Some(group) = groups.pop() {
+        let (mut failures, mut largest) = (0, FAMILIES_PER_INSERT);
+        while let Some(mut group) = groups.pop() {
+            if group.len() > largest {
+                groups.push(group.start + largest..group.end);
+                group.end = group.start + largest;
+            }
             let takes = |line: &LedgerRow| {
                 group.contains(&line.family)
                     && !rejected[line.family]
                     && line.copies_before.is_some()
             };
             let Some(error) = self.try_insert(sheets, before, &takes).await? else { continue };
+            if error.kind == Kind::TooLarge {
+                // Where one family is at fault, the others may go in large groups again.
+                largest = if group.len() > 1 { group.len() / 2 } else { FAMILIES_PER_INSERT };
+                if group.len() > 1 {
+                    groups.push(group);
+                    continue;
+                }
+            }
             failures += 1;
             if group.len() > 1 && failures < MAX_FAILED_INSERTS {
                 let middle = group.start + group.len() / 2;
@@ -235,11 +247,13 @@ impl PendingRows {
         let tables = &mut **self.destination.tables().await;
         let outcome = match self.insert(tables, sheets, before, takes).await {
             Ok(()) => Ok(None),
-            Err(error) if error.kind == Kind::Constraint => match tables.recover().await {
-                // If another runner had the destination while we were not connected, it wrote to the log.
-                Ok(true) => self.log.refresh().await.map(|()| Some(error)),
-                recovered => recovered.map(|_| Some(error)),
-            },
+            Err(error) if matches!(error.kind, Kind::Constraint | Kind::TooLarge) => {
+                match tables.recover().await {
+                    // If another runner had the destination while we were not connected, it wrote to the log.
+                    Ok(true) => self.log.refresh().await.map(|()| Some(error)),
+                    recovered => recovered.map(|_| Some(error)),
+                }
+            }
             Err(error) => Err(error),
         };
         if outcome.is_err() {

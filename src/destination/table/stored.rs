@@ -15,7 +15,7 @@ use crate::db::history::{HistoryTable, HistoryWriter};
 use crate::db::key_lists;
 use crate::destination::counts::counts;
 use crate::destination::traits::{DurableSegment, LeftOpenSegment};
-use crate::model::error::Result;
+use crate::model::error::{Kind, Result};
 use crate::model::failpoint;
 use crate::model::row::{Digest, Fate, Roster, Rows};
 use crate::model::schema::Family;
@@ -176,7 +176,34 @@ async fn reconcile(
     })
 }
 
+/// One transaction if the destination takes it, and else as many as it needs, each of whole families.
 async fn withdraw_all(
+    tables: &mut dyn HistoryWriter,
+    targets: &[HistoryTable],
+    sheets: &[LedgerTable],
+    fates: &[Fate],
+) -> Result<()> {
+    let (mut start, mut length) = (0, fates.len());
+    while start < fates.len() {
+        let part = start..fates.len().min(start + length);
+        let mut own = vec![Fate::Deleted; fates.len()];
+        own[part.clone()].copy_from_slice(&fates[part.clone()]);
+        match withdraw_at_once(tables, targets, sheets, &own).await {
+            Ok(()) => start = part.end,
+            Err(error) if error.kind == Kind::TooLarge && part.len() > 1 => {
+                // After a new connection, another runner may have had the destination.
+                if tables.recover().await? {
+                    return Err(error.with_kind(Kind::Disconnected));
+                }
+                length = part.len() / 2;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+async fn withdraw_at_once(
     tables: &mut dyn HistoryWriter,
     targets: &[HistoryTable],
     sheets: &[LedgerTable],

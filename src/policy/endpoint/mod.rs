@@ -1,5 +1,7 @@
 //! Where databases and archives are.
 
+mod password;
+
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
@@ -7,7 +9,9 @@ use std::path::{Path, PathBuf};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::document::{Field, shown};
+pub(super) use self::password::PASSWORD_KEYS;
+pub use self::password::{Password, PasswordSource};
+use super::document::{Field, Section, shown};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::schema::Engine;
 
@@ -78,7 +82,10 @@ pub(super) fn read_text(path: &Path, max_kib: u64) -> Result<String> {
 
 /// Where a database is. Its `Debug` never shows a password.
 #[derive(Clone, Debug)]
-pub struct Endpoint(Origin);
+pub struct Endpoint {
+    origin: Origin,
+    password: Option<Password>,
+}
 
 #[derive(Clone, Debug)]
 enum Origin {
@@ -152,22 +159,40 @@ impl WebAddress {
 impl Endpoint {
     /// A relative SQLite path starts at the working folder.
     pub fn literal(url: &str) -> Result<Self> {
-        Ok(Self(Origin::Literal(normalise(url, Path::new("."))?)))
+        Ok(Self { origin: Origin::Literal(normalise(url, Path::new("."))?), password: None })
     }
 
     /// Reads a `url_env` or `url_file` key, and any other key as a URL.
     pub(super) fn read(field: Field<'_>, base: &Path) -> Result<Self> {
-        Origin::read(field, base, normalise).map(Self)
+        Ok(Self { origin: Origin::read(field, base, normalise)?, password: None })
+    }
+
+    /// Adds the source of the password that a section names, if it names one.
+    pub(super) fn with_password(self, section: &Section<'_>, base: &Path) -> Result<Self> {
+        if self.engines() == [Engine::Sqlite] {
+            section.forbid(&PASSWORD_KEYS, "does not apply to SQLite")?;
+        }
+        Ok(Self { password: Password::read(section, base, anchored)?, ..self })
+    }
+
+    /// A replica with no password of its own logs in as its primary does.
+    pub(super) fn or_password_of(self, primary: &Self) -> Self {
+        let inherited = primary.password.clone().map(|it| Password { is_inherited: true, ..it });
+        Self { password: self.password.or(inherited), ..self }
+    }
+
+    pub fn password(&self) -> Option<&Password> {
+        self.password.as_ref()
     }
 
     /// Reads `url_env` or `url_file` anew. A SQLite path comes back absolute, as `sqlite:/path`.
     pub fn resolve(&self) -> Result<SecretString> {
-        self.0.resolve(normalise)
+        self.origin.resolve(normalise)
     }
 
     /// The engines that it may be, as far as the policy file alone tells.
     pub(super) fn engines(&self) -> &'static [Engine] {
-        let Origin::Literal(url) = &self.0 else {
+        let Origin::Literal(url) = &self.origin else {
             return &[Engine::Postgres, Engine::Mysql, Engine::Sqlite];
         };
         match url.expose_secret().split(':').next() {

@@ -8,6 +8,7 @@ mod join_types;
 pub mod keys;
 
 pub mod overlap;
+pub mod publications;
 pub mod references;
 pub mod self_reading;
 pub mod server;

@@ -31,6 +31,22 @@ pub async fn check(
             standing.are_tables = false;
             continue;
         }
+        if let Some((what, remedy)) = properties.unsupported {
+            checks.add(
+                Finding::refusal("platform", format!("{} {what}", table.label)).remedy(remedy),
+            );
+            standing.are_tables = false;
+            continue;
+        }
+        // A group will not even plan a statement that would change such a table.
+        if checks.writes() && checks.driver.platform().is_group() && !has_key(checks, table).await?
+        {
+            let message =
+                format!("{} has no primary key, which Group Replication needs", table.label);
+            checks.add(Finding::refusal("key", message).remedy("Add one."));
+            standing.are_tables = false;
+            continue;
+        }
         inheritance(checks, table, &properties, position == 0);
         if checks.writes() {
             writing(checks, table, &properties);
@@ -57,6 +73,13 @@ pub async fn check(
         standing.shows_all_rows = false;
     }
     Ok(standing)
+}
+
+/// Whether the server has a key for it, which need not be one that a run can walk.
+async fn has_key(checks: &mut Checks<'_>, table: &Table) -> Result<bool> {
+    let is_required = |name: &str| table.find(name).is_some_and(|at| !table.columns[at].nullable);
+    let indexes = checks.driver.indexes(&table.name).await?;
+    Ok(indexes.iter().any(|it| it.unique && it.columns.iter().all(|(name, _)| is_required(name))))
 }
 
 fn inheritance(

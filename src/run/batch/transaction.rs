@@ -47,7 +47,7 @@ pub async fn delete(
                 Err(error)
                     if matches!(
                         error.kind,
-                        Kind::Constraint | Kind::Deadlock | Kind::LockTimeout
+                        Kind::Constraint | Kind::Deadlock | Kind::LockTimeout | Kind::TooLarge
                     ) =>
                 {
                     error
@@ -157,6 +157,7 @@ async fn recover(source: &mut dyn Source, batch: &Batch, error: Error) -> Result
         Kind::LockTimeout | Kind::Deadlock => (BatchEnd::LockWait, Spared::Locked),
         Kind::Interrupted => (BatchEnd::Interrupted, Spared::Locked),
         Kind::Constraint => (BatchEnd::Conflict, Spared::Failed),
+        Kind::TooLarge => (BatchEnd::TooLarge, Spared::Failed),
         _ => return Err(error),
     };
     tracing::debug!("a batch was rolled back: {error}");

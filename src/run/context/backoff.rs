@@ -37,7 +37,7 @@ pub fn rule(kind: Kind, has_locked: bool) -> (usize, Reason) {
         Kind::Denied if !has_locked => (1, Reason::Preflight),
         Kind::Damage => (1, Reason::Damage),
         Kind::UnexpectedChanges | Kind::PartialRollback => (1, Reason::UnexpectedChanges),
-        Kind::Denied | Kind::Constraint | Kind::Failed => (1, Reason::Error),
+        Kind::Denied | Kind::Constraint | Kind::TooLarge | Kind::Failed => (1, Reason::Error),
     }
 }
 

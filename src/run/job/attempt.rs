@@ -25,7 +25,7 @@ use crate::run::context::slots;
 use crate::run::context::stop::{Flow, Halt, StopSignal};
 use crate::run::limits::budget::Budget;
 use crate::run::shared::RunState;
-use crate::run::table_lock::settle::settle;
+use crate::run::table_lock::settle::{Settler, settle};
 use crate::run::walk::order::Walk;
 
 pub async fn attempt(run: &Arc<RunState>) -> Flow {
@@ -81,9 +81,10 @@ async fn lock_and_settle(run: &RunState, plan: &Plan, leader: &mut dyn Source) -
     }
 
     let checkpoints = &run.logs.checkpoints;
-    let unconfirmed =
-        settle(Evidence { checkpoints, log, destination: &destination, server, source: leader })
-            .await?;
+    let id = run.stats.totals(|totals| totals.run.to_string());
+    let settler = Settler { policy: Some(&run.policy), returning: (!is_first).then_some(&id) };
+    let evidence = Evidence { checkpoints, log, destination: &destination, server, source: leader };
+    let unconfirmed = settle(evidence, settler).await?;
     run.stats.totals(|totals| totals.unconfirmed += unconfirmed);
     failpoint::reach("settled").await;
     Ok((logs, destination))

@@ -12,7 +12,7 @@ use crate::db::{Role, Selection};
 use crate::destination::Destination;
 use crate::destination::table::Witness;
 use crate::holds::erasures::{ErasureScreen, Erasures};
-use crate::model::error::Result;
+use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::Family;
 use crate::monitor::{self, Gate, Monitor, Progress};
 use crate::policy::{Config, Policy};
@@ -38,7 +38,15 @@ impl Environment for LiveEnvironment {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
         let inspection = preflight::inspect(&self.config, &self.policy).await;
         self.shut_out.store(inspection.is_err(), Ordering::Relaxed);
+        let was_primary = self.monitor.initialized() && self.policy.action.changes_source();
         let (label, plan) = match inspection {
+            // For a moment after a change of primary, the address may still lead to the old one.
+            Ok(inspection) if was_primary && inspection.server.is_replica => {
+                let message =
+                    format!("database {} is no longer a primary", self.policy.database.name);
+                let advice = "Point its url at the new primary, or at a router that follows it.";
+                return (None, Err(Error::new(Kind::Disconnected, message).advise(advice)));
+            }
             Ok(inspection) => (inspection.label.clone(), inspection.approve()),
             Err(error) => return (None, Err(error)),
         };
@@ -82,6 +90,9 @@ impl Environment for LiveEnvironment {
             };
             Result::Ok((monitor, gate))
         };
+        if let Some((monitor, _)) = self.monitor.get() {
+            monitor.redial();
+        }
         Ok(self.monitor.get_or_try_init(start).await?.1.clone())
     }
 

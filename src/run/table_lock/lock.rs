@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::settle::settle;
+use super::settle::{Settler, settle};
 use crate::archive::Log;
 use crate::checkpoint::known_logs::Logs;
 use crate::db::source::{Session, Source};
@@ -77,14 +77,9 @@ impl TableLock {
             Arc::new(Files)
         };
         let (checkpoints, source) = (&logs.checkpoints, &mut session);
-        settle(Evidence {
-            checkpoints,
-            log: &log,
-            destination: &destination,
-            server: &server,
-            source,
-        })
-        .await?;
+        let evidence =
+            Evidence { checkpoints, log: &log, destination: &destination, server: &server, source };
+        settle(evidence, Settler { policy, returning: None }).await?;
         Ok(Self { log, family, session, logs, server: server.identity })
     }
 

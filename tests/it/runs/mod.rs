@@ -4,7 +4,7 @@ mod across_engines;
 mod basics;
 mod concurrency;
 mod copies;
-mod crashes;
+pub mod crashes;
 mod cutoffs;
 mod dry_restores;
 mod durability;

@@ -1,4 +1,4 @@
-//! A loopback TCP proxy that cuts or stalls the connections to a test's server.
+//! A loopback TCP proxy that cuts, stalls, reroutes or rewrites the connections to a test's server.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -29,7 +29,9 @@ struct Rule {
 
 #[derive(Default)]
 struct State {
+    target_port: u16,
     rules: Vec<Rule>,
+    rewrites: Vec<(String, String)>,
     counts: Vec<(String, usize)>,
     cuts: usize,
     stalled: bool,
@@ -53,18 +55,31 @@ impl Proxy {
     pub fn to(target_port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
+        proxy.lead_to(target_port);
         let shared = proxy.shared.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 if shared.lock().closed {
                     return;
                 }
+                let target_port = shared.lock().target_port;
                 if let Ok(server) = TcpStream::connect(("127.0.0.1", target_port)) {
                     Connection::start(&shared, client, server);
                 }
             }
         });
         proxy
+    }
+
+    /// Sends new connections to this port, as a router does after a failover.
+    pub fn lead_to(&self, target_port: u16) {
+        self.shared.lock().target_port = target_port;
+    }
+
+    /// Replaces text in the statements sent to MySQL or MariaDB, which then answers as another
+    /// product would.
+    pub fn rewrite(&self, old: &str, new: &str) {
+        self.shared.lock().rewrites.push((old.to_owned(), new.to_owned()));
     }
 
     /// Rewrites a URL to go through the proxy. TLS is off, so that the proxy can read statements.
@@ -133,6 +148,15 @@ impl Shared {
 }
 
 impl State {
+    /// A statement's packet has three bytes of length, a number, the command 3, and the text.
+    fn rewritten(&self, message: &[u8]) -> Option<Vec<u8>> {
+        let (&[low, middle, high, 0, 3], text) = message.split_first_chunk()? else { return None };
+        let is_whole = u32::from_le_bytes([low, middle, high, 0]) as usize == text.len() + 1;
+        let text = std::str::from_utf8(text).ok().filter(|_| is_whole)?.to_owned();
+        let text = self.rewrites.iter().fold(text, |text, (old, new)| text.replace(old, new));
+        Some([&(text.len() as u32 + 1).to_le_bytes()[..], &[3], text.as_bytes()].concat())
+    }
+
     fn cut_for(&mut self, message: &[u8]) -> Option<Cut> {
         for (text, count) in &mut self.counts {
             *count += usize::from(contains_text(message, text.as_bytes()));
@@ -186,7 +210,8 @@ impl Connection {
     fn forward_requests(&self) {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = (&self.client).read(&mut buffer) {
-            let message = &buffer[..length];
+            let rewritten = self.shared.lock().rewritten(&buffer[..length]);
+            let message = rewritten.as_deref().unwrap_or(&buffer[..length]);
             let cut = self.shared.wait_while(|state| state.stalled).cut_for(message);
             self.drop_response.fetch_or(cut.is_some(), Ordering::SeqCst);
             match cut {

@@ -30,7 +30,7 @@ impl Server {
         )
     }
 
-    /// An option is `--gtid`, `--tls`, or a server setting as `name=value`.
+    /// An option is one of those that `tests/servers` lists, or a server setting as `name=value`.
     pub fn private(engine: Engine, options: &[&str]) -> Self {
         let folder = Folder::create("create", engine.name().as_ref(), options);
         Self::at(engine, folder, options.contains(&"--gtid"))
@@ -40,6 +40,11 @@ impl Server {
     pub fn replica(&self, options: &[&str]) -> Self {
         let options = [options, if self.gtid { &["--gtid"] } else { &[] }].concat();
         Self::at(self.engine, Folder::create("replica", self.folder(), &options), self.gtid)
+    }
+
+    /// Starts another node of the cluster that this private server began with the same options.
+    pub fn node(&self, options: &[&str]) -> Self {
+        Self::at(self.engine, Folder::create("node", self.folder(), options), self.gtid)
     }
 
     /// Starts PgBouncer for this server, in `session` or `transaction` mode. Only `admin` can log in.

@@ -1,27 +1,33 @@
 //! Dialling MySQL and MariaDB, setting up the session, and reading their errors.
 
+mod platform;
+
 use std::collections::HashSet;
 
+use secrecy::ExposeSecret;
 use sqlx::ConnectOptions;
 use sqlx::error::DatabaseError;
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlSslMode};
 use url::Url;
 
+use self::platform::Description;
 use super::client::{IDLE_SECONDS, Mysql};
 use super::dialect::MysqlDialect;
 use super::signals::statements::mark_as_ours;
 use crate::db::address::names_authority;
-use crate::db::driver::{Client, Role, cell, digest, first_row};
+use crate::db::driver::{Client, Platform, Role, cell, digest, first_row};
+use crate::db::link::login::{self, Target};
 use crate::db::link::{Link, dial, require_files};
-use crate::model::error::{Context, Kind, Result};
+use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::schema::Engine;
+use crate::policy::Password;
 
 /// Restores every value as it was stored, and refuses what would be changed.
 pub const WRITE_MODE: &str =
     "STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
 
 impl Mysql {
-    pub async fn connect(url: &Url, role: Role) -> Result<Self> {
+    pub async fn connect(url: &Url, password: Option<Password>, role: Role) -> Result<Self> {
         require_files(url)?;
         // A policy's `where` must mean what it does in the server's own client.
         let mut options = MySqlConnectOptions::from_url(url)
@@ -40,20 +46,40 @@ impl Mysql {
             }
             _ => {}
         }
-        let (mut driver, mode, logs_statements) = Self::dial(options, role).await?;
+        // The system's authorities are trusted too, so only the host's name proves who answers.
+        let is_private = options.get_socket().is_some()
+            || matches!(options.get_ssl_mode(), MySqlSslMode::VerifyIdentity);
+        let options = options.enable_cleartext_plugin(is_private);
+        let (mut driver, mode, logs_statements) = Self::dial(options, password, role).await?;
         driver.execute(&settings(driver.dialect.engine, role, &mode, logs_statements)).await?;
-        mark_as_ours(&mut driver).await?;
+        if !driver.platform.forbids_locks {
+            mark_as_ours(&mut driver).await?;
+        }
+        if role != Role::Watch {
+            driver.catch_up().await?;
+        }
         Ok(driver)
     }
 
     /// Also gives the server's SQL mode, and whether its binary log holds statements.
     pub(super) async fn dial(
-        options: MySqlConnectOptions,
+        mut options: MySqlConnectOptions,
+        password: Option<Password>,
         role: Role,
     ) -> Result<(Self, String, bool)> {
+        if let Some(password) = &password {
+            let (host, port, user) =
+                (options.get_host(), options.get_port(), options.get_username());
+            let secret = login::fetch(password, Target { host, port, user }).await?;
+            options = options.password(secret.expose_secret());
+        }
+        let connection = dial(options.connect(), classify).await.map_err(explain_cleartext)?;
         let mut driver = Self {
-            link: Link::new(dial(options.connect(), classify).await?, role, classify),
+            link: Link::new(connection, role, classify),
             options,
+            password,
+            platform: Platform::default(),
+            membership: String::new(),
             dialect: MysqlDialect { engine: Engine::Mysql },
             session: 0,
             version: String::new(),
@@ -63,23 +89,37 @@ impl Mysql {
             sees_all_keys: None,
             locks: HashSet::new(),
         };
-        let sql = "SELECT CONNECTION_ID(), VERSION(), DATABASE(), @@max_allowed_packet, @@sql_mode,
+        let server = Description::read(&mut driver).await?;
+        (driver.dialect.engine, driver.platform) = (server.engine, server.platform());
+        // A generated key is the table's key, and its values belong in the archive.
+        if server.value("show_gipk_in_create_table_and_information_schema") == "OFF" {
+            driver.execute("SET show_gipk_in_create_table_and_information_schema = ON").await?;
+        }
+        let sql = "SELECT CONNECTION_ID(), DATABASE(), @@max_allowed_packet, @@sql_mode,
                      @@log_bin AND @@binlog_format = 'STATEMENT', @@server_id, @@hostname, @@datadir
                    LIMIT 1";
         let rows = driver.query(sql).await?;
         let row = first_row(&rows);
         driver.session = cell(row, 0).parse().or_kind(Kind::Failed, "reading the session's id")?;
-        driver.version = cell(row, 1).split('-').next().unwrap_or_default().to_owned();
-        driver.database = cell(row, 2).to_owned();
-        driver.max_packet = cell(row, 3).parse().or_kind(Kind::Failed, "max_allowed_packet")?;
-        driver.ids = if cell(row, 1).contains("MariaDB") {
-            driver.dialect.engine = Engine::Mariadb;
-            format!("{} on {} in {:.8}", cell(row, 6), cell(row, 7), digest(cell(row, 8)))
-        } else {
-            cell(first_row(&driver.query("SELECT @@server_uuid LIMIT 1").await?), 0).to_owned()
+        driver.database = cell(row, 1).to_owned();
+        driver.max_packet = cell(row, 2).parse().or_kind(Kind::Failed, "max_allowed_packet")?;
+        driver.ids = match server.engine {
+            Engine::Mariadb => {
+                format!("{} on {} in {:.8}", cell(row, 5), cell(row, 6), digest(cell(row, 7)))
+            }
+            _ => server.value("server_uuid").to_owned(),
         };
-        Ok((driver, cell(row, 4).to_owned(), cell(row, 5) == "1"))
+        driver.version = server.version;
+        Ok((driver, cell(row, 3).to_owned(), cell(row, 4) == "1"))
     }
+}
+
+fn explain_cleartext(error: Error) -> Error {
+    if !error.message.contains("mysql_cleartext_plugin disabled") {
+        return error;
+    }
+    Error::refused("the server asks for the password in clear text, and nothing proves who it is")
+        .advise("The password was not sent. Add ?ssl-mode=verify_identity&ssl-ca=FILE to the URL, or connect through a socket.")
 }
 
 fn settings(engine: Engine, role: Role, server_mode: &str, logs_statements: bool) -> String {
@@ -128,7 +168,18 @@ fn settings(engine: Engine, role: Role, server_mode: &str, logs_statements: bool
 
 fn classify(error: &dyn DatabaseError) -> Kind {
     let Some(error) = error.try_downcast_ref::<MySqlDatabaseError>() else { return Kind::Failed };
+    let says = |words| error.message().contains(words);
     match error.number() {
+        // Galera has no numbers of its own for these. 90 is the system's "message too long".
+        1105 | 1180 if says("wsrep_max_ws_") || says("writeset size") || says("error 90 ") => {
+            Kind::TooLarge
+        }
+        // A member that has left its group says the same as 3100, which `commit` tells apart.
+        3231 => Kind::TooLarge,
+        3100 if says("before_commit") => Kind::TooLarge,
+        // A member that is leaving or rejoining its group, or a group that is changing its primary.
+        3032 | 3100 | 3795..=3798 => Kind::Disconnected,
+        _ if says("group_replication_set_as_primary") => Kind::Disconnected,
         1205 | 3572 => Kind::LockTimeout,
         1213 | 1020 | 3101 => Kind::Deadlock,
         1317 | 1969 | 3024 | 1028 => Kind::Interrupted,

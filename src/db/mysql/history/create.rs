@@ -1,7 +1,7 @@
 //! Creating a history table with the source's columns.
 
 use crate::db::dialect::Dialect;
-use crate::db::driver::Client;
+use crate::db::driver::{Client, OWN_KEY};
 use crate::db::mysql::client::Mysql;
 use crate::db::mysql::labels;
 use crate::model::error::Result;
@@ -53,9 +53,22 @@ pub async fn create_like(driver: &mut Mysql, name: &TableName, model: &Table) ->
         let index: Vec<_> = key.iter().zip(&lengths).map(index_part).collect();
         parts.push(format!("KEY ({})", index.join(", ")));
     }
+    // The source's key cannot serve, since a key that is used again has several archived rows.
+    if driver.platform.needs_primary_keys {
+        let mut name = OWN_KEY.to_owned();
+        while model.find(&name).is_some() {
+            name.push('_');
+        }
+        parts.push(own_key(&name));
+    }
     let (table, parts) = (dialect.table(name), parts.join(", "));
     let sql = format!("CREATE TABLE {table} ({parts}) ENGINE = InnoDB ROW_FORMAT = DYNAMIC");
     driver.execute(&sql).await.map(drop)
+}
+
+/// Defines a primary key that `SELECT *` leaves out.
+pub fn own_key(name: &str) -> String {
+    format!("{name} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY")
 }
 
 /// How many characters or bytes a string column holds, as far as an index cares.

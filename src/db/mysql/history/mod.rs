@@ -12,7 +12,7 @@ use self::flush::Flushing;
 use super::client::Mysql;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, DurabilityRisk, HistoryStorage, InsertRules, ServerId, Settings,
+    Catalog, Client, DurabilityRisk, HistoryStorage, InsertRules, OWN_KEY, ServerId,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::row::Rows;
@@ -51,9 +51,7 @@ impl HistoryStorage for Mysql {
     async fn why_it_may_mirror(&mut self) -> Result<Option<&'static str>> {
         Ok(match self.has_channels().await {
             Ok(true) => Some("replicates from another server"),
-            Ok(false) => {
-                self.is_multi_primary().await?.then_some("is one of a cluster's primaries")
-            }
+            Ok(false) => self.platform.cluster.map(|_| "is one of a cluster's primaries"),
             Err(error) if error.kind == Kind::Denied => Some(
                 "may be a replica, which this account cannot see without REPLICATION CLIENT (MariaDB: SLAVE MONITOR)",
             ),
@@ -66,6 +64,15 @@ impl HistoryStorage for Mysql {
         name: &TableName,
         _is_top: bool,
     ) -> Result<Option<String>> {
+        if self.platform.is_group()
+            && self.describe(name).await?.is_some_and(|table| table.key.is_empty())
+        {
+            return Ok(Some(format!(
+                "has no primary key, which Group Replication needs (ALTER TABLE {} ADD {};)",
+                self.dialect.table(name),
+                create::own_key(OWN_KEY)
+            )));
+        }
         let (schema, table) = (self.dialect.text(&name.schema), self.dialect.text(&name.name));
         let sql = format!(
             "SELECT 'is not a table with transactions' FROM information_schema.TABLES t

@@ -1,5 +1,7 @@
 //! The throttle's readings on MySQL and MariaDB.
 
+mod aurora;
+mod cluster;
 mod replication;
 pub(super) mod statements;
 
@@ -7,10 +9,12 @@ use async_trait::async_trait;
 
 use super::client::Mysql;
 use crate::db::driver::{
-    Client, FOLLOWS_ANOTHER, Following, LogHead, SeenStatements, Signals, Waiter, cell,
-    first_cells, first_row, no_such_signal, number, read_waiters, session_list,
+    Backlog, Client, FOLLOWS_ANOTHER, FlowControl, Following, LogHead, SeenStatements, Signals,
+    Upstream, Waiter, cell, first_cells, first_row, no_such_signal, number, read_waiters,
+    session_list,
 };
 use crate::model::error::{Error, Kind, Result};
+use crate::model::health::Position;
 use crate::model::schema::Engine;
 
 const METRIC: &str =
@@ -20,19 +24,61 @@ const OWN_SESSION: &str = "CONNECTION_ID()";
 
 #[async_trait]
 impl Signals for Mysql {
-    async fn primary_id(&mut self) -> Result<String> {
-        let is_mysql = self.dialect.engine == Engine::Mysql;
-        self.first_cell(if is_mysql { "SELECT @@server_uuid" } else { "SELECT @@server_id" }).await
+    async fn upstream(&mut self) -> Result<Upstream> {
+        let engine = self.dialect.engine;
+        let id =
+            if engine == Engine::Mysql { "SELECT @@server_uuid" } else { "SELECT @@server_id" };
+        Ok(Upstream { engine, id: self.first_cell(id).await?, cluster: cluster_id(self).await? })
     }
 
     async fn log_head(&mut self) -> Result<LogHead> {
-        replication::log_head(self).await
+        if self.platform.cluster.is_none() {
+            return replication::log_head(self).await;
+        }
+        let committed = cluster::committed(self).await?;
+        let mut head = match replication::log_head(self).await {
+            // Galera needs no binary log.
+            Err(error) if error.kind == Kind::Refused => {
+                let position = Position { log: (0, committed), ..Position::default() };
+                LogHead { end: position.log, position, ..LogHead::default() }
+            }
+            head => head?,
+        };
+        head.position.in_cluster = Some(committed);
+        Ok(head)
     }
 
-    async fn following(&mut self, primary: Engine, primary_id: &str) -> Result<Following> {
-        match primary.speaks_mysql() {
-            true => replication::following(self, primary, primary_id).await,
-            false => Ok(FOLLOWS_ANOTHER),
+    async fn following(&mut self, primary: &Upstream) -> Result<Following> {
+        if !primary.engine.speaks_mysql() {
+            return Ok(FOLLOWS_ANOTHER);
+        }
+        if primary.cluster.is_none() || cluster_id(self).await? != primary.cluster {
+            return replication::following(self, primary.engine, &primary.id).await;
+        }
+        if self.platform.is_aurora() {
+            return Ok(Following::SameStorage);
+        }
+        if !cluster::is_online(self).await? {
+            return Ok(Following::Stopped("has lost its place in the cluster".to_owned()));
+        }
+        let in_cluster = Some(cluster::committed(self).await?);
+        Ok(Following::At(Position { in_cluster, ..Position::default() }))
+    }
+
+    async fn backlogs(&mut self) -> Result<Vec<(String, Backlog)>> {
+        if self.platform.is_aurora() {
+            aurora::readers(self).await
+        } else if self.platform.is_group() {
+            cluster::queues(self).await
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    async fn flow_control(&mut self) -> Result<Option<FlowControl>> {
+        match self.platform.cluster {
+            Some(_) => cluster::flow_control(self).await.map(Some),
+            None => Ok(None),
         }
     }
 
@@ -126,6 +172,14 @@ impl Signals for Mysql {
 
     async fn checkpoint_wal(&mut self) -> Result<Option<(u64, bool)>> {
         no_such_signal()
+    }
+}
+
+async fn cluster_id(driver: &mut Mysql) -> Result<Option<String>> {
+    match driver.platform.cluster {
+        Some(_) => cluster::id(driver).await.map(Some),
+        None if driver.platform.is_aurora() => aurora::writer(driver).await.map(Some),
+        None => Ok(None),
     }
 }
 

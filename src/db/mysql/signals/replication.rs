@@ -39,7 +39,11 @@ pub async fn log_head(driver: &mut dyn Driver) -> Result<LogHead> {
         _ => mysql_gtids(cell(row, 4)),
     };
     let log = (file_number(cell(row, 0)), number(cell(row, 1))?);
-    Ok(LogHead { position: Position { log, gtids }, end: log, ..LogHead::default() })
+    Ok(LogHead {
+        position: Position { log, gtids, in_cluster: None },
+        end: log,
+        ..LogHead::default()
+    })
 }
 
 pub async fn following(
@@ -48,7 +52,7 @@ pub async fn following(
     primary_id: &str,
 ) -> Result<Following> {
     let is_mariadb = replica.dialect().engine() == Engine::Mariadb;
-    let rows = replica.query(replica.replica_status_sql()).await?;
+    let rows = replica.channels().await?;
     let channels: Vec<Vec<&str>> = rows.iter().map(|row| columns(row, is_mariadb)).collect();
     if channels.iter().any(|channel| channel.len() <= MARIADB_USES_GTID) {
         return Err(Error::failed("its replication status has an unknown layout"));
@@ -79,7 +83,7 @@ pub async fn following(
         (true, _) => mariadb_gtids(&replica.first_cell("SELECT @@gtid_slave_pos").await?),
     };
     let log = (file_number(channel[APPLIED_FILE]), number(channel[APPLIED_OFFSET])?);
-    Ok(Following::At(Position { log, gtids }))
+    Ok(Following::At(Position { log, gtids, in_cluster: None }))
 }
 
 /// One channel's status, in MySQL's order.

@@ -1,5 +1,8 @@
 //! Indexes, foreign keys, triggers and table properties, from PostgreSQL's catalog.
 
+pub(super) mod extensions;
+pub(super) mod publications;
+
 use async_trait::async_trait;
 
 use super::client::Postgres;
@@ -8,8 +11,9 @@ use super::tables;
 use super::updates;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, ForeignKey, Index, OidColumn, OnDelete, PendingIndex, TableProperties,
-    TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row, table_name,
+    Catalog, Client, ForeignKey, Index, OidColumn, OnDelete, PendingIndex, Publication,
+    TableProperties, TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row,
+    table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -198,16 +202,6 @@ impl Catalog for Postgres {
             "SELECT rulename FROM pg_rewrite
              WHERE ev_class = {oid} AND ev_type = '4' AND ev_enabled <> 'D' ORDER BY 1"
         );
-        let unidentified = format!(
-            "{tree} SELECT c.oid::regclass FROM pg_class c
-             WHERE c.oid IN (TABLE tree) AND relkind = 'r' AND relreplident <> 'f' AND NOT EXISTS (
-                 SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate AND CASE relreplident
-                   WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
-               AND EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
-                 WHERE pubdelete AND (t.relid = c.oid
-                   OR t.relid IN (SELECT relid FROM pg_partition_ancestors(c.oid))))
-             ORDER BY 1"
-        );
         let wider = format!(
             "{tree} SELECT member::regclass FROM tree WHERE {} ORDER BY 1",
             tables::is_wider("member", &oid)
@@ -229,9 +223,14 @@ impl Catalog for Postgres {
             wider_heirs: first_cells(&self.query(&wider).await?),
             is_partitioned: cell(row, 0) == "p",
             delete_rules: first_cells(&self.query(&rules).await?),
-            unidentified: first_cells(&self.query(&unidentified).await?),
+            unidentified: publications::unidentified(self, table, "pubdelete").await?,
+            unsupported: extensions::unsupported(self, table).await?,
             ..TableProperties::default()
         })
+    }
+
+    async fn publications(&mut self, table: &TableName) -> Result<Vec<Publication>> {
+        publications::of(self, table).await
     }
 
     /// It searches the columns of type `oid`, and of domains and arrays over it.

@@ -1,8 +1,11 @@
 //! Dialling PostgreSQL, setting up the session, and reading its errors.
 
+mod platform;
+
 use std::collections::HashSet;
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
 use sqlx::ConnectOptions;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
@@ -10,9 +13,11 @@ use url::Url;
 
 use super::client::{Postgres, transaction_pooling};
 use crate::db::address::names_authority;
-use crate::db::driver::{Client, Role, cell, first_row, runner_name};
+use crate::db::driver::{Client, Platform, Role, cell, first_row, runner_name};
+use crate::db::link::login::{self, Target};
 use crate::db::link::{Link, dial, require_files};
 use crate::model::error::{Context, Error, Kind, Result};
+use crate::policy::Password;
 
 /// How long a second client waits for a pooler, which in transaction mode serves it at once.
 const POOL_WAIT: Duration = Duration::from_secs(3);
@@ -29,7 +34,7 @@ const FILE_SETTINGS: &str =
     "UNION ALL SELECT 5, -seqno, name, setting FROM pg_file_settings WHERE error IS NULL";
 
 impl Postgres {
-    pub async fn connect(url: &Url, role: Role) -> Result<Self> {
+    pub async fn connect(url: &Url, password: Option<Password>, role: Role) -> Result<Self> {
         require_files(url)?;
         // sqlx logs a malformed line of .pgpass, password and all.
         let silent = tracing::subscriber::NoSubscriber::new();
@@ -45,16 +50,38 @@ impl Postgres {
         if authority && matches!(options.get_ssl_mode(), PgSslMode::Prefer | PgSslMode::Require) {
             options = options.ssl_mode(PgSslMode::VerifyCa);
         }
-        Self::open(options, role).await
+        Self::open(options, password, role).await
     }
 
-    async fn dial(options: PgConnectOptions, role: Role) -> Result<Self> {
-        let link = Link::new(dial(options.connect(), classify).await?, role, classify);
-        Ok(Self { link, options, backend: 0, locks: HashSet::new(), lost_to_copy: false })
+    async fn dial(
+        mut options: PgConnectOptions,
+        password: Option<Password>,
+        role: Role,
+    ) -> Result<Self> {
+        if let Some(password) = &password {
+            let (host, port, user) =
+                (options.get_host(), options.get_port(), options.get_username());
+            let secret = login::fetch(password, Target { host, port, user }).await?;
+            options = options.password(secret.expose_secret());
+        }
+        Ok(Self {
+            link: Link::new(dial(options.connect(), classify).await?, role, classify),
+            options,
+            password,
+            platform: Platform::default(),
+            backend: 0,
+            locks: HashSet::new(),
+            lost_to_copy: false,
+        })
     }
 
-    pub(super) async fn open(options: PgConnectOptions, role: Role) -> Result<Self> {
-        let mut driver = Self::dial(options, role).await?;
+    pub(super) async fn open(
+        options: PgConnectOptions,
+        password: Option<Password>,
+        role: Role,
+    ) -> Result<Self> {
+        let mut driver = Self::dial(options, password, role).await?;
+        driver.platform = platform::recognise(&mut driver).await?;
         let rows = driver
             .query(
                 "SELECT pg_backend_pid(), source = 'client',
@@ -79,9 +106,10 @@ impl Postgres {
     /// Whether a second client is given our session, or pushes us onto another.
     async fn is_shared(&mut self) -> Result<bool> {
         let ours = self.backend.to_string();
+        // The wait is for the pooler alone, so this takes the password that was read a moment ago.
         let options = self.options.clone();
         let second = async {
-            let mut other = Self::dial(options, Role::Watch).await?;
+            let mut other = Self::dial(options, None, Role::Watch).await?;
             let rows = other.query("BEGIN; SELECT pg_backend_pid()").await?;
             Ok::<_, Error>((other, rows))
         };
@@ -148,9 +176,12 @@ fn settings(role: Role) -> String {
         settings.push(("default_transaction_read_only", "on".to_owned()));
     }
     let pairs: Vec<_> = settings.iter().map(|(name, to)| format!("('{name}', '{to}')")).collect();
+    // A SQL_ASCII database stores any bytes, and would fail on those that are not UTF-8.
     format!(
         "SELECT set_config(name, value, false) FROM (VALUES {}) wanted (name, value)
            WHERE current_setting(name, true) IS NOT NULL;
+         SELECT set_config('client_encoding', 'SQL_ASCII', false)
+           WHERE current_setting('server_encoding') = 'SQL_ASCII';
          SELECT set_config('synchronous_commit', 'local', false)
            WHERE current_setting('synchronous_commit') = 'off'",
         pairs.join(", ")

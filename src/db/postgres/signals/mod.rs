@@ -1,11 +1,13 @@
 //! The throttle's readings on PostgreSQL.
 
+mod aurora;
+
 use async_trait::async_trait;
 
 use super::client::Postgres;
 use crate::db::driver::{
-    Client, FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, SeenStatements, Signals, Standby,
-    Waiter, cell, first_row, no_such_signal, number, read_waiters, session_list,
+    Backlog, Client, FOLLOWS_ANOTHER, FOLLOWS_NONE, Following, LogHead, SeenStatements, Signals,
+    Standby, Upstream, Waiter, cell, first_row, no_such_signal, number, read_waiters, session_list,
 };
 use crate::model::error::{Error, Kind, Result};
 use crate::model::health::Position;
@@ -18,12 +20,22 @@ const OWN_SESSION: &str = "pg_backend_pid()";
 
 #[async_trait]
 impl Signals for Postgres {
-    /// Empty where a managed service withholds it.
-    async fn primary_id(&mut self) -> Result<String> {
-        match self.first_cell("SELECT system_identifier FROM pg_control_system()").await {
-            Err(error) if error.kind == Kind::Denied => Ok(String::new()),
-            id => id,
+    /// The id is empty where a managed service withholds it.
+    async fn upstream(&mut self) -> Result<Upstream> {
+        let (mut id, mut cluster) = (String::new(), None);
+        if self.platform.is_aurora() {
+            cluster = Some(aurora::writer(self).await?);
+        } else {
+            match self.first_cell("SELECT system_identifier FROM pg_control_system()").await {
+                Err(error) if error.kind == Kind::Denied => {}
+                answer => id = answer?,
+            }
         }
+        Ok(Upstream { engine: Engine::Postgres, id, cluster })
+    }
+
+    async fn backlogs(&mut self) -> Result<Vec<(String, Backlog)>> {
+        if self.platform.is_aurora() { aurora::readers(self).await } else { Ok(Vec::new()) }
     }
 
     async fn log_head(&mut self) -> Result<LogHead> {
@@ -58,17 +70,21 @@ impl Signals for Postgres {
         Ok(head)
     }
 
-    async fn following(&mut self, primary: Engine, primary_id: &str) -> Result<Following> {
-        if primary != Engine::Postgres {
+    async fn following(&mut self, primary: &Upstream) -> Result<Following> {
+        if primary.engine != Engine::Postgres {
             return Ok(FOLLOWS_ANOTHER);
+        }
+        if self.platform.is_aurora() || primary.cluster.is_some() {
+            let is_same = self.upstream().await?.cluster == primary.cluster;
+            return Ok(if is_same { Following::SameStorage } else { FOLLOWS_ANOTHER });
         }
         let sql = "SELECT pg_is_wal_replay_paused()::text, pg_last_wal_replay_lsn() - '0/0',
                      (SELECT coalesce(status, 'streaming') FROM pg_stat_wal_receiver)
                    WHERE pg_is_in_recovery()";
         let rows = self.query(sql).await?;
         let Some(row) = rows.first() else { return Ok(FOLLOWS_NONE) };
-        let id = self.primary_id().await?;
-        Ok(if id != primary_id && !id.is_empty() && !primary_id.is_empty() {
+        let id = self.upstream().await?.id;
+        Ok(if id != primary.id && !id.is_empty() && !primary.id.is_empty() {
             FOLLOWS_ANOTHER
         } else if cell(row, 0) == "true" {
             Following::Stopped("has paused its replay".to_owned())

@@ -134,7 +134,9 @@ impl<'a> HistorySweep<'a> {
         // An expiry is about what its policy archived, and an erasure about whatever matches.
         let name = name
             .filter(|_| self.erasure.narrow.is_some() || !self.erasure.selector.matches.is_empty());
-        while gathered.rows.len() < LOT_ROWS && gathered.rows.bytes() < LOT_BYTES {
+        let (lot_rows, lot_bytes) =
+            walk.connection.driver().platform().fitting(LOT_ROWS, LOT_BYTES);
+        while gathered.rows.len() < lot_rows && gathered.rows.bytes() < lot_bytes {
             let Some(scan) = &mut walk.scan else { break };
             let (target, driver) = (&walk.targets[member], walk.connection.driver());
             let Some(rows) = scan.next(target, driver, narrowing.as_ref()).await? else {

@@ -67,6 +67,9 @@ pub async fn connect(
             connection.lock(&into.table).await?;
         }
         let targets = targets_of(&mut connection, &info.family, &into.table).await?;
+        for target in targets.iter().filter(|_| writes) {
+            connection.driver().allow_removal(&target.table.name, false).await?;
+        }
         Ok::<_, Error>((connection, targets))
     };
     let place = format!("cannot reach the table {} in {}", into.table.name, into.database);

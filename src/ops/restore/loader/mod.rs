@@ -298,11 +298,11 @@ impl<'a> Loader<'a> {
                     is_careful = true;
                     left.push(group);
                 }
-                Err(error) if error.kind == Kind::Constraint && group.len() > 1 => {
+                Err(error) if is_about_rows(&error) && group.len() > 1 => {
                     let middle = group.start + group.len() / 2;
                     left.extend([middle..group.end, group.start..middle]);
                 }
-                Err(error) if error.kind == Kind::Constraint => {
+                Err(error) if is_about_rows(&error) => {
                     self.count_failure(mapping, error)?;
                     rejected.push(block.origins[group.start]);
                 }
@@ -409,9 +409,11 @@ impl<'a> Loader<'a> {
         result: &Result<GroupResult>,
     ) {
         if let Some(gate) = &self.restore.gate {
-            let (rows, end) = result
-                .as_ref()
-                .map_or((0, BatchEnd::Conflict), |done| (done.restored, BatchEnd::Committed));
+            let (rows, end) = match result {
+                Ok(done) => (done.restored, BatchEnd::Committed),
+                Err(error) if error.kind == Kind::TooLarge => (0, BatchEnd::TooLarge),
+                Err(_) => (0, BatchEnd::Conflict),
+            };
             gate.report(BatchReport { allowed, covered, rows, elapsed, end });
         }
     }
@@ -487,6 +489,11 @@ impl<'a> Loader<'a> {
             .entry(table.clone())
             .or_insert_with(|| TableReport { table: table.clone(), ..TableReport::default() })
     }
+}
+
+/// Whether some of a group's rows could go in without the others.
+fn is_about_rows(error: &Error) -> bool {
+    matches!(error.kind, Kind::Constraint | Kind::TooLarge)
 }
 
 fn is_transient(error: &Error) -> bool {

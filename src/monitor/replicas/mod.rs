@@ -1,4 +1,6 @@
-//! The replicas that are listed, and the standbys that the primary shows.
+//! The replicas that are listed, and the standbys, readers and members that the primary shows.
+
+mod reported;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,9 +8,10 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use super::connection::{MonitorConnection, protocol};
-use super::relays::{Relays, Upstream, identify};
-use crate::db::driver::{FOLLOWS_ANOTHER, Following, LogHead, Standby};
+use self::reported::ReportedLag;
+use super::connection::{MonitorConnection, one_line, protocol};
+use super::relays::{Relays, identify};
+use crate::db::driver::{FOLLOWS_ANOTHER, Following, LogHead, Platform, Standby, Upstream};
 use crate::db::{self, Role};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::health::{Lag, Position, Signal, Trail};
@@ -62,34 +65,42 @@ pub struct Replicas {
     seen: BTreeMap<String, usize>,
     primary: Option<Upstream>,
     trail: Trail,
+    reported: ReportedLag,
+    /// What the primary last called the slowest of those that it reports.
+    slowest_reported: Option<String>,
     /// Why the primary may have standbys that we neither see nor were told of.
     pub unseen: Option<Error>,
 }
 
-/// PostgreSQL shows its standbys. The replicas of other servers must be listed.
-pub fn can_be_followed(database: &Database) -> bool {
+/// PostgreSQL, Aurora and a group show who follows them. The replicas of other servers must be listed.
+async fn can_be_followed(database: &Database, line: &MonitorConnection) -> bool {
     match protocol(database) {
         Ok(Engine::Postgres) => true,
         Ok(Engine::Sqlite) | Err(_) => false,
-        Ok(_) => !database.replicas.is_empty(),
+        Ok(_) if !database.replicas.is_empty() => true,
+        Ok(_) => {
+            let warn = |error: &Error| {
+                tracing::warn!(
+                    "cannot look for a cluster or for Aurora's readers: {}",
+                    one_line(error)
+                )
+            };
+            line.platform().await.inspect_err(warn).is_ok_and(|it| it.reports_lag())
+        }
     }
 }
 
 impl Replicas {
-    /// Those of the policy's database, which `line` reaches, and those of its `into` database.
-    pub fn of(policy: &Policy, line: &Arc<MonitorConnection>) -> Vec<Self> {
+    /// Those of each database that the policy writes to, which its line reaches.
+    pub async fn of(
+        policy: &Policy,
+        written: Vec<(&Arc<Database>, &Arc<MonitorConnection>)>,
+    ) -> Vec<Self> {
         let mut all = Vec::new();
-        if can_be_followed(&policy.database) {
-            all.push(Self::new(policy, &policy.database, line.clone()));
-        }
-        let into = policy.into.as_ref().map(|into| &into.database);
-        if let Some(into) = into.filter(|it| it.name != policy.database.name && can_be_followed(it))
-        {
-            all.push(Self::new(
-                policy,
-                into,
-                Arc::new(MonitorConnection::new(&into.url, Role::Watch)),
-            ));
+        for (database, line) in written {
+            if can_be_followed(database, line).await {
+                all.push(Self::new(policy, database, line.clone()));
+            }
         }
         all
     }
@@ -112,6 +123,8 @@ impl Replicas {
             seen: BTreeMap::new(),
             primary: None,
             trail: Trail::default(),
+            reported: ReportedLag::default(),
+            slowest_reported: None,
             unseen: None,
         }
     }
@@ -122,6 +135,7 @@ impl Replicas {
             .iter()
             .map(|(name, _)| name)
             .chain(self.seen.keys())
+            .chain(&self.slowest_reported)
             .map(String::as_str)
             .collect();
         if names.is_empty() { "any standby".to_owned() } else { names.join(", ") }
@@ -142,10 +156,10 @@ impl Replicas {
     }
 
     pub async fn read(&mut self) -> ReplicaReading {
-        let reading = self.compare(&self.line.clone()).await.unwrap_or_else(|error| {
-            let error = error.during("cannot read the primary's log position");
+        let reading = self.read_both(&self.line.clone()).await.unwrap_or_else(|error| {
+            let has_seen = !self.seen.is_empty() || self.slowest_reported.is_some();
             match error.kind {
-                _ if !self.is_required && self.listed.is_empty() && self.seen.is_empty() => {
+                _ if !self.is_required && self.listed.is_empty() && !has_seen => {
                     ReplicaReading::Alone(Some(error))
                 }
                 Kind::Failed if self.listed.is_empty() => ReplicaReading::Blind(error.advise(
@@ -169,8 +183,40 @@ impl Replicas {
         self.listed.iter().map(|(_, line)| line).chain([&self.line]).cloned().collect()
     }
 
+    /// The lag by positions in the log, together with the lag that the primary reports.
+    async fn read_both(&mut self, primary: &MonitorConnection) -> Result<ReplicaReading> {
+        let in_log = |error: Error| error.during("cannot read the primary's log position");
+        let platform = primary.platform().await.map_err(in_log)?;
+        let compared = self.compare(primary, &platform).await.map_err(in_log)?;
+        if !platform.reports_lag() {
+            return Ok(compared);
+        }
+        let asked = Instant::now();
+        let backlogs = primary.ask(Signal::Lag, |driver| Box::pin(driver.backlogs())).await;
+        let mut backlogs = match backlogs
+            .map_err(|it| it.during("cannot read the cluster's own view of its lag"))
+        {
+            // The listed members are followed all the same.
+            Err(error)
+                if error.kind == Kind::Denied && platform.is_group() && self.has_listed() =>
+            {
+                self.unseen = Some(error);
+                return Ok(compared);
+            }
+            backlogs => backlogs?,
+        };
+        backlogs.retain(|(name, _)| !self.ignored.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        let lag = self.reported.observe(backlogs, asked);
+        self.slowest_reported = lag.as_ref().map(|lag| lag.replica.clone());
+        Ok(compared.with(lag.map_or(ReplicaReading::Alone(None), ReplicaReading::Lag)))
+    }
+
     /// Asks the replicas first: one that is then ahead of the primary cannot be its replica.
-    async fn compare(&mut self, primary: &MonitorConnection) -> Result<ReplicaReading> {
+    async fn compare(
+        &mut self,
+        primary: &MonitorConnection,
+        platform: &Platform,
+    ) -> Result<ReplicaReading> {
         if self.primary.is_none() && !self.listed.is_empty() {
             self.primary = Some(identify(primary).await?);
             self.relays = Relays::default();
@@ -181,7 +227,12 @@ impl Replicas {
             None => Vec::new(),
         };
         let asked = Instant::now();
-        let head = primary.ask(Signal::Lag, |driver| Box::pin(driver.log_head())).await?;
+        // Aurora may have no log position to give.
+        let has_position = |answer: &Result<Following>| matches!(answer, Ok(Following::At(_)));
+        let head = match platform.reports_lag() && !answers.iter().any(has_position) {
+            true => LogHead::default(),
+            false => primary.ask(Signal::Lag, |driver| Box::pin(driver.log_head())).await?,
+        };
         if head.hidden > self.listed.len() && self.unseen.is_none() {
             let hidden = Error::new(
                 Kind::Denied,
@@ -205,6 +256,7 @@ impl Replicas {
             });
             match following {
                 Ok(Following::At(position)) => positions.push((name.clone(), position)),
+                Ok(Following::SameStorage) => {}
                 Ok(Following::Stopped(how)) => fault = Some(Error::failed(format!("{name} {how}"))),
                 Ok(Following::Foreign(how)) => {
                     let advice = "Its lag says nothing of this database. Correct `replicas`. \
@@ -226,7 +278,9 @@ impl Replicas {
         if positions.is_empty() && fault.is_none() {
             return Ok(ReplicaReading::Alone(None));
         }
-        self.trail.note(head.position, head.end, asked);
+        if head.end > (0, 0) {
+            self.trail.note(head.position, head.end, asked);
+        }
         Ok(match fault {
             Some(error) => ReplicaReading::Blind(error),
             None => ReplicaReading::Lag(self.trail.lag(&positions, asked)),
