@@ -4,6 +4,7 @@ use super::index::{DatabaseNames, HeldTable, HoldIndex, HoldPlace};
 use crate::db::{Driver, ServerId};
 use crate::model::error::{Error, Result};
 use crate::model::schema::{Family, Table, TableName};
+use crate::model::selector::Hold;
 use crate::policy::Policy;
 
 /// The tables that a command works on, and where.
@@ -86,9 +87,15 @@ impl TablesInUse<'_> {
     ) -> Result<()> {
         for place in &index.places {
             let is_here = place.may_be_on(self.naming, self.server);
+            // A table that the same hold binds under its own name is no escape from it.
+            let group = Hold::group_id(&place.hold);
+            let siblings = index.places.iter().filter(|it| {
+                Hold::group_id(&it.hold) == group && it.may_be_on(self.naming, self.server)
+            });
+            let bound: Vec<_> = siblings.chain([place]).flat_map(|it| &it.tables).collect();
             for (member, held) in place.tables.iter().enumerate() {
                 let alike = self.family.tables().find(|table| {
-                    resembles(held, table) && place.tables.iter().all(|it| it.label != table.label)
+                    resembles(held, table) && bound.iter().all(|it| it.label != table.label)
                 });
                 let cause = match alike {
                     _ if held.is_in(self.family) => continue,

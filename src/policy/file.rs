@@ -93,9 +93,9 @@ impl Config {
 
         let mut subjects = Vec::new();
         for kind in root.read("subjects", Field::entries)?.unwrap_or_default() {
-            for section in super::privacy::subject::sections(kind)? {
+            for section in super::subject::sections(kind)? {
                 let own_layer = section.read("throttle", Throttle::layer)?;
-                let (block, shards) = super::privacy::subject::read(&section, &databases)?;
+                let (block, shards) = super::subject::read(&section, &databases)?;
                 if subjects.len() + shards.len() > MAX_POLICIES {
                     return Err(kind.refuse(format!("the file has more than {MAX_POLICIES} subject blocks, counting each database of each")));
                 }

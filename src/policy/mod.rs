@@ -8,10 +8,10 @@ mod endpoint;
 mod file;
 mod limits;
 mod lookup;
-pub mod privacy;
 mod retention;
 mod rule;
 mod schedule;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -308,7 +308,7 @@ impl Policy {
             "keep_referenced_by": self.keep_referenced_by,
             "unlink": self.unlink,
             "large_objects": self.large_objects,
-            "redact": privacy::redact::record(&self.redact),
+            "redact": record_rules(&self.redact),
             "waive": self.waive,
             "max_rows": self.max_rows,
             "max_share": self.max_share,
@@ -326,6 +326,14 @@ impl Policy {
             record["guard_formulas"] = json!(false);
         }
         record
+    }
+}
+
+/// The rules for the log, spelt as in the policy file. Null if there are none.
+fn record_rules(rules: &RedactRules) -> Value {
+    match rules.is_empty() {
+        true => Value::Null,
+        false => rules.iter().map(|(column, rule)| (column.clone(), json!(rule))).collect(),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::archive::PublicKey;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
 use crate::cli::{logging, signals, summary};
-use crate::model::error::Result;
+use crate::model::error::{Kind, Result};
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
 use crate::ops::subject::erase::{EraseOrder, erase};
@@ -153,7 +153,16 @@ impl Command {
             }
             Self::Verify { file, key } => {
                 let keys = key.as_deref().map(PublicKey::load).transpose()?.unwrap_or_default();
-                let found = receipt::verify(&file, &keys)?;
+                let found = match receipt::verify(&file, &keys) {
+                    Err(error) if error.kind == Kind::Damage => {
+                        match globals.json {
+                            true => _ = json_line(&json!({ "problem": error.to_string() })),
+                            false => say(error.to_string()),
+                        }
+                        return Ok(super::verify::DAMAGED);
+                    }
+                    found => found?,
+                };
                 let text = |name: &str| found[name].as_str().unwrap_or_default();
                 match globals.json {
                     true => _ = json_line(&found),

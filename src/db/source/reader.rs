@@ -240,9 +240,14 @@ impl Reader for Session {
         };
         self.driver.fetch(&self.sql.removable_rows_among(keys)?, &mut keep).await?;
         let Some(rows) = rows else { return Ok(None) };
-        let found = rows.project(self.sql.selection.family.root().key_columns());
-        let by_key: HashMap<Row<'_>, Row<'_>> = found.iter().zip(rows.iter()).collect();
-        Ok(Some(keys.iter().filter_map(|key| by_key.get(&key).copied()).collect()))
+        let found = rows.project(self.sql.selection.family.key_columns());
+        // Rows may share what stands in for a key.
+        let mut by_key: HashMap<Row<'_>, Vec<Row<'_>>> = HashMap::new();
+        found
+            .iter()
+            .zip(rows.iter())
+            .for_each(|(key, row)| by_key.entry(key).or_default().push(row));
+        Ok(Some(keys.iter().filter_map(|key| by_key.remove(&key)).flatten().collect()))
     }
 }
 

@@ -40,14 +40,16 @@ impl SqlBuilder {
         self.dialect.select(&named[column..=column], &format!("{} WHERE {within}", self.from))
     }
 
-    /// Those of the keys whose families the holds keep. `None` if there are no holds.
+    /// Those of the keys whose families the holds or minimums keep. `None` if there are none.
     pub fn held_among(&self, keys: &Rows, holds: &[Vec<Hold>]) -> Result<Option<Query<'_>>> {
         let predicate =
             Predicate::new(&*self.dialect, &self.selection, None, holds, None, &self.days_in_use)?;
         let own = self.keys(Order::Key);
-        Ok(predicate
-            .held
-            .map(|held| own.select(&format!("{} WHERE {} AND {held}", self.from, own.among(keys)))))
+        let tests = Vec::from_iter(predicate.held.into_iter().chain(predicate.too_young));
+        Ok((!tests.is_empty()).then(|| {
+            let (among, kept) = (own.among(keys), tests.join(" OR "));
+            own.select(&format!("{} WHERE {among} AND ({kept})", self.from))
+        }))
     }
 
     /// Makes only the selector's rows removable, until the next [`Self::set_scope`].

@@ -1,6 +1,7 @@
 //! A first look at a database, for `init`: its large tables, their ages and their children.
 
 mod age;
+mod id_column;
 pub mod personal;
 mod polymorphic;
 mod rules;
@@ -155,16 +156,6 @@ async fn dependants(driver: &mut dyn Driver, root: &Table) -> Result<Dependants>
         }
     }
     Ok(found)
-}
-
-/// The column by which other tables would name a row. That is never SQLite's implicit rowid.
-async fn id_column(driver: &mut dyn Driver, table: &Table) -> Result<Option<usize>> {
-    let declared = driver.by_declared_key(table.clone()).await?;
-    Ok(match declared.key[..] {
-        [key] if declared.columns[key.column].implicit => table.find("id"),
-        [key] => Some(key.column),
-        _ => None,
-    })
 }
 
 async fn object_columns(driver: &mut dyn Driver, table: &TableName) -> Result<Vec<String>> {

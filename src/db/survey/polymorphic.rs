@@ -1,6 +1,7 @@
 //! Guesses polymorphic children: rows that name their parent's table in one column, and its id in
 //! another.
 
+use super::id_column::id_column;
 use crate::db::driver::{Driver, first_cells};
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Table, Type};
@@ -23,7 +24,7 @@ pub(super) async fn children(
     let (dialect, mut found) = (driver.dialect(), Vec::new());
     let mut keys = Vec::new();
     for table in tables {
-        keys.push(super::id_column(driver, table).await?);
+        keys.push(id_column(driver, table).await?);
     }
     for child in tables {
         for id in &child.columns {

@@ -1,5 +1,6 @@
 //! Signs that a table's rows need more than one period for all.
 
+use super::id_column::id_column;
 use crate::db::driver::{Driver, Index};
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Column, Table, TableName};
@@ -43,7 +44,7 @@ pub(super) async fn period_setting(
                 owner => owner?,
             };
             let Some(owner) = owner else { continue };
-            let key = super::id_column(driver, &owner).await?;
+            let key = id_column(driver, &owner).await?;
             if let Some(setting) = key.and_then(|key| setting_in(&owner, key, column)) {
                 return Ok(Some(setting));
             }

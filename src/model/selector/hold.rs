@@ -26,6 +26,11 @@ impl Hold {
     /// How the id starts where a hold stands for the rows that a `keep_at_least` keeps.
     pub const MINIMUM: &str = "keep_at_least";
 
+    /// The id by which people know a hold. A subject's has a part for each block.
+    pub fn group_id(id: &str) -> &str {
+        id.split(['-', '.']).next().unwrap_or(id)
+    }
+
     pub fn is_minimum(&self) -> bool {
         self.id.starts_with(Self::MINIMUM)
     }

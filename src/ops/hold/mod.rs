@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-pub use register::{Listed, group_id, list, release, shared_id};
+pub use register::{Listed, list, release, shared_id};
 use serde::Serialize;
 use tokio::time::Instant;
 

@@ -8,6 +8,7 @@ use super::{Heads, without_values};
 use crate::archive::{Event, HoldRecord, Store};
 use crate::holds::{HoldIndex, unindex_hold};
 use crate::model::error::{Error, Kind, Result};
+use crate::model::selector::Hold;
 use crate::model::selector::{Dates, Selector};
 use crate::ops::checked_reason;
 use crate::policy::Config;
@@ -40,18 +41,14 @@ pub fn shared_id(id: &str) -> &str {
     id.split('-').next().unwrap_or(id)
 }
 
-/// The id by which people know a hold. A subject's has a part for each block.
-pub fn group_id(id: &str) -> &str {
-    id.split(['-', '.']).next().unwrap_or(id)
-}
-
 /// Every hold in the archive that was not released, oldest first.
 pub async fn list(store: &Store) -> Result<Vec<Listed>> {
     let mut holds: Vec<Listed> = Vec::new();
     for (database, table) in store.tables().await? {
         let log = store.log(&database, &table).await?;
         for record in log.hold_records() {
-            let (id, place) = (group_id(&record.hold).to_owned(), format!("{database}/{table}"));
+            let (id, place) =
+                (Hold::group_id(&record.hold).to_owned(), format!("{database}/{table}"));
             let hold = match log.read_hold(&record).await {
                 Err(error) if error.kind == Kind::Damage => None,
                 hold => Some(hold?),
@@ -84,10 +81,10 @@ pub async fn list(store: &Store) -> Result<Vec<Listed>> {
         None => Vec::new(),
     };
     for lost in lost {
-        match holds.iter_mut().find(|known| known.id == group_id(&lost.hold)) {
+        match holds.iter_mut().find(|known| known.id == Hold::group_id(&lost.hold)) {
             Some(known) => known.selector = None,
             None => holds.push(Listed {
-                id: group_id(&lost.hold).to_owned(),
+                id: Hold::group_id(&lost.hold).to_owned(),
                 policy: lost.policy,
                 reason: "its log entry is lost".to_owned(),
                 placed: None,
@@ -115,7 +112,7 @@ async fn readable_index(store: &Store) -> Result<Option<HoldIndex>> {
 pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released> {
     let (id, reason) = (id.trim().to_lowercase(), checked_reason(reason)?);
     // A message about one part of a subject's hold names it as `ID.NUMBER`.
-    let is_named = |own: &str| group_id(own) == group_id(&id) && !id.contains('-');
+    let is_named = |own: &str| Hold::group_id(own) == Hold::group_id(&id) && !id.contains('-');
     let (mut released, mut heads) = (Vec::new(), Heads::default());
     let logs = HoldLogs::new(config).await?;
     let store = &logs.archive.store;
@@ -144,8 +141,8 @@ pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released
             heads.note(&log);
         }
     }
-    if group_id(&id).chars().all(|digit| digit.is_ascii_hexdigit()) && !id.contains('-') {
-        unindex_hold(store, group_id(&id)).await?;
+    if Hold::group_id(&id).chars().all(|digit| digit.is_ascii_hexdigit()) && !id.contains('-') {
+        unindex_hold(store, Hold::group_id(&id)).await?;
     }
     released.dedup();
     match released.is_empty() {

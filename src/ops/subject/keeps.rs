@@ -14,7 +14,7 @@ use crate::model::row::Rows;
 use crate::model::schema::Family;
 use crate::model::selector::{AgeReader, Hold};
 use crate::ops::destroy::keepers::filter_of;
-use crate::ops::hold::{group_id, shared_id};
+use crate::ops::hold::shared_id;
 use crate::policy::Config;
 use crate::preflight::minimums::{Binding, Minimums};
 
@@ -36,7 +36,7 @@ enum Ground {
 }
 
 pub fn under_hold(id: &str, until: Option<Timestamp>) -> KeptRows {
-    let id = group_id(id).to_owned();
+    let id = Hold::group_id(id).to_owned();
     KeptRows { rows: 1, why: format!("legal hold {id}"), hold: Some(id), until }
 }
 

@@ -4,17 +4,23 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::live::{self, selector_for};
-use super::search::Search;
 use super::sight::{RowFate, Survey};
 use crate::archive::{KeptRows, SubjectStore};
 use crate::db::source::Session;
 use crate::db::{self, Reference, Role, Selection};
-use crate::holds::erasures::Mark;
+use crate::holds::erasures::{Mark, Marker, marked_columns};
 use crate::model::error::{Error, Result};
 use crate::model::row::Value;
 use crate::model::schema::{Family, Table, TableName};
-use crate::policy::Policy;
+use crate::policy::{Config, Policy};
 use crate::preflight;
+
+pub struct ReferenceCheck<'a> {
+    pub config: &'a Config,
+    pub marker: &'a Marker,
+    /// Words an error without the person's value.
+    pub words: &'a (dyn Fn(&Error) -> String + Sync),
+}
 
 /// A row that uses a foreign key into one of the person's families.
 struct Referrer {
@@ -25,14 +31,14 @@ struct Referrer {
     mark: Mark,
 }
 
-pub async fn judge(search: &Search<'_>, survey: &mut Survey) {
+pub async fn judge(check: &ReferenceCheck<'_>, survey: &mut Survey) {
     let mut referrers = Vec::new();
     for site in 0..survey.sites.len() {
         let is_due = survey.at(site).any(|it| it.fate == RowFate::Due);
         let Some((policy, family)) = survey.sites[site].live.clone().filter(|_| is_due) else {
             continue;
         };
-        match inspect(search, survey, site, &policy, &family).await {
+        match inspect(check, survey, site, &policy, &family).await {
             Ok((policy, found)) => {
                 survey.sites[site].live = Some((policy, family));
                 referrers.extend(found);
@@ -42,7 +48,7 @@ pub async fn judge(search: &Search<'_>, survey: &mut Survey) {
                     .sights
                     .iter_mut()
                     .filter(|it| it.site == site && it.fate == RowFate::Due);
-                due.for_each(|sight| sight.fate = RowFate::Left(search.words(&error)));
+                due.for_each(|sight| sight.fate = RowFate::Left((check.words)(&error)));
             }
         }
     }
@@ -97,7 +103,7 @@ fn block(survey: &mut Survey, referrers: &[Referrer]) -> bool {
 
 /// Returns the policy that a run is to have, once it has passed preflight.
 async fn inspect(
-    search: &Search<'_>,
+    check: &ReferenceCheck<'_>,
     survey: &Survey,
     site: usize,
     policy: &Policy,
@@ -107,12 +113,12 @@ async fn inspect(
     if policy.action.removes_rows() {
         policy.keep_referenced_by = cascading(&policy, family).await?;
     }
-    let plan = preflight::inspect(search.config, &policy).await?.approve()?;
+    let plan = preflight::inspect(check.config, &policy).await?.approve()?;
     let mut referrers = Vec::new();
     for reference in plan.selection().references.iter().filter(|it| !it.is_unlinked()) {
         referrers.extend(
             referrers_by(
-                search,
+                check,
                 survey,
                 site,
                 &policy,
@@ -152,7 +158,7 @@ async fn cascading(policy: &Policy, family: &Family) -> Result<Vec<String>> {
 }
 
 async fn referrers_by(
-    search: &Search<'_>,
+    check: &ReferenceCheck<'_>,
     survey: &Survey,
     site: usize,
     policy: &Policy,
@@ -186,11 +192,7 @@ async fn referrers_by(
                 .and_then(|at| row.get(at))
                 .unwrap_or(Value::Null)
         };
-        reference
-            .join
-            .iter()
-            .map(|pair| search.marker.value(value(pair), &mut Vec::new()))
-            .collect()
+        reference.join.iter().map(|pair| check.marker.value(value(pair), &mut Vec::new())).collect()
     };
     let roots: HashMap<_, _> = own
         .map(|(at, it)| (tuple(&it.table, it.row.row(), false), it.root.unwrap_or(at)))
@@ -209,7 +211,7 @@ async fn referrers_by(
             root,
             database: policy.database.name.clone(),
             table: table.label.clone(),
-            mark: search.mark(label, &table, row),
+            mark: check.marker.row(label, &table, &marked_columns(&table), row).unwrap_or_default(),
         })
     };
     Ok(rows?.iter().filter_map(referrer).collect())

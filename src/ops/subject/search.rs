@@ -11,6 +11,7 @@ use super::keeps::Keeps;
 use super::live::{self, LiveTable, selector_for};
 use super::map::BlockMap;
 use super::person::Person;
+use super::references::{self, ReferenceCheck};
 use super::sight::{RowFate, SearchSite, Sight, Survey};
 use crate::archive::{SubjectPlace, SubjectStore};
 use crate::db;
@@ -88,7 +89,9 @@ impl Search<'_> {
             }
         }
         if self.judges {
-            super::references::judge(self, &mut survey).await;
+            let words = |error: &Error| self.words(error);
+            let check = ReferenceCheck { config: self.config, marker: self.marker, words: &words };
+            references::judge(&check, &mut survey).await;
         }
         Ok(survey)
     }
@@ -473,7 +476,7 @@ impl Search<'_> {
             let mut unwanted: HashMap<Row<'_>, usize> = HashMap::new();
             all_keys
                 .iter()
-                .filter(|_| family.is_walked_by_index())
+                .filter(|_| family.keyless().is_some())
                 .for_each(|key| *unwanted.entry(key).or_default() += 1);
             for (at, key) in keys.iter().enumerate() {
                 if sights[at].fate == RowFate::Due && kept[at].is_none()

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::archived;
 use super::map::BlockMap;
 use super::outcome::{self, SubjectReport, distinct};
-use super::search::Search;
+use super::search::{MAY_BE_A_STRANGERS, Search};
 use super::sight::{RowFate, SearchSite, Survey};
 use crate::archive::{Archive, Cause, Event, Store, SubjectPlace};
 use crate::checkpoint::known_logs::Logs;
@@ -49,8 +49,15 @@ impl Work<'_> {
         for map in self.search.maps {
             crate::ops::check_store(self.config, &map.block.policy).await?;
         }
-        let mut written = HashSet::new();
+        let (mut written, mut doubts) = (HashSet::new(), BTreeSet::new());
         for pass in 0..MOST_PASSES {
+            // A search no longer reaches such a row once its possible parent is erased.
+            doubts.extend(survey.sights.iter().filter_map(|sight| match &sight.fate {
+                RowFate::Left(why) if MAY_BE_A_STRANGERS.contains(&why.as_str()) => {
+                    Some((sight.place.clone(), why.clone()))
+                }
+                _ => None,
+            }));
             self.remember(&store, &survey, &mut written).await?;
             failpoint::reach("subject-remembered").await;
             let due = survey.due();
@@ -65,6 +72,7 @@ impl Work<'_> {
             }
         }
 
+        survey.troubles.extend(doubts);
         let places = outcome::places(&survey, Some(&self.planned), &self.failures);
         let mut report = SubjectReport::new(self.id.clone(), self.reason.clone(), places, false);
         report.kind = self.person.as_ref().map(|(kind, _)| kind.clone()).unwrap_or_default();
@@ -91,7 +99,7 @@ impl Work<'_> {
             let (site, is_kept) =
                 (&survey.sites[sight.site], matches!(sight.fate, RowFate::Kept(_)));
             // A child that may be a stranger's must not be erased by a later replay either.
-            let is_unsure = matches!(&sight.fate, RowFate::Left(why) if super::search::MAY_BE_A_STRANGERS.contains(&why.as_str()));
+            let is_unsure = matches!(&sight.fate, RowFate::Left(why) if MAY_BE_A_STRANGERS.contains(&why.as_str()));
             let is_known =
                 is_kept && self.person.is_none() && recall.is_kept(&sight.mark) == Some(true);
             if matches!(sight.fate, RowFate::Unchanged | RowFate::Undecided)

@@ -106,17 +106,16 @@ fn a_sqlite_row_keeps_its_rowid_where_that_is_free() {
 }
 
 #[test]
-fn sqlite_children_that_are_joined_to_a_rowid_never_get_another_parent() {
+fn sqlite_children_cannot_be_joined_to_a_rowid_that_a_restore_may_change() {
     let s = Sandbox::new(Engine::Sqlite);
     s.sql(&format!(
         "CREATE TABLE samples (item INTEGER, clock BIGINT); INSERT INTO samples VALUES (1, {OLD});
          CREATE TABLE tags (id INTEGER PRIMARY KEY, sample INTEGER); INSERT INTO tags VALUES (1, 1)"
     ));
     by_clock(&s, "samples");
-    s.policy("children = [{ table = 'tags', on = { sample = 'rowid' } }]").run();
-    s.sql(&format!("INSERT INTO samples VALUES (2, {YOUNG})"));
-    assert_eq!(s.ebbtide("restore old --in-place --json").exits(5).json()["conflicts"], 1);
-    assert_eq!((s.count("samples"), s.count("tags")), (1, 0));
+    s.policy("children = [{ table = 'tags', on = { sample = 'rowid' } }]");
+    s.ebbtide("run").exits(2).says("Join on a key of samples");
+    assert_eq!((s.count("samples"), s.count("tags")), (1, 1));
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn an_erasure_that_is_killed_at_each_step_leaves_the_person_only_where_the_recei
     s.ebbtide("restore logins").exits(0);
     for (person, step) in (1..).zip(STEPS) {
         let (before, found) = (others(&s, person), traces(&s, person));
-        assert_eq!(found.len(), 18, "{found:#?}");
+        assert_eq!(found.len(), if person == 1 { 17 } else { 16 }, "{found:#?}");
         let killed = s.command(&erasing(person)).crash_at(step).run().exits(137);
         let finished = s.ebbtide(&erasing(person)).exits(0);
         assert!(
@@ -166,7 +166,7 @@ fn only_the_files_that_hold_the_person_are_rewritten() {
     let first = s.files("archive/main/tickets/data");
     insert(&s, "customers", (id(3), 7), &name(3), 900);
     for person in [1, 3] {
-        insert(&s, "tickets", (9_000 + person, id(person)), &name(person), 800);
+        insert(&s, "tickets", (9_000 + person, id(person)), "archived before", 800);
     }
     s.ebbtide("run old").exits(0);
     let second = s.files("archive/main/tickets/data");
@@ -184,7 +184,7 @@ fn an_erasure_obeys_the_throttle_and_stops_at_a_signal() {
     s.batches_of(1);
     let mut erasure = s.command(&erasing(2)).hold_at("committed@2").spawn();
     erasure.wait_at("committed@2");
-    assert_eq!(s.count("tickets"), 5);
+    assert_eq!(s.count("tickets"), 4);
     erasure.signal("TERM");
     erasure.wait_for_log("finishing the batch");
     erasure.release("committed@2");

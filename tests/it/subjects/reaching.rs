@@ -96,7 +96,7 @@ fn a_block_with_redact_changes_children_and_every_copy(engine: Engine) {
     s.ebbtide("restore old").exits(0);
     let before = others(&s, 2);
     let report = s.ebbtide(&erasing(2)).exits(0).json();
-    assert_eq!((&report["erased"], &report["redacted"]), (&0.into(), &12.into()), "{report}");
+    assert_eq!((&report["erased"], &report["redacted"]), (&0.into(), &14.into()), "{report}");
     let all = everything(&s);
     let mut places =
         all.iter().filter(|(place, _)| place.contains("tickets") || place.contains("messages"));

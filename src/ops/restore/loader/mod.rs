@@ -1,5 +1,6 @@
 //! Inserts the rows that a table lacks, one throttled transaction at a time.
 
+mod owed;
 mod pointers;
 
 use std::borrow::Cow;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
-use self::pointers::OwedPointers;
+use self::owed::OwedPointers;
 use super::keys::Keys;
 use super::report::TableReport;
 use super::request::Restore;

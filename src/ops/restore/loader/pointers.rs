@@ -4,17 +4,17 @@
 //! left from one that the application set, and keeps a copy with such a NULL from superseding the row.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::owed::OwedGroup;
 use super::{Loader, MAX_TRIES, is_transient};
 use crate::db::history::{Misfit, Obstacle};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Row, Rows, Value};
 use crate::monitor::{BatchEnd, BatchReport};
-use crate::ops::archived::returned::{Returned, RowMark};
-use crate::ops::archived::{ArchivedLogs, Found};
+use crate::ops::archived::Found;
+use crate::ops::archived::returned::RowMark;
 use crate::ops::restore::shape::Mapping;
 use crate::ops::restore::sieve::Sieve;
 use crate::ops::restore::transaction::RowNote;
@@ -23,47 +23,6 @@ use crate::run::context::backoff;
 /// The statement tests each of its rows against each key, so it must not be long.
 const POINTERS_AT_ONCE: usize = 200;
 const MOST_WARNINGS: u64 = 10;
-
-/// The rows whose pointers are still NULL.
-pub(super) struct OwedPointers {
-    logs: Arc<ArchivedLogs>,
-    /// Set where the restore keeps a record.
-    record: Option<Returned>,
-    groups: Vec<OwedGroup>,
-    marks: HashSet<RowMark>,
-    /// Their digests. An equal row from another segment lacks its pointers for the same reason.
-    digests: HashSet<u64>,
-}
-
-struct OwedGroup {
-    mapping: Mapping,
-    /// Each is a key, and then the pointers.
-    rows: Rows,
-    /// For each row its mark, and whether it was there before the restore.
-    notes: Vec<(Option<RowMark>, bool)>,
-}
-
-impl OwedPointers {
-    pub(super) fn new(logs: Arc<ArchivedLogs>, record: Option<Returned>) -> Self {
-        Self { logs, record, groups: Vec::new(), marks: HashSet::new(), digests: HashSet::new() }
-    }
-
-    pub(super) fn add(
-        &mut self,
-        mapping: &Mapping,
-        (rows, notes): (&Rows, &[RowNote]),
-        unfinished: &[(usize, bool)],
-    ) {
-        let (target, pointers) = (&mapping.target, &mapping.extras.pointers);
-        let rows: Rows = unfinished.iter().map(|(position, _)| rows.row(*position)).collect();
-        let notes: Vec<_> =
-            unfinished.iter().map(|(at, was_there)| (notes[*at].mark, *was_there)).collect();
-        self.marks.extend(notes.iter().filter_map(|(mark, _)| *mark));
-        self.digests.extend(rows.iter().map(|row| target.digest(row) as u64));
-        let rows = rows.project(target.table.key_columns().chain(pointers.iter().copied()));
-        self.groups.push(OwedGroup { mapping: mapping.clone(), rows, notes });
-    }
-}
 
 impl Loader<'_> {
     /// Those of the rows just loaded that are in the table with all their pointers.

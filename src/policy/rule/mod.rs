@@ -1,5 +1,7 @@
 //! One `[policies.NAME]` section.
 
+pub mod redact;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -113,7 +115,7 @@ pub fn read_keys(
         keep_referenced_by: names("keep_referenced_by")?,
         unlink: names("unlink")?,
         large_objects: names("large_objects")?,
-        redact: section.read("redact", super::privacy::redact::read)?.unwrap_or_default(),
+        redact: section.read("redact", redact::read)?.unwrap_or_default(),
         privacy_key_file: None,
         waive: names("waive")?,
         max_rows: section.read("max_rows", |field| field.whole(1, u64::MAX))?,

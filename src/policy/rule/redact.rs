@@ -1,7 +1,5 @@
 //! The `redact` key: a rule for each of some columns.
 
-use serde_json::{Value, json};
-
 use crate::model::error::Result;
 use crate::model::privacy::{RedactRule, RedactRules};
 use crate::policy::document::Field;
@@ -49,13 +47,5 @@ fn read_rule(field: Field<'_>) -> Result<RedactRule> {
         Some(value) if value.key == "value" => Ok(RedactRule::Value(value.verbatim()?)),
         Some(length) => Ok(RedactRule::KeepFirst(length.whole(0, 1_000_000)? as u32)),
         None => Err(field.must_be(RULES)),
-    }
-}
-
-/// The rules for the log, spelt as in the policy file. Null if there are none.
-pub fn record(rules: &RedactRules) -> Value {
-    match rules.is_empty() {
-        true => Value::Null,
-        false => rules.iter().map(|(column, rule)| (column.clone(), json!(rule))).collect(),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::redact;
+use super::rule::redact;
 use crate::model::error::Result;
 use crate::model::privacy::RedactRules;
 use crate::model::selector::age_column::{Age, AgeFormat};

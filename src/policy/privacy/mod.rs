@@ -1,4 +1,0 @@
-//! The keys of the policy file that are about personal values.
-
-pub mod redact;
-pub mod subject;
