@@ -163,7 +163,8 @@ impl<'a> Judge<'a> {
         let Some(stay) = self.stay_of(member, family, row) else { return };
         let ((table, row), is_match) = (self.own(member, row), member == self.member);
         let retained = stay.map(|stay| self.keepers.explain(stay, 1));
-        observe(Sighting { place, table, row, is_match, retained: retained.as_ref() });
+        let retained = retained.as_ref();
+        observe(Sighting { place, table, row, is_match, retained, unlisted_in: None });
     }
 
     /// Fills in the counts.
@@ -196,7 +197,7 @@ impl<'a> Judge<'a> {
         Stay::later(*stay, self.above.get(family).copied().flatten())
     }
 
-    fn own<'r>(&self, member: usize, row: Row<'r>) -> (&'a Table, Row<'r>) {
+    pub fn own<'r>(&self, member: usize, row: Row<'r>) -> (&'a Table, Row<'r>) {
         let table = &self.family.members[member].table;
         (table, row.split(table.columns.len()).0)
     }

@@ -4,7 +4,7 @@ use super::outcome::Place;
 use crate::archive::Retained;
 use crate::model::error::Result;
 use crate::model::row::Row;
-use crate::model::schema::{Family, Table};
+use crate::model::schema::{Family, Table, TableName};
 use crate::model::selector::Selector;
 
 pub type RowTest<'a> = dyn Fn(&Table, Row<'_>) -> bool + Sync + 'a;
@@ -35,6 +35,8 @@ pub struct Sighting<'a> {
     /// False for a row below a match.
     pub is_match: bool,
     pub retained: Option<&'a Retained>,
+    /// For a match that no receipt lists, its database and history table. A sweep leaves such a row.
+    pub unlisted_in: Option<&'a (String, TableName)>,
 }
 
 impl<'a> Erasure<'a> {

@@ -12,7 +12,7 @@ use crate::holds::erasures::{Mark, Marker, marked_columns};
 use crate::model::error::Result;
 use crate::model::privacy::{RedactRules, redact_row};
 use crate::model::row::{Key, Row};
-use crate::model::schema::Table;
+use crate::model::schema::{Table, TableName};
 use crate::model::selector::Selector;
 use crate::ops::destroy::archived::erase_archived;
 use crate::ops::destroy::{Erasure, PlaceKind, RowEdit, RowTest, Sighting};
@@ -24,6 +24,8 @@ pub struct ArchivedRow {
     pub row: Key,
     pub is_match: bool,
     pub kept: Option<KeptRows>,
+    /// The database and history table of a row that no receipt lists, as after a restored backup.
+    pub unlisted_in: Option<(String, TableName)>,
 }
 
 /// The selected rows with those below them, and the places that could not be looked into.
@@ -36,7 +38,9 @@ pub async fn look(
     narrow: Option<&RowTest<'_>>,
 ) -> Result<(Vec<ArchivedRow>, Vec<String>)> {
     let found = Mutex::new((Vec::new(), HashMap::<String, Arc<Table>>::new()));
-    let observe = |Sighting { place, table, row, is_match, retained }: Sighting<'_>| {
+    let observe = |Sighting { place, table, row, is_match, retained, unlisted_in }: Sighting<
+        '_,
+    >| {
         let (rows, tables) = &mut *found.lock().unwrap_or_else(PoisonError::into_inner);
         let known = tables.entry(table.label.clone()).or_insert_with(|| Arc::new(table.clone()));
         if **known != *table {
@@ -59,6 +63,7 @@ pub async fn look(
             row: row.to_key(),
             is_match,
             kept,
+            unlisted_in: unlisted_in.cloned(),
         });
     };
     // Under `redact`, what keeps a child that stays as it is does not keep its parent.

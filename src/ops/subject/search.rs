@@ -4,7 +4,7 @@
 //! since its rows may have been archived or restored apart from their parents.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::archived::{self, ArchivedRow};
 use super::keeps::Keeps;
@@ -26,6 +26,9 @@ use crate::policy::Config;
 const KEY_WAS_REUSED: &str =
     "their parent's key was somebody else's too, so a person must decide whose they are";
 const HAS_CONDITION: &str = "they were archived without their parent, and only the database could apply the child's `where`";
+
+const NOT_LISTED: &str =
+    "no run wrote them, and the table's columns are not those of its source. Delete them by hand";
 
 pub const MAY_BE_A_STRANGERS: [&str; 2] = [KEY_WAS_REUSED, HAS_CONDITION];
 
@@ -165,7 +168,7 @@ impl Search<'_> {
                     None => LiveTable::alone(map, table, database, name).await?,
                 };
                 let Some(mut opened) = opened else { return Ok(()) };
-                let found = self.in_table(survey, site, &mut opened).await;
+                let found = self.in_table(survey, site, &mut opened, &|_| true).await;
                 opened.close().await;
                 found
             };
@@ -178,6 +181,44 @@ impl Search<'_> {
         let place = site.place.clone();
         if let Err(error) = self.in_archive(survey, site).await {
             self.note_trouble(survey, place, &error);
+        }
+        Ok(())
+    }
+
+    /// A restored backup or another tool may have put rows in a history table that no receipt
+    /// lists. They are erased as those of a restored table are.
+    async fn in_history(
+        &self,
+        survey: &mut Survey,
+        archive: &SearchSite,
+        unlisted: Vec<ArchivedRow>,
+    ) -> Result<()> {
+        let map = &self.maps[archive.map];
+        let mut tables: HashMap<_, HashSet<Mark>> = HashMap::new();
+        for ArchivedRow { place, table, row, unlisted_in, .. } in unlisted {
+            let Some(name) = unlisted_in else { continue };
+            let mark = self.mark(&place.table, &table, row.row());
+            tables.entry((place, name)).or_default().insert(mark);
+        }
+        for ((place, (database, name)), marks) in tables {
+            let opened = match self.config.databases.get(&database) {
+                Some(database) => LiveTable::alone(map, archive.table, database, &name).await?,
+                None => None,
+            };
+            let unmet = Mutex::new(marks.clone());
+            if let Some(mut opened) = opened {
+                let is_unlisted = |mark: &Mark| {
+                    unmet.lock().unwrap_or_else(PoisonError::into_inner).remove(mark);
+                    marks.contains(mark)
+                };
+                let site = SearchSite { place: place.clone(), ..archive.clone() };
+                let found = self.in_table(survey, site, &mut opened, &is_unlisted).await;
+                opened.close().await;
+                found?;
+            }
+            if !unmet.into_inner().unwrap_or_else(PoisonError::into_inner).is_empty() {
+                survey.troubles.push((place, NOT_LISTED.to_owned()));
+            }
         }
         Ok(())
     }
@@ -401,6 +442,7 @@ impl Search<'_> {
         survey: &mut Survey,
         site: SearchSite,
         opened: &mut LiveTable,
+        is_wanted: &(dyn Fn(&Mark) -> bool + Sync),
     ) -> Result<()> {
         let (map, family) = (&self.maps[site.map], opened.family.clone());
         let (own, table) = (&map.tables[site.table], Arc::new(family.root().clone()));
@@ -410,9 +452,12 @@ impl Search<'_> {
         let (position, first) = (survey.sites.len(), survey.sights.len());
         let mut sights = Vec::new();
         for row in rows.iter() {
+            let mark = self.mark(&own.link.table, &table, row);
+            if !is_wanted(&mark) {
+                continue;
+            }
             let Some((fate, erasure)) = self.judge(&site, &parents, &table, row)? else { continue };
-            let (place, table, mark) =
-                (site.place.clone(), table.clone(), self.mark(&own.link.table, &table, row));
+            let (place, table) = (site.place.clone(), table.clone());
             sights.push(Sight {
                 site: position,
                 place,
@@ -510,6 +555,17 @@ impl Search<'_> {
             archived::look(self.config, map, label, &site.selector, &site.skip_under, test).await
         };
         let (mut found, gaps) = look(None).await?;
+        let mut unlisted = Vec::from_iter(found.extract_if(.., |it| it.unlisted_in.is_some()));
+        // No receipt says whose child such a row is, so only its join finds it.
+        let is_unlisted_parent = |it: &SearchSite| {
+            it.map == site.map
+                && Some(it.table) == map.tables[site.table].member.parent
+                && it.place.place == SubjectStore::History
+        };
+        if !site.skip_under.is_empty() && survey.sites.iter().any(is_unlisted_parent) {
+            unlisted = archived::look(self.config, map, label, &site.selector, &[], None).await?.0;
+        }
+        self.in_history(survey, &site, unlisted).await?;
         let matches = found.iter().filter(|it| it.is_match).map(|it| (&*it.table, it.row.row()));
         let parents = self.parents(survey, &site, matches.clone()).await?;
         let mut verdicts = HashMap::new();
@@ -539,7 +595,7 @@ impl Search<'_> {
         found.retain(|it| carried.is_none() || it.is_match || !redacted.contains(&&it.table.label));
 
         let any_erasure = verdicts.values().flatten().find_map(|(_, erasure)| *erasure);
-        for ArchivedRow { place, table, row, is_match, kept } in found {
+        for ArchivedRow { place, table, row, is_match, kept, .. } in found {
             let mark = self.mark(&table.label, &table, row.row());
             let verdict = match (is_match, &self.quest) {
                 (true, _) => verdicts.get(&mark).cloned().flatten(),

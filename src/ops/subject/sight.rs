@@ -50,6 +50,7 @@ pub struct Sight {
 }
 
 /// One table of a block, in one live table or in the whole archive.
+#[derive(Clone)]
 pub struct SearchSite {
     pub map: usize,
     pub table: usize,

@@ -174,3 +174,24 @@ fn an_erasure_in_s3_is_remembered() {
     s.sql("INSERT OR IGNORE INTO customers SELECT * FROM saved");
     assert_eq!(s.ebbtide("subject replay --yes --json").exits(0).json()["erased"], 1);
 }
+
+#[test]
+fn a_family_that_no_run_wrote_to_the_history_tables_is_erased_too() {
+    for engine in [Engine::Sqlite, Engine::Postgres] {
+        let s = shop(engine, 2);
+        s.policy("into = { database = 'main', table = 'tickets_history' }\nwaive = ['durability']");
+        s.ebbtide("run old").exits(0);
+        for (table, link) in [("tickets", "customer_id"), ("messages", "ticket_id")] {
+            let columns = format!("id, {link}, body, created_at");
+            s.sql(&format!(
+                "INSERT INTO {table}_history ({columns}) SELECT {columns} FROM {table} WHERE id IN (102, 202)"
+            ));
+        }
+        s.sql("DELETE FROM messages WHERE id = 202; DELETE FROM tickets WHERE id = 202");
+        let before = others(&s, 2);
+        let report = s.ebbtide(&erasing(2)).exits(0).json();
+        assert_eq!(place(&report, "messages", "history")["erased"], 2);
+        assert_eq!((traces(&s, 2), others(&s, 2)), (counts([]), before));
+        s.ebbtide("verify").exits(0);
+    }
+}

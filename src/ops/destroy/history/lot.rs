@@ -15,11 +15,12 @@ use crate::destination::table::amendment::{Amendment, ChangedRow, TableWork};
 use crate::destination::table::{receipted, revised};
 use crate::model::error::{Kind, Result};
 use crate::model::failpoint;
-use crate::model::row::{Row, Rows};
+use crate::model::row::{Key, Row, Rows};
+use crate::model::schema::Table;
 use crate::model::words::counted;
 use crate::ops::destroy::judge::Judge;
 use crate::ops::destroy::keepers::Keepers;
-use crate::ops::destroy::order::Erasure;
+use crate::ops::destroy::order::{Erasure, Sighting};
 use crate::ops::destroy::outcome::{Place, Swept};
 use crate::policy::Config;
 
@@ -36,6 +37,8 @@ pub struct HistorySweep<'a> {
     /// By key, the digest of each match that no receipt has been seen to list. A row that was
     /// written under another definition is listed by another group, which takes it off.
     strangers: HashMap<HistoryName, HashMap<u64, Option<u64>>>,
+    /// By history table and digest, those rows themselves, if the erasure has an observer.
+    unlisted: HashMap<(HistoryName, u64), (Place, Table, Key)>,
     has_amended: bool,
 }
 
@@ -71,6 +74,7 @@ impl<'a> HistorySweep<'a> {
             erasure,
             receipts,
             strangers: HashMap::new(),
+            unlisted: HashMap::new(),
             has_amended: false,
         }
     }
@@ -154,6 +158,12 @@ impl<'a> HistorySweep<'a> {
                     let key = walk.targets[member].key_digest(row) as u64;
                     let strangers = self.strangers.entry(name.clone()).or_default();
                     strangers.entry(key).or_insert(Some(digest)).take_if(|_| !listings.is_empty());
+                    if listings.is_empty() && self.erasure.observe.is_some() {
+                        let place = Place::of(self.log, walk.segments[0], member);
+                        let (table, row) = judge.own(member, row);
+                        self.unlisted
+                            .insert((name.clone(), digest), (place, table.clone(), row.to_key()));
+                    }
                 }
                 for listing in &listings {
                     judge.note_match(listing.family(), row, walk.archived_at(*listing))?;
@@ -299,7 +309,23 @@ impl<'a> HistorySweep<'a> {
         for (name, rows) in std::mem::take(&mut self.strangers) {
             let digests: HashSet<u64> = rows.into_values().flatten().collect();
             let listed = self.receipts.listed(&name, &digests, &HashMap::new()).await?;
-            if let rows @ 1.. = (digests.len() - listed.len()) as u64 {
+            if let Some(observe) = self.erasure.observe {
+                for digest in digests.difference(&listed) {
+                    let Some((place, table, row)) = self.unlisted.get(&(name.clone(), *digest))
+                    else {
+                        continue;
+                    };
+                    let (row, unlisted_in) = (row.row(), Some(&name));
+                    observe(Sighting {
+                        place,
+                        table,
+                        row,
+                        is_match: true,
+                        retained: None,
+                        unlisted_in,
+                    });
+                }
+            } else if let rows @ 1.. = (digests.len() - listed.len()) as u64 {
                 let (rows, table, database) = (counted(rows, "matching row"), name.1.name, name.0);
                 swept.leave(format!(
                     "{rows} of the table {table} in {database} that no run wrote, or that somebody changed"
