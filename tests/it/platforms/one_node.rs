@@ -2,7 +2,7 @@
 
 use super::*;
 
-on_engines!([mysql, mariadb]: transactions_shrink_to_what_the_cluster_takes);
+on_engines!([mysql, mariadb]: transactions_shrink_to_what_the_cluster_takes, a_commit_that_a_cut_off_node_denies_keeps_its_copies);
 
 pub fn cluster_option(engine: Engine) -> &'static str {
     if engine == Engine::Mysql { "--group" } else { "--galera" }
@@ -46,6 +46,19 @@ fn transactions_shrink_to_what_the_cluster_takes(engine: Engine) {
         assert_eq!(table.count("history"), 0);
         set(setting, high);
     }
+}
+
+/// The proxy has a commit succeed and report a conflict, on a node that seems to have lost its place.
+fn a_commit_that_a_cut_off_node_denies_keeps_its_copies(engine: Engine) {
+    let s = Sandbox::on(&Server::private(engine, &[cluster_option(engine)]));
+    s.load_events(40);
+    let proxy = Proxy::to(s.server().port);
+    proxy.rewrite("COMMIT; SET", "COMMIT; SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213; SET");
+    proxy.rewrite("SHOW GLOBAL STATUS LIKE 'wsrep_cluster_conf_id'", "SELECT '', UUID()");
+    proxy.rewrite("get_communication_protocol()", "get_communication_protocol(1)");
+    let summary = s.connect_by(&proxy.url(&s.url)).batches_of(20).run();
+    s.assert_each_event_once(40);
+    assert_eq!(summary["unconfirmed"], 20);
 }
 
 #[test]
