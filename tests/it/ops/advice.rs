@@ -121,7 +121,7 @@ fn an_unknown_key_is_named_and_only_a_near_one_is_suggested() {
         ("policies.old.retian", Some("`retain`")),
         ("policies.old.MAX-ROWS", Some("`max_rows`")),
         ("policies.old.colour", None),
-        ("databases.main.password_file", None),
+        ("databases.main.password_fiel", Some("`password_file`")),
         ("databases.main.password", None),
     ] {
         sandbox.write("ebbtide.toml", &file);

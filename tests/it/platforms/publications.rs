@@ -10,8 +10,7 @@ fn a_published_history_table_gives_up_the_copy_of_a_row_that_stayed() {
     {
         let s = Sandbox::with_events(Engine::Postgres, 40);
         s.sql(&format!("CREATE PUBLICATION everything FOR ALL TABLES; {existing}"));
-        let plan = s.policy(INTO_HISTORY).ebbtide("plan").exits(0).says("as an INSERT");
-        assert_eq!(plan.mentions("Create it on each of them first"), existing.is_empty(), "{plan}");
+        let plan = s.policy(INTO_HISTORY).ebbtide("plan").exits(0);
         let application = s.session();
         application.sql("BEGIN; SELECT FROM events WHERE id = 7 FOR UPDATE");
         s.ebbtide("run").exits(5);
@@ -19,6 +18,8 @@ fn a_published_history_table_gives_up_the_copy_of_a_row_that_stayed() {
         application.sql("COMMIT");
         s.run();
         assert_moved(&s, 40);
+        let plan = plan.says("as an INSERT");
+        assert_eq!(plan.mentions("Create it on each of them first"), existing.is_empty(), "{plan}");
 
         s.sql("ALTER TABLE history REPLICA IDENTITY DEFAULT");
         s.ebbtide("erase old --match id=7 --reason asked --yes").exits(0);
