@@ -72,7 +72,7 @@ pub struct Controller {
     /// Set while `max_slowdown` is in force, and the application's latency is watched.
     pace: Option<Pace>,
     /// What `max_slowdown` had come to when a window or an override ended it.
-    past_slowdown: Option<Slowdown>,
+    past_pace: Option<Pace>,
     rest: Option<(Instant, Signal)>,
     /// How many batches are running, and the rows that they were allowed.
     running: (usize, usize),
@@ -94,7 +94,7 @@ impl Controller {
             gauges: BTreeMap::new(),
             turns: takes_turns.then(Turns::default),
             pace: None,
-            past_slowdown: None,
+            past_pace: None,
             rest: None,
             running: (0, 0),
             held_since: None,
@@ -117,12 +117,11 @@ impl Controller {
         }
         match new.max_slowdown.filter(|_| self.gauges.contains_key(&Signal::Slowdown)) {
             Some(budget) => {
-                self.pace.get_or_insert_with(|| Pace::new(budget, now)).set_budget(budget)
+                let past = self.past_pace.take().map(|past| past.renewed(now));
+                let fresh = || past.unwrap_or_else(|| Pace::new(budget, now));
+                self.pace.get_or_insert_with(fresh).set_budget(budget)
             }
-            None => {
-                self.past_slowdown = self.slowdown();
-                self.pace = None;
-            }
+            None => self.past_pace = self.pace.take().or(self.past_pace.take()),
         }
         self.directions = directions;
     }
@@ -337,7 +336,7 @@ impl Controller {
     }
 
     pub fn slowdown(&self) -> Option<Slowdown> {
-        self.pace.as_ref().map(Pace::overall).or(self.past_slowdown)
+        self.pace.as_ref().or(self.past_pace.as_ref()).map(Pace::overall)
     }
 
     pub fn latest_slowdown(&self) -> Option<f64> {

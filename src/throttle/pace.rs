@@ -19,6 +19,9 @@ const CAUTIOUS_RATE: f64 = 10_000.0;
 /// A timer is late by about this much, which the next wait makes up for.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
+/// One slow read must not hold the run back long after the rate has recovered.
+const LONGEST_READ_WAIT: Duration = Duration::from_secs(30);
+
 const WORK: Duration = Duration::from_secs(5);
 const STEP: Duration = Duration::from_millis(250);
 /// A rest lasts until it has seen this many statements, within these times.
@@ -87,6 +90,13 @@ impl Pace {
             measured: (None, 0.0, 0),
             at_floor: Duration::ZERO,
         }
+    }
+
+    /// A new pace that keeps this one's totals, for when the budget is switched on again.
+    pub fn renewed(&self, now: Instant) -> Self {
+        let (_, sum, count) = self.measured;
+        let fresh = Self::new(self.max_slowdown, now);
+        Self { measured: (None, sum, count), at_floor: self.at_floor, ..fresh }
     }
 
     pub fn set_budget(&mut self, max_slowdown: f64) {
@@ -201,7 +211,8 @@ impl Pace {
     }
 
     pub fn end_read(&mut self, elapsed: Duration, now: Instant) {
-        self.next_read = self.end(self.next_read, elapsed, elapsed.div_f64(self.duty()), now);
+        let period = elapsed.div_f64(self.duty()).min(elapsed + LONGEST_READ_WAIT);
+        self.next_read = self.end(self.next_read, elapsed, period, now);
     }
 
     /// Returns when the next work of the same kind may start.

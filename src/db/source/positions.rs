@@ -57,7 +57,7 @@ impl Session {
     }
 
     /// A count to the table's end would miss rows that a rewrite moved behind it.
-    async fn confirm_file(&mut self, is_start: bool) -> Result<()> {
+    pub(super) async fn confirm_file(&mut self, is_start: bool) -> Result<()> {
         let now = self.driver.first_cell(&self.sql.file_number()).await?;
         match self.file_number.replace(now.clone()) {
             Some(before) if before != now && !is_start => {

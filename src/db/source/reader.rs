@@ -1,6 +1,7 @@
 //! Reading windows, keys and counts on a real connection.
 
 use std::collections::HashMap;
+use std::ops::Bound;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -174,6 +175,13 @@ impl Reader for Session {
                 Some("n") if range.order != Order::Age => counts.no_age += count,
                 _ => {}
             }
+        }
+        // The check before the last window does not wait for a rewrite that is under way.
+        if range.end.is_none()
+            && range.start != Bound::Unbounded
+            && self.walks_positions(range.order)
+        {
+            self.confirm_file(false).await?;
         }
         if self.first_match.is_some() && counts.removable > 0 {
             // A count that stopped short of the range's end must not read all the rest.

@@ -153,9 +153,10 @@ async fn walk_all(
     loop {
         failpoint::reach("before-recount").await;
         let enough = if waits.len() == 0 { u64::MAX } else { 100_000 };
-        let recount = Recount::new(attempt.walk.order(), attempt.run.sizes.max_window)
-            .until(enough, &mut **attempt.reader.lock().await, &attempt.stop)
-            .await?;
+        let recount =
+            Recount::new(attempt.walk.order_after(&pool.spared), attempt.run.sizes.max_window)
+                .until(enough, &mut **attempt.reader.lock().await, &attempt.stop)
+                .await?;
         let (counts, spared) = (recount.counts, pool.spared);
         // Rows that reference their own table leave one generation a pass.
         let has_freed = counts.referenced < referenced

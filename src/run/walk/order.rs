@@ -6,8 +6,10 @@ use super::scanner::Scanner;
 use crate::db::source::Source;
 use crate::db::{Order, PositionUse, Range, Selection};
 use crate::model::error::Result;
+
 use crate::policy::Action;
 use crate::run::context::sizes::Sizes;
+use crate::run::summary::Kept;
 
 /// The rows of the first look, which tells a run with nothing to do from one with a backlog.
 pub const FIRST_LOOK_ROWS: usize = 2_000;
@@ -41,6 +43,15 @@ impl Walk {
             Walk::ByKey => Order::Key,
             Walk::ByAge => Order::Age,
             Walk::ByPosition => Order::Position,
+        }
+    }
+
+    /// The order of the recount after a pass. An update can move a row that the pass had to spare
+    /// behind a count by position, but not behind one by key.
+    pub fn order_after(self, spared: &Kept) -> Order {
+        match self {
+            Walk::ByPosition if spared.locked + spared.changed > 0 => Order::Key,
+            _ => self.order(),
         }
     }
 

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use crate::db::source::{RowCounts, Source};
 use crate::db::{Order, Range, Selection};
 use crate::model::error::{Error, Result};
+use crate::model::failpoint;
 use crate::model::row::Key;
 use crate::model::schema::TableName;
 use crate::preflight::Finding;
@@ -80,11 +81,15 @@ impl Recount {
         source: &mut dyn Source,
         stop: &StopSignal,
     ) -> Flow<Self> {
+        let mut is_first = self.counts.seen == 0;
         while !self.is_done() && self.counts.removable <= enough {
             // A run that has done its work may still say so: only a longer count gives way to a stop.
-            let _turn = match self.counts.seen {
-                0 => None,
-                _ => Some(stop.read_turn().await?),
+            let _turn = match std::mem::take(&mut is_first) {
+                true => None,
+                false => {
+                    failpoint::reach("recount-window").await;
+                    Some(stop.read_turn().await?)
+                }
             };
             self.step(source).await?;
         }

@@ -119,6 +119,15 @@ fn a_budget_that_no_rate_meets_leaves_the_floor_and_says_so() {
     let slowdown = controller.slowdown().unwrap();
     assert!(slowdown.at_floor_ms > 20_000 && slowdown.measured > Some(2.0), "{slowdown:?}");
     assert!(controller.limit(application.model.now()).words.contains("least rate"));
+
+    let (now, controller) = (application.model.now(), &mut application.model.controller);
+    let on = controller.directions.clone();
+    let mut off = on.clone();
+    off.limits.max_slowdown = None;
+    controller.direct(off, now);
+    controller.direct(on, now);
+    let kept = controller.slowdown().unwrap();
+    assert_eq!((kept.at_floor_ms, kept.measured), (slowdown.at_floor_ms, slowdown.measured));
 }
 
 #[test]

@@ -116,6 +116,30 @@ fn a_walk_by_position_spares_held_and_locked_rows() {
     }
 }
 
+#[test]
+fn a_spared_row_that_moves_behind_the_recount_is_still_found() {
+    let sandbox = Sandbox::new(Engine::Postgres);
+    sandbox.sql(&format!(
+        "CREATE TABLE items (id uuid PRIMARY KEY, n int, clock bigint NOT NULL, note text)
+            WITH (autovacuum_enabled = off);
+         INSERT INTO items SELECT md5(n::text)::uuid, n,
+            CASE WHEN n <= 1000 OR n = 58000 THEN {OLD} ELSE {YOUNG} END FROM generate_series(1, 62000) n;
+         DELETE FROM items WHERE n <= 500"
+    ));
+    sandbox.sql("VACUUM (INDEX_CLEANUP ON, ANALYZE) items");
+    by_clock(&sandbox, "items");
+    sandbox.policy(PURGE).ebbtide("plan").exits(0).says("physical order");
+    let application = sandbox.session();
+    application.sql("BEGIN; UPDATE items SET note = repeat('moved', 100) WHERE n = 58000");
+    assert_eq!(application.count("items WHERE n = 58000 AND ctid < '(10,0)'"), 1);
+
+    let mut run = sandbox.command("run --json").hold_at("recount-window").spawn();
+    run.wait_at("recount-window");
+    application.sql("COMMIT");
+    run.release("recount-window");
+    assert_eq!(run.wait().exits(0).json()["deleted"], 501);
+}
+
 fn innodb_takes_random_keys_in_their_own_order(engine: Engine) {
     for days in [90, 5_000] {
         let sandbox = Sandbox::with_events(engine, ROWS as u64);
