@@ -1,8 +1,9 @@
-//! The open archive: its store, and the key that signs what is appended to it.
+//! The open archive: its store, and the keys that sign and encrypt what is written to it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::encryption::Keyring;
 use super::{Log, Signer, Store, escape};
 use crate::model::error::{Error, Result};
 use crate::policy::{Config, Location};
@@ -16,24 +17,27 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// Needs no signing key, which an auditor may not be allowed to read.
+    /// Needs no key, which an auditor may not be allowed to read, until something encrypted is read.
     pub fn for_reading(config: &Config) -> Result<Self> {
-        Self::unsigned(&config.archive)
+        let keys = Keyring::configured(config.encryption.key.as_deref(), &config.encryption.old);
+        Self::unsigned(&config.archive, keys)
     }
 
     pub fn for_writing(config: &Config) -> Result<Self> {
         let archive = Self::for_reading(config)?;
+        archive.store.keys().current()?;
         let signer = config.signing_key.as_deref().map(Signer::load).transpose()?;
         Ok(Self { signer: signer.map(Arc::new), ..archive })
     }
 
     /// For `--archive`, where there is no policy file.
-    pub fn at(location: &str) -> Result<Self> {
-        Self::unsigned(&Location::parse(location, Path::new("."))?)
+    pub fn at(location: &str, key_files: &[PathBuf]) -> Result<Self> {
+        Self::unsigned(&Location::parse(location, Path::new("."))?, Keyring::given(key_files)?)
     }
 
-    fn unsigned(location: &Location) -> Result<Self> {
-        Ok(Self { store: Store::open(location)?, location: location.to_string(), signer: None })
+    fn unsigned(location: &Location, keys: Keyring) -> Result<Self> {
+        let store = Store::open(location)?.with_keys(Arc::new(keys));
+        Ok(Self { store, location: location.to_string(), signer: None })
     }
 
     #[cfg(test)]

@@ -15,7 +15,7 @@ use super::log::event::{Piece, Replacement};
 use super::log::state::State;
 use super::origin::{self, Origin, Span};
 use super::store::names::receipt_name;
-use super::{Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, escape, sha256};
+use super::{Cause, Entry, Event, FileRecord, Filter, Log, SegmentInfo, Store, escape};
 use crate::model::error::{Error, Result};
 use crate::model::row::Rows;
 use crate::model::selector::Selector;
@@ -59,6 +59,11 @@ impl Segment {
 
     pub fn file(&self, member: usize) -> Option<&FileRecord> {
         self.files.iter().find(|file| file.member == member)
+    }
+
+    /// The address of each file, for a message.
+    pub fn places(&self) -> impl Iterator<Item = String> {
+        self.files.iter().map(|file| self.store.describe(&file.path))
     }
 
     pub fn is_parquet(&self) -> bool {
@@ -123,7 +128,7 @@ impl Segment {
     pub async fn read_receipt(&self, log: &Log) -> Result<Option<Bytes>> {
         let Some(hash) = &self.receipt else { return Ok(None) };
         let name = receipt_name(&self.id, hash);
-        let bytes = log.control.get(&name).await?.filter(|bytes| sha256(bytes) == *hash);
+        let bytes = log.control.get_hashed(&name, hash).await?;
         let lost =
             || Error::damage(format!("control/{name} of {} is missing or changed", log.table()));
         bytes.map(Some).ok_or_else(lost)
@@ -280,8 +285,13 @@ impl Inventory {
                     segment.receipt = receipt.clone();
                 })
             }
-            Event::Rewrite { sources, segment: id, spans, change, .. } => {
-                self.replace(sources, change, spans, |segment| segment.id = id.clone())
+            Event::Rewrite { cause, sources, segment: id, spans, change, .. } => {
+                self.replace(sources, change, spans, |segment| {
+                    segment.id = id.clone();
+                    if let (Cause::Encrypt, Some((_, format))) = (cause, &mut segment.export) {
+                        *format = Format::Parquet;
+                    }
+                })
             }
             Event::Split { source, pieces, files, retired, .. } => {
                 self.split(entry.sequence, source, pieces, files, retired)

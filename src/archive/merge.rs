@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::files::draft::{Draft, Style, stem_of};
 use super::log::state::Small;
 use super::rewrite::Rewritten;
-use super::{Cause, Event, Log, Segment};
+use super::{Cause, Event, Log, Segment, is_cold};
 use crate::model::error::{Kind, Result};
 use crate::model::failpoint;
 use crate::model::row::family_of_root;
@@ -130,7 +130,14 @@ async fn groups(segments: Vec<Segment>) -> Result<Vec<Vec<Segment>>> {
     let (mut seen, mut rows, mut scratch) = (HashSet::new(), 0, Vec::new());
     for segment in segments {
         let mut ids = Vec::new();
-        let mut reader = segment.open(&segment.files[0], None).await?;
+        let mut reader = match segment.open(&segment.files[0], None).await {
+            // It stays as it is, and no group reaches across it.
+            Err(error) if is_cold(&error) => {
+                rows = MOST_ROWS;
+                continue;
+            }
+            reader => reader?,
+        };
         while let Some(block) = reader.next().await? {
             let root = segment.info.family.root();
             ids.extend(block.iter().map(|row| family_of_root(root, row, &mut scratch)));

@@ -4,6 +4,7 @@
 //! names it with its hash, and is removed only after an entry has retired it.
 
 mod compute;
+pub mod encryption;
 mod examine;
 pub mod files;
 mod handle;
@@ -32,11 +33,11 @@ pub use log::{
     Cause, Entry, Event, FileRecord, Head, HoldRecord, IntoRecord, Log, PartitionStep, SegmentInfo,
 };
 pub use origin::{Origin, Span};
-pub use rewrite::Revision;
+pub use rewrite::{EncryptedFiles, Revision};
 use sha2::{Digest, Sha256};
 pub use signing::{PublicKey, Signer};
 pub use store::names::{receipt_name, returned_name};
-pub use store::{Control, Store, escape};
+pub use store::{Control, Store, escape, is_cold};
 pub use writing::export::CopyWriter;
 pub use writing::seal::{Counts, OpenSegment, Tally, Unsealed};
 pub use writing::segment::SegmentWriter;

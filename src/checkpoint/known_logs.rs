@@ -17,9 +17,10 @@ pub struct Logs {
 
 impl Logs {
     pub async fn new(config: &Config, database: &str) -> Result<Self> {
+        let archive = Archive::for_writing(config)?;
         Ok(Self {
-            archive: Archive::for_writing(config)?,
-            checkpoints: Checkpoints::open(&config.state).await?,
+            checkpoints: Checkpoints::open(&config.state).await?.with_keys(archive.store.keys()),
+            archive,
             database: database.to_owned(),
             databases: config.databases.keys().cloned().collect(),
         })

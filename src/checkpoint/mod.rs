@@ -3,6 +3,7 @@
 //! Losing it costs time and exact counts, never rows or holds. So a read or a write that fails is
 //! a warning, and the run goes on.
 
+mod encrypted;
 pub mod known_logs;
 mod log_reader;
 pub mod records;
@@ -10,6 +11,7 @@ mod sqlite;
 
 use std::ops::Range as Positions;
 use std::path::Path;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 pub use known_logs::{open_log, remember_log};
@@ -19,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use sqlite::FILE_NAME;
 
 use self::records::RecordStore;
+use crate::archive::encryption::Keyring;
 use crate::db::Range;
 use crate::model::error::{Context, Error, Kind, Result};
 
@@ -66,6 +69,7 @@ pub struct KnownLog {
 
 pub struct Checkpoints {
     records: Box<dyn RecordStore>,
+    keys: Arc<Keyring>,
 }
 
 impl Checkpoints {
@@ -74,19 +78,23 @@ impl Checkpoints {
     }
 
     pub fn on(records: Box<dyn RecordStore>) -> Self {
-        Self { records }
+        Self { records, keys: Arc::default() }
+    }
+
+    pub fn with_keys(self, keys: &Arc<Keyring>) -> Self {
+        Self { keys: keys.clone(), ..self }
     }
 
     pub async fn pass(&self, table: &str, policy: &str) -> Option<SavedPass> {
-        self.read(&format!("pass/{table}"))
-            .await
-            .into_iter()
-            .find(|(name, _)| name == policy)
-            .map(|(_, pass)| pass)
+        let passes = self.read(&format!("pass/{table}")).await;
+        let (_, stored) = passes.into_iter().find(|(name, _)| name == policy)?;
+        warn_if_failed(encrypted::decode(stored, &self.keys))
     }
 
     pub async fn save_pass(&self, table: &str, policy: &str, pass: &SavedPass) {
-        self.write(&format!("pass/{table}"), policy, pass).await;
+        if let Some(stored) = warn_if_failed(encrypted::encode(pass, &self.keys)) {
+            self.write(&format!("pass/{table}"), policy, &stored).await;
+        }
     }
 
     pub async fn end_pass(&self, table: &str, policy: &str) {

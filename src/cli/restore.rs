@@ -37,9 +37,12 @@ pub struct Args {
     /// For a policy with several databases: whose archive to read
     #[arg(long, value_name = "DATABASE", conflicts_with = "archive")]
     database: Option<String>,
-    /// Read this folder or s3:// address, with no policy file
+    /// Read this folder or bucket's URL, with no policy file
     #[arg(long, value_name = "LOCATION", requires = "to")]
     archive: Option<String>,
+    /// With --archive, a key that it is encrypted with. May be repeated
+    #[arg(long, value_name = "FILE", requires = "archive")]
+    encryption_key: Vec<std::path::PathBuf>,
     /// How long a hold keeps rows restored in place from being removed again
     #[arg(long, value_name = "DURATION", default_value = "30days", value_parser = crate::policy::parse_duration, requires = "in_place", conflicts_with_all = ["to", "archive"])]
     hold_for: std::time::Duration,
@@ -116,7 +119,9 @@ async fn restore(args: &Args, globals: &Globals) -> Result<Report> {
     let progress = order.progress.clone();
     let work = async {
         match (&args.archive, args.to.as_deref()) {
-            (Some(archive), Some(url)) => order.from_archive(&Archive::at(archive)?, url).await,
+            (Some(archive), Some(url)) => {
+                order.from_archive(&Archive::at(archive, &args.encryption_key)?, url).await
+            }
             (_, to) => {
                 order
                     .from_policy(&globals.load()?, args.database.as_deref(), to, args.hold_for)

@@ -17,8 +17,11 @@ use crate::policy::{Limits, Policy};
 
 const VERSION: u64 = 1;
 /// How often a runner rewrites its status.
-pub const HEARTBEAT: Duration = Duration::from_secs(1);
-const STALE_SECONDS: i64 = 10;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The same in a bucket that keeps every version of it.
+const SLOW_HEARTBEAT: Duration = Duration::from_secs(60);
+/// How late a heartbeat may be.
+const GRACE_SECONDS: u64 = 9;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
@@ -113,6 +116,9 @@ pub struct Status {
     pub runner: String,
     pub obeys: OrderIds,
     pub progress: Live,
+    /// When the next status is due.
+    #[serde(default)]
+    pub next_in_seconds: u64,
 }
 
 /// A run as `status --json` shows it.
@@ -152,12 +158,13 @@ impl Status {
             limit: now.limit.clone(),
         };
         let runner = format!("process {} on {}", std::process::id(), host());
-        Self { at: Timestamp::now(), runner, obeys, progress }
+        Self { at: Timestamp::now(), runner, obeys, progress, next_in_seconds: 0 }
     }
 
     /// Whether its runner can be taken to be alive.
     pub fn is_fresh(&self) -> bool {
-        Timestamp::now().duration_since(self.at).as_secs() < STALE_SECONDS
+        let age = Timestamp::now().duration_since(self.at).as_secs().max(0).unsigned_abs();
+        age < self.next_in_seconds.max(HEARTBEAT.as_secs()).saturating_add(GRACE_SECONDS)
     }
 }
 
@@ -200,6 +207,10 @@ impl ControlFiles {
 
     pub async fn set_overrides(&self, overrides: Option<&Overrides>) -> Result<()> {
         self.write("overrides", overrides).await
+    }
+
+    pub(super) fn heartbeat(&self) -> Duration {
+        if self.control.keeps_versions() { SLOW_HEARTBEAT } else { HEARTBEAT }
     }
 
     pub(super) async fn publish(&self, status: &Status) -> Result<()> {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{MonitorConnection, one_line};
 use super::flow_control::FlowWatcher;
 use super::live_gate::LiveGate;
-use super::orders::{ControlFiles, HEARTBEAT};
+use super::orders::ControlFiles;
 use super::probe::Prober;
 use super::replicas::{ReplicaReading, Replicas, read_all};
 use crate::db::Driver;
@@ -272,15 +272,17 @@ pub async fn publish(
     let mut warning = Warning::default();
     let mut last = None;
     while ending.run_until_cancelled(sleep(OFTEN * 2)).await.is_some() {
-        let Some(status) = throttle.status() else { continue };
+        let Some(mut status) = throttle.status() else { continue };
         let news = (status.obeys.clone(), status.progress.paused);
         if last
             .as_ref()
-            .is_some_and(|(at, old): &(Instant, _)| *old == news && at.elapsed() < HEARTBEAT)
+            .is_some_and(|(due, old): &(Instant, _)| *old == news && Instant::now() < *due)
         {
             continue;
         }
-        last = Some((Instant::now(), news));
+        let heartbeat = control_files.heartbeat();
+        status.next_in_seconds = heartbeat.as_secs();
+        last = Some((Instant::now() + heartbeat, news));
         if let Err(error) = control_files.publish(&status).await {
             warning.give("`status` will not show this run", &error);
         }

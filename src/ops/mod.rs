@@ -5,6 +5,7 @@ pub mod audit;
 pub mod choice;
 pub mod control;
 pub mod destroy;
+pub mod encrypt;
 pub mod find;
 pub mod hold;
 pub mod init;
@@ -32,8 +33,7 @@ fn checked_reason(reason: &str) -> Result<String> {
 
 /// Comes before the first entry that a command may append.
 async fn check_store(config: &Config, policy: &Policy) -> Result<()> {
-    Archive::for_reading(config)?
-        .store
-        .check_create_if_absent(&policy.database.name, &policy.table)
-        .await
+    let store = Archive::for_reading(config)?.store;
+    store.check_keys().await?;
+    store.check_create_if_absent(&policy.database.name, &policy.table).await
 }

@@ -227,7 +227,15 @@ impl<'a> Field<'a> {
         let entries = self.entries()?;
         match entries.iter().find(|entry| !known.contains(&entry.key)) {
             Some(entry)
-                if ["archive", "state", "signing_key", "privacy_key"].contains(&entry.key) =>
+                if [
+                    "archive",
+                    "state",
+                    "signing_key",
+                    "privacy_key",
+                    "encryption_key",
+                    "old_encryption_keys",
+                ]
+                .contains(&entry.key) =>
             {
                 let error = Error::refused(format!("unknown key `{}` in this section", entry.key));
                 Err(entry.blame(

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::document::{Document, Field, Section};
+use super::endpoint::encryption::EncryptionFiles;
 use super::endpoint::{PASSWORD_KEYS, URL_KEYS, anchored, read_text};
 use super::{Agent, Config, Database, Endpoint, Location, Policy, Throttle, rule};
 use crate::model::error::{Context, Error, Kind, Result};
@@ -20,6 +21,8 @@ const KEYS: &[&str] = &[
     "state",
     "signing_key",
     "privacy_key",
+    "encryption_key",
+    "old_encryption_keys",
     "agent",
     "databases",
     "throttle",
@@ -111,7 +114,9 @@ impl Config {
             }
         }
 
+        let text_export = policies.iter().find(|policy| policy.format != super::Format::Parquet);
         Ok(Self {
+            encryption: EncryptionFiles::read(&root, base, text_export.map(|it| &*it.name))?,
             archive: root.need("archive")?.parsed(|text| Location::parse(text, base))?,
             state: read_path("state")?.unwrap_or_else(|| default_state(base)),
             signing_key: read_path("signing_key")?,

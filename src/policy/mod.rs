@@ -46,6 +46,7 @@ pub struct Config {
     pub state: PathBuf,
     pub signing_key: Option<PathBuf>,
     pub privacy_key_file: Option<PathBuf>,
+    pub encryption: endpoint::encryption::EncryptionFiles,
     pub agent: Agent,
     pub databases: BTreeMap<String, Arc<Database>>,
     /// One for each policy and database, in the file's order.

@@ -14,7 +14,7 @@ use super::files::reader::FileBytes;
 use super::log::holds::side_file_name;
 use super::store::names::{receipt_name, returned_name};
 use super::store::unescape;
-use super::{FileRecord, Segment, Store, escape, sha256};
+use super::{FileRecord, Segment, Store, escape, is_cold};
 use crate::model::error::{Kind, Result};
 
 #[derive(Clone, Default, Serialize)]
@@ -34,6 +34,12 @@ pub struct Examined {
     pub endorsed: Vec<u64>,
     /// Work that was under way, or that a crash left for the next run.
     pub unfinished: Vec<String>,
+    /// The ids of the keys that reading it may need. New files get the last.
+    pub encryption_keys: Vec<String>,
+    /// How many of `files` are encrypted.
+    pub encrypted_files: u64,
+    #[serde(flatten)]
+    pub unread: Unread,
     #[serde(skip)]
     pub heads_met: BTreeSet<String>,
     /// Sealed segments whose rows are in a table, with sound receipts.
@@ -48,6 +54,17 @@ pub struct Examined {
     /// The database that the newest entry names.
     #[serde(skip)]
     written_for: String,
+}
+
+/// The files that could be checked only in part.
+#[derive(Clone, Default, Serialize)]
+pub struct Unread {
+    /// Data files whose key is missing. Their hashes were checked.
+    pub files_without_key: u64,
+    /// Side files whose key is missing. Their own checksums were checked.
+    pub side_files_without_key: u64,
+    /// Data files in cold storage. Their sizes were checked.
+    pub cold: Vec<String>,
 }
 
 pub struct Examiner<'a> {
@@ -151,13 +168,13 @@ impl Examiner<'_> {
     }
 
     async fn table(&mut self, chain: &mut Chain, database: &str) -> Result<Examined> {
-        let mut checked = HashSet::new();
+        let (mut checked, mut unread) = (HashSet::new(), Unread::default());
         let mut faults: Vec<(String, String)> = Vec::new();
         // A run may replace a file while we read. The log then says so, and we check the new one.
         loop {
             let before = faults.len();
             if self.reads_files {
-                self.files(chain, &mut checked, &mut faults).await?;
+                self.files(chain, &mut checked, &mut faults, &mut unread).await?;
             }
             if faults.len() == before || !chain.catch_up(self.trust, self.findings).await? {
                 break;
@@ -204,6 +221,9 @@ impl Examiner<'_> {
             unsigned: chain.unsigned,
             endorsed: chain.endorsed.clone(),
             unfinished,
+            encryption_keys: state.encryption_keys.clone(),
+            encrypted_files: files().filter(|file| file.encryption_key.is_some()).count() as u64,
+            unread,
             heads_met: chain.met.clone(),
             in_tables,
             is_damaged: false,
@@ -217,6 +237,7 @@ impl Examiner<'_> {
         chain: &Chain,
         checked: &mut HashSet<String>,
         faults: &mut Vec<(String, String)>,
+        unread: &mut Unread,
     ) -> Result<()> {
         let store = &chain.database;
         let mut waiting = Vec::new();
@@ -226,7 +247,15 @@ impl Examiner<'_> {
         }
         (self.progress)(0, waiting.iter().map(|(_, file)| file.rows).fold(0, u64::saturating_add));
         for (segment, file) in waiting {
-            let Err(error) = self.file(store, segment, file).await else { continue };
+            let has_key = store.key_of(file).is_ok();
+            let Err(error) = self.file(store, segment, file, has_key).await else {
+                unread.files_without_key += u64::from(!has_key);
+                continue;
+            };
+            if is_cold(&error) {
+                unread.cold.push(store.describe(&file.path));
+                continue;
+            }
             if error.kind != Kind::Damage && store.size(&file.path).await?.is_some() {
                 return Err(error);
             }
@@ -236,8 +265,17 @@ impl Examiner<'_> {
         let side_files: Vec<_> =
             side_files(chain).filter(|(path, _)| checked.insert(path.clone())).collect();
         for (path, hash) in side_files {
-            let problem = match store.get(&path, 128 << 20).await {
-                Ok(Some(bytes)) if sha256(&bytes) == hash => continue,
+            let problem = match store.get_side(&path, 128 << 20).await {
+                Ok(Some(content)) if content.hash() == hash => continue,
+                // Only an encrypted log has such files, so elsewhere this one was put in its place.
+                Err(error) if error.kind == Kind::Refused => {
+                    let keys = &chain.inventory.state.encryption_keys;
+                    if keys.iter().any(|id| !store.keys().has(id)) {
+                        unread.side_files_without_key += 1;
+                        continue;
+                    }
+                    "is encrypted with a key that the log does not list"
+                }
                 Ok(None) => "is missing",
                 Err(error) if error.kind != Kind::Damage => return Err(error),
                 _ => "was changed: its SHA-256 is not the one in the log",
@@ -247,8 +285,14 @@ impl Examiner<'_> {
         Ok(())
     }
 
-    async fn file(&self, store: &Store, segment: &Segment, file: &FileRecord) -> Result<()> {
-        if !segment.is_parquet() {
+    async fn file(
+        &self,
+        store: &Store,
+        segment: &Segment,
+        file: &FileRecord,
+        has_key: bool,
+    ) -> Result<()> {
+        if !segment.is_parquet() || !has_key {
             FileBytes::find(store, file).await?.check_hash().await?;
             (self.progress)(file.rows, 0);
             return Ok(());

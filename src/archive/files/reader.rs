@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::columnar::{Extent, FileLayout, Footer, GroupReader};
 use crate::archive::compute::{Computation, compute};
+use crate::archive::encryption::EncryptionKey;
 use crate::archive::{FileRecord, Filter, Store, sha256};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
@@ -86,6 +87,14 @@ fn decode(mut group: GroupReader) -> Result<(GroupReader, Option<Rows>)> {
     Ok((group, rows))
 }
 
+impl Store {
+    /// `None` for a file that is not encrypted. Refuses one whose key was not given.
+    pub fn key_of(&self, file: &FileRecord) -> Result<Option<Arc<EncryptionKey>>> {
+        let find = |id: &String| self.keys().get(id, &self.describe(&file.path));
+        file.encryption_key.as_ref().map(find).transpose()
+    }
+}
+
 /// A file's bytes, of the size that the log gives.
 pub struct FileBytes {
     store: Store,
@@ -122,8 +131,9 @@ impl FileBytes {
     }
 
     async fn parse_footer(&self, layout: Arc<FileLayout>) -> Result<Footer> {
-        let bytes = self.footer().await?;
-        compute(move || Footer::parse(layout, &bytes)).await.map_err(|error| self.decoding(error))
+        let (key, bytes) = (self.store.key_of(&self.file)?, self.footer().await?);
+        let footer = compute(move || Footer::parse(layout, &bytes, key.as_deref()));
+        footer.await.map_err(|error| self.decoding(error))
     }
 
     pub async fn footer(&self) -> Result<Bytes> {

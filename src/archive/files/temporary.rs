@@ -36,8 +36,9 @@ impl TemporaryWriter {
         let path = folder.join(&name);
         let activity = format!("cannot write {}", path.display());
         let file = File::create_new(path).or_kind(Kind::Storage, &activity)?;
-        let (member, rows, bytes, sha256, footer, ages) = Default::default();
-        let record = FileRecord { path: name, member, rows, bytes, sha256, footer, ages };
+        let (member, rows, bytes, sha256, footer, ages, encryption_key) = Default::default();
+        let record =
+            FileRecord { path: name, member, rows, bytes, sha256, footer, ages, encryption_key };
         Ok(Self { layout, file, activity, encoder: None, hasher: Sha256::new(), record })
     }
 
@@ -47,7 +48,7 @@ impl TemporaryWriter {
         }
         let encoder = match &mut self.encoder {
             Some(encoder) => encoder,
-            none => none.insert(ParquetEncoder::new(self.layout.clone(), rows, GROUP_BYTES)?),
+            none => none.insert(ParquetEncoder::new(self.layout.clone(), rows, GROUP_BYTES, None)?),
         };
         encoder.write(rows)?;
         self.record.rows += rows.len() as u64;

@@ -94,6 +94,13 @@ impl State {
                 self.hold_revision = sequence;
             }
             Event::Lift { minimum, .. } => self.minimums.retain(|it| it.id != *minimum),
+            Event::Encrypt { encryption_key } => {
+                self.encryption_keys.retain(|id| id != encryption_key);
+                self.encryption_keys.push(encryption_key.clone());
+            }
+            Event::Encrypted { encryption_key, .. } => {
+                self.encryption_keys = vec![encryption_key.clone()];
+            }
             Event::Amend { .. }
             | Event::Refusal { .. }
             | Event::Restore { .. }

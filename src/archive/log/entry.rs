@@ -12,7 +12,7 @@ use super::state::State;
 use crate::archive::{Signer, sha256};
 use crate::model::error::{Context, Error, Kind, Result};
 
-const NEWEST_VERSION: u32 = 3;
+const NEWEST_VERSION: u32 = 4;
 pub const LARGEST: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -151,6 +151,15 @@ pub enum Event {
         entries: Vec<u64>,
         reason: String,
     },
+    /// New files get this key. Older ones may have an earlier key, or none.
+    Encrypt {
+        encryption_key: String,
+    },
+    /// Every file has this key, so no earlier one is needed.
+    Encrypted {
+        encryption_key: String,
+        not_covered: Vec<String>,
+    },
     /// A person's erasure, or a replay, reached this table. The newest entry of an id has its totals.
     Subject {
         id: String,
@@ -169,6 +178,9 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         kept: Vec<Retained>,
         not_covered: Vec<String>,
+        /// Old versions of files that were deleted from a versioned bucket.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        versions_removed: u64,
     },
 }
 
@@ -180,6 +192,8 @@ impl Event {
     /// The oldest version of the format that has this event.
     pub(super) fn version(&self) -> u32 {
         match self {
+            Event::Encrypt { .. } | Event::Encrypted { .. } => 4,
+            Event::Rewrite { cause: Cause::Encrypt, .. } => 4,
             // An older release would take a redacted copy for the row itself.
             Event::Open { info, .. } | Event::Copy { info, .. } if info.family.is_redacted() => 3,
             Event::Amend { .. } | Event::Minimum { .. } | Event::Lift { .. } => 3,
@@ -304,6 +318,7 @@ pub struct Replacement {
 #[serde(tag = "cause", rename_all = "snake_case")]
 pub enum Cause {
     Merge,
+    Encrypt,
     Erase { id: String, policy: String, reason: String, columns: Vec<String> },
     Expire { id: String, policy: String, keep_archive: String, before: Timestamp },
 }
@@ -357,6 +372,9 @@ pub struct FileRecord {
     /// Whole UTC days, half-open, that hold every readable age in a root's file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ages: Option<(Timestamp, Timestamp)>,
+    /// The id of its key, if it is encrypted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encryption_key: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

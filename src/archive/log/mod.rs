@@ -4,6 +4,7 @@ mod apply;
 pub mod entry;
 pub mod event;
 pub mod holds;
+pub mod keys;
 mod leftovers;
 pub mod shelf;
 pub mod state;

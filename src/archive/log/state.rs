@@ -46,6 +46,9 @@ pub struct State {
     /// Whether a person was ever erased from the table, so that `.erasures/` must exist.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub erased: bool,
+    /// The ids of the keys that files may have. New files get the last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub encryption_keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,13 +105,24 @@ impl State {
                 retired.iter().try_for_each(|path| check_path(path))
             }
             Event::Minimum { minimum, .. } => check_members(&minimum.family),
+            Event::Encrypted { encryption_key, .. }
+                if self.encryption_keys.last() != Some(encryption_key)
+                    || !self.announced.is_empty()
+                    || !self.unsealed.is_empty() =>
+            {
+                Err("retires keys while another writer may be using them".to_owned())
+            }
             _ => Ok(()),
         }
     }
 
     /// A reader that starts at a summary must refuse it, unless it knows all that keeps rows.
     pub(super) fn version(&self) -> u32 {
-        if self.minimums.is_empty() { 1 } else { 3 }
+        match (self.encryption_keys.is_empty(), self.minimums.is_empty()) {
+            (false, _) => 4,
+            (_, false) => 3,
+            _ => 1,
+        }
     }
 
     fn check_announced(&self, draft: Option<&String>, files: &[FileRecord]) -> Result<(), String> {
@@ -132,6 +146,7 @@ impl State {
             && other.abandoned.iter().all(|path| self.abandoned.contains(path))
             && self.approved == other.approved
             && self.minimums == other.minimums
+            && self.encryption_keys == other.encryption_keys
             && self.detached.keys().eq(other.detached.keys())
             && open(self) == open(other)
             && holds(self) == holds(other)

@@ -1,8 +1,11 @@
 //! Writing a segment's files again without some families. Sealing, erasing and expiring share it.
 
+mod encrypt;
+mod old_versions;
 mod revise;
 mod split;
 
+pub use encrypt::EncryptedFiles;
 pub use revise::Revision;
 
 use std::collections::{BTreeMap, HashSet};

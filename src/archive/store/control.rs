@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Store;
+use crate::archive::encryption::SideContent;
 use crate::model::error::{Context, Kind, Result};
 
 const LARGEST: u64 = 128 << 20;
@@ -15,6 +16,25 @@ pub struct Control(pub(super) Store);
 impl Control {
     pub async fn get(&self, name: &str) -> Result<Option<Bytes>> {
         self.0.get(name, LARGEST).await
+    }
+
+    /// Reads a file that may be encrypted.
+    pub async fn get_side(&self, name: &str) -> Result<Option<SideContent>> {
+        self.0.get_side(name, LARGEST).await
+    }
+
+    /// The same, and `None` also if its content has another hash.
+    pub async fn get_hashed(&self, name: &str, hash: &str) -> Result<Option<Bytes>> {
+        Ok(self.get_side(name).await?.filter(|it| it.hash() == hash).map(|it| it.bytes))
+    }
+
+    pub(in crate::archive) fn folder(&self, name: &str) -> Store {
+        self.0.within(name)
+    }
+
+    /// Whether, as far as earlier writes have shown, each write leaves the old file behind.
+    pub fn keeps_versions(&self) -> bool {
+        self.0.keeps_versions.load(std::sync::atomic::Ordering::Relaxed)
     }
 
     pub async fn put(&self, name: &str, bytes: Bytes) -> Result<()> {

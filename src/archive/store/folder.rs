@@ -47,6 +47,11 @@ pub fn is_disk_error(error: &(dyn std::error::Error + 'static)) -> bool {
     is_caused_by(error, Errno::IO)
 }
 
+/// How file systems such as exFAT, and many mounts of a bucket or a share, refuse a hard link.
+pub fn has_no_hard_links(error: &(dyn std::error::Error + 'static)) -> bool {
+    [Errno::PERM, Errno::OPNOTSUPP, Errno::NOSYS].iter().any(|it| is_caused_by(error, *it))
+}
+
 pub fn crosses_devices(error: &(dyn std::error::Error + 'static)) -> bool {
     is_caused_by(error, Errno::XDEV)
 }

@@ -1,32 +1,46 @@
 //! A folder or a bucket, behind one small interface. Paths are relative, with `/` between parts.
 
+mod cloud;
 mod control;
 mod folder;
+mod keys;
 pub mod names;
+mod replies;
 mod resend;
 mod upload;
+mod versions;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 pub use control::Control;
 use futures_util::{StreamExt, TryStreamExt};
 pub use names::{escape, unescape};
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutResult};
+pub use replies::is_cold;
 pub use upload::Upload;
 
+use self::cloud::Bucket;
+use self::versions::OldVersion;
 use super::compute::compute;
-use super::random_hex;
+use super::encryption::Keyring;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::policy::Location;
 
+/// A file of `.erasures/` can be this large.
+const LARGEST_SIDE_FILE: u64 = 1 << 30;
+
 #[derive(Clone)]
 pub struct Store {
+    /// `None` for a folder.
+    bucket: Option<Arc<Bucket>>,
+    keys: Arc<Keyring>,
+    /// Whether a write was given a version id.
+    keeps_versions: Arc<AtomicBool>,
     objects: Arc<dyn ObjectStore>,
     /// Empty, or ends with `/`.
     prefix: Arc<str>,
@@ -48,22 +62,12 @@ impl Store {
             }
             Location::Bucket(url) => {
                 let activity = format!("cannot use {url} as an archive");
-                let place = url.split_once("://").map_or(url.as_str(), |(_, place)| place);
-                let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-                let retry_timeout = Duration::from_secs(30);
-                let retry = RetryConfig { max_retries: 5, retry_timeout, ..Default::default() };
-                let mut s3 = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-                // Not every compatible store has the bulk request.
-                s3 = s3
-                    .with_http_connector(resend::ResendingConnector)
-                    .with_disable_bulk_delete(true);
-                let endpoint = s3.get_config_value(&AmazonS3ConfigKey::Endpoint);
-                if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
-                    s3 = s3.with_allow_http(true);
-                }
-                let objects = Arc::new(s3.build().or_kind(Kind::Refused, &activity)?);
+                let (scheme, place) = url.split_once("://").unwrap_or_default();
+                let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
+                let bucket = Bucket::open(scheme, name).map_err(|error| error.during(&activity))?;
                 let prefix = Path::parse(prefix).or_kind(Kind::Refused, &activity)?;
-                Ok(Self::at(objects, &format!("s3://{bucket}/"), &prefix))
+                let store = Self::at(bucket.objects(), &format!("{scheme}://{name}/"), &prefix);
+                Ok(Self { bucket: Some(Arc::new(bucket)), ..store })
             }
         }
     }
@@ -75,7 +79,9 @@ impl Store {
 
     fn at(objects: Arc<dyn ObjectStore>, origin: &str, root: &Path) -> Self {
         let prefix = if root.is_root() { String::new() } else { format!("{root}/") };
-        Self { objects, prefix: prefix.into(), origin: origin.into(), disk_error: Arc::default() }
+        let (bucket, keys, keeps_versions, disk_error) = Default::default();
+        let (prefix, origin) = (prefix.into(), origin.into());
+        Self { bucket, keys, keeps_versions, objects, prefix, origin, disk_error }
     }
 
     pub fn is_folder(&self) -> bool {
@@ -85,6 +91,12 @@ impl Store {
     /// A path in full, for a message.
     pub fn describe(&self, path: &str) -> String {
         format!("{}{}{path}", self.origin, self.prefix).trim_end_matches('/').to_owned()
+    }
+
+    /// This folder's URL, as Hadoop and Spark spell it.
+    pub fn hadoop_address(&self) -> String {
+        let origin = self.bucket.as_ref().map_or("file:///".to_owned(), |it| it.hadoop_origin());
+        format!("{origin}{}", self.prefix).trim_end_matches('/').to_owned()
     }
 
     pub fn control(&self, database: &str, table: &str) -> Control {
@@ -122,13 +134,9 @@ impl Store {
             return Ok(());
         }
         let Control(control) = self.control(database, table);
-        let probe = format!("probe-{}", random_hex::<8>()?);
-        let second = match control.create(&probe, Bytes::from_static(b"1")).await {
-            Ok(_) => control.create(&probe, Bytes::from_static(b"2")).await,
-            failed => failed,
-        };
-        let removed = control.remove(&probe).await;
-        if second? {
+        // The file stays, so that later probes write nothing and leave no versions.
+        let probe = || control.create("probe", Bytes::from_static(b"1"));
+        if probe().await? && probe().await? {
             let store = self.describe("");
             let message = format!("{store} overwrites a file that it was told only to create");
             return Err(Error::refused(message).advise(
@@ -136,7 +144,7 @@ impl Store {
                  as Amazon S3 and MinIO do.",
             ));
         }
-        removed
+        Ok(())
     }
 
     pub fn within(&self, folder: &str) -> Self {
@@ -214,9 +222,30 @@ impl Store {
         Ok(found.version.is_some_and(|version| version != "null"))
     }
 
+    /// Of every file below a folder.
+    pub async fn old_versions(&self, folder: &str) -> Result<Vec<OldVersion>> {
+        let Some(bucket) = &self.bucket else { return Ok(Vec::new()) };
+        let found = bucket.old_versions(&format!("{}/", self.location(folder)?)).await?;
+        let relative = |OldVersion { path, id }| {
+            Some(OldVersion { path: path.strip_prefix(&*self.prefix)?.to_owned(), id })
+        };
+        Ok(found.into_iter().filter_map(relative).collect())
+    }
+
+    pub async fn remove_version(&self, version: &OldVersion) -> Result<()> {
+        let Some(bucket) = &self.bucket else { return Ok(()) };
+        bucket.remove_version(self.location(&version.path)?.as_ref(), &version.id).await
+    }
+
+    fn note_version(&self, written: PutResult) {
+        if written.version.is_some_and(|version| version != "null") {
+            self.keeps_versions.store(true, Ordering::Relaxed);
+        }
+    }
+
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         let outcome = self.objects.put(&self.location(path)?, bytes.into()).await;
-        outcome.map(drop).map_err(|cause| self.write_failure(path, cause))
+        outcome.map(|it| self.note_version(it)).map_err(|cause| self.write_failure(path, cause))
     }
 
     /// False if the file exists. After an error it may have been created, or may be yet.
@@ -224,7 +253,17 @@ impl Store {
         self.check_disk()?;
         let location = self.location(path)?;
         match self.objects.put_opts(&location, bytes.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(true),
+            Ok(written) => {
+                self.note_version(written);
+                Ok(true)
+            }
+            Err(cause) if self.is_folder() && folder::has_no_hard_links(&cause) => {
+                let message = format!("cannot make a hard link in {}: {cause}", self.describe(""));
+                Err(Error::refused(message).advise(
+                    "The log needs hard links, so that no entry is ever overwritten. Use a file \
+                     system that has them, such as ext4, XFS or NFS, or name a bucket by its URL.",
+                ))
+            }
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
             Err(cause) => Err(self.write_failure(path, cause)),
         }
@@ -293,7 +332,7 @@ impl Store {
     ) -> Result<T> {
         let full = format!("/{}", self.location(path)?);
         let outcome = compute(move || Ok(work(full.as_ref()))).await?;
-        outcome.map_err(|cause| self.failure(verb, path, cause))
+        outcome.map_err(|cause| self.plain_failure(verb, path, cause))
     }
 
     fn relative(&self, location: &Path) -> String {
@@ -319,7 +358,14 @@ impl Store {
         self.disk_error.get_or_init(|| error.advise(advice)).clone()
     }
 
-    fn failure(
+    fn failure(&self, verb: &str, path: &str, cause: object_store::Error) -> Error {
+        match &self.bucket {
+            Some(bucket) => replies::explain(&bucket.cloud, verb, &self.describe(path), cause),
+            None => self.plain_failure(verb, path, cause),
+        }
+    }
+
+    fn plain_failure(
         &self,
         verb: &str,
         path: &str,

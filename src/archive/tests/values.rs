@@ -78,7 +78,7 @@ async fn large_files_go_in_parts_and_searches_skip_row_groups() {
     let file = &segment.files[0];
     let footer = file.bytes - file.footer.as_ref().unwrap().bytes..file.bytes;
     let footer = log.files.get_range(&file.path, footer).await.unwrap();
-    let footer = Footer::parse(FileLayout::new(&table, false), &footer).unwrap();
+    let footer = Footer::parse(FileLayout::new(&table, false), &footer, None).unwrap();
     let filter = segment.filter(&selector).unwrap();
     assert_eq!(footer.groups(None, file.bytes).unwrap().len(), 2);
     assert_eq!(footer.groups(Some(&filter), file.bytes).unwrap().len(), 1);
@@ -134,7 +134,8 @@ fn floats_have_an_order_that_older_readers_know() {
         let layout = FileLayout::new(&table("readings", &columns), false);
         let mut written = Rows::default();
         written.push_with(|out| (0..width).for_each(|_| Value::Float(f64::NAN).encode(out)));
-        let mut encoder = files::columnar::ParquetEncoder::new(layout, &written, 1 << 20).unwrap();
+        let mut encoder =
+            files::columnar::ParquetEncoder::new(layout, &written, 1 << 20, None).unwrap();
         encoder.write(&written).unwrap();
         let file = bytes::Bytes::from(encoder.finish().unwrap().0);
         let metadata = ParquetMetaDataReader::new().parse_and_finish(&file).unwrap();

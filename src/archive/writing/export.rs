@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::archive::files::draft::{Draft, Style};
 use crate::archive::store::escape;
 use crate::archive::{Event, Log, SegmentInfo};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::failpoint;
 use crate::model::row::Chunk;
 use crate::policy::Format;
@@ -30,6 +30,9 @@ impl CopyWriter {
         format: Format,
         guard_formulas: bool,
     ) -> Result<Self> {
+        if format != Format::Parquet && log.writing_key().await?.is_some() {
+            return Err(Error::refused("an encrypted archive takes exports only as Parquet"));
+        }
         let (started, stem) = (Timestamp::now(), format!("copies/{}/part-{part:06}", escape(run)));
         let draft =
             Draft::announce(log, &info, &stem, Style { format, guard_formulas }, None).await?;

@@ -10,7 +10,7 @@ use crate::archive::files::draft::Written;
 use crate::archive::log::event::Replacement;
 use crate::archive::rewrite::Rewritten;
 use crate::archive::store::names::receipt_name;
-use crate::archive::{Event, Log, Segment, SegmentInfo, random_hex, sha256};
+use crate::archive::{Event, Log, Segment, SegmentInfo, random_hex};
 use crate::model::error::{Error, Result};
 use crate::model::failpoint;
 use crate::model::row::{Fate, Roster};
@@ -160,10 +160,12 @@ impl Unsealed {
         rewritten: Option<Rewritten>,
     ) -> Result<()> {
         let Counts { deleted, unconfirmed, children, unlinked, exact, receipt } = counts;
-        let hash = receipt.as_deref().map(sha256);
-        if let Some((bytes, hash)) = receipt.zip(hash.as_ref()) {
-            self.log.control.put(&receipt_name(self.id(), hash), bytes).await?;
-        }
+        let hash = match receipt {
+            Some(bytes) => {
+                Some(self.log.put_side(bytes, |hash| receipt_name(self.id(), hash)).await?)
+            }
+            None => None,
+        };
         let segment = self.id().to_owned();
         let (deleted, redacted) =
             if self.info().action.updates_rows() { (0, deleted) } else { (deleted, 0) };

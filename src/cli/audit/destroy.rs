@@ -50,6 +50,7 @@ pub async fn erase(args: EraseArgs, globals: &Globals) -> Result<u8> {
                     continue;
                 }
             };
+        code = worse(code, work_left(&erased.swept));
         if globals.json {
             json_line(&erased);
             continue;
@@ -87,6 +88,7 @@ pub async fn expire(args: ExpireArgs, globals: &Globals) -> Result<u8> {
                 continue;
             }
         };
+        code = worse(code, work_left(&expired.swept));
         match expired.before {
             _ if globals.json => _ = json_line(&expired),
             None => {
@@ -136,7 +138,11 @@ fn print(policy: &Policy, verb: &str, swept: &Swept, warnings: &[String]) {
     warnings.iter().for_each(|warning| say(format!("  note: {warning}")));
 }
 
+fn work_left(swept: &Swept) -> u8 {
+    if swept.cold.is_empty() { 0 } else { 3 }
+}
+
 /// These commands end with 1, 2, 3 or 0, which is also the order from worst to best.
 fn worse(one: u8, other: u8) -> u8 {
-    if one == 0 { other } else { one.min(other) }
+    if one == 0 || other == 0 { one.max(other) } else { one.min(other) }
 }

@@ -37,9 +37,12 @@ pub struct Args {
     /// Stop after this many rows
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
-    /// A folder or s3://bucket/prefix, to search with no policy file and no database
+    /// A folder or a bucket's URL, to search with no policy file and no database
     #[arg(long, value_name = "LOCATION")]
     archive: Option<String>,
+    /// With --archive, a key that it is encrypted with. May be repeated
+    #[arg(long, value_name = "FILE", requires = "archive")]
+    encryption_key: Vec<std::path::PathBuf>,
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
@@ -57,7 +60,10 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         all_versions: args.all_versions,
     };
     let mut searches = match &args.archive {
-        Some(location) => find::of_table(&Archive::at(location)?, &args.policy, &query).await?,
+        Some(location) => {
+            find::of_table(&Archive::at(location, &args.encryption_key)?, &args.policy, &query)
+                .await?
+        }
         None => find::of_policy(&*globals.load()?, &args.policy, &query).await?,
     };
     let tables: Vec<_> = searches.iter().flat_map(Search::tables).collect();

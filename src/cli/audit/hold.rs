@@ -36,9 +36,12 @@ pub enum Command {
         /// Only those that these policies placed
         #[arg(value_name = "POLICY")]
         policies: Vec<String>,
-        /// A folder or s3://bucket/prefix, to list with no policy file
+        /// A folder or a bucket's URL, to list with no policy file
         #[arg(long, value_name = "LOCATION")]
         archive: Option<String>,
+        /// With --archive, a key that it is encrypted with. May be repeated
+        #[arg(long, value_name = "FILE", requires = "archive")]
+        encryption_key: Vec<std::path::PathBuf>,
     },
     /// End a hold
     Release {
@@ -71,9 +74,9 @@ impl Command {
                 let added = hold::add(&config, &shards, &order, true, patience).await?;
                 print_added(&added, globals.json);
             }
-            Self::List { policies, archive } => {
+            Self::List { policies, archive, encryption_key } => {
                 let store = match archive {
-                    Some(location) => Archive::at(&location)?.store,
+                    Some(location) => Archive::at(&location, &encryption_key)?.store,
                     None => {
                         let config = globals.load()?;
                         config.select(&policies)?;

@@ -3,6 +3,7 @@
 mod approve;
 mod coverage;
 mod destroy;
+mod encrypt;
 mod endorse;
 mod evidence;
 mod find;
@@ -55,12 +56,14 @@ pub enum Command {
     Coverage(coverage::Args),
     /// Accept, under your signature, the unsigned entries in a signed log
     Endorse(endorse::Args),
-    /// Make an Ed25519 key for signing the log, or a secret for keyed hashes
+    /// Encrypt what the archive already holds, or give it a new encryption_key
+    Encrypt(encrypt::Args),
+    /// Make an Ed25519 key for signing the log, or a secret for keyed hashes or encryption
     Keygen {
         /// Gets the private key. The public half goes to FILE.pub
         #[arg(value_name = "FILE")]
         file: PathBuf,
-        /// Write a secret for privacy_key to FILE instead
+        /// Write a secret for privacy_key or encryption_key to FILE instead
         #[arg(long)]
         secret: bool,
     },
@@ -82,6 +85,7 @@ impl Command {
             Self::Coverage(args) => coverage::execute(args, globals).await,
             Self::Evidence(args) => evidence::execute(args, globals).await,
             Self::Report(args) => report::execute(args, globals).await,
+            Self::Encrypt(args) => encrypt::execute(args, globals).await,
             Self::Endorse(args) => endorse::execute(args, globals).await,
             Self::Keygen { file, secret: false } => keygen(&file, globals.json),
             Self::Keygen { file, secret: true } => keygen_secret(&file, globals.json),
@@ -109,7 +113,9 @@ fn keygen_secret(file: &Path, json: bool) -> Result<u8> {
     if json {
         json_line(&serde_json::json!({ "secret": file.to_string(), "id": id }));
     } else {
-        line(format_args!("Wrote a secret to {file}. Name it as privacy_key in the policy file."));
+        line(format_args!(
+            "Wrote a secret to {file}. Name it as privacy_key or encryption_key in the policy file."
+        ));
         line(format_args!("Keep a copy, apart from the database's backups and the archive."));
     }
     Ok(0)

@@ -22,14 +22,14 @@ pub struct Args {
     /// Only the newest N [default: 50, or all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// A folder or s3://bucket/prefix, to read with no policy file
+    /// A folder or a bucket's URL, to read with no policy file
     #[arg(long, value_name = "LOCATION")]
     archive: Option<String>,
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let runs = match &args.archive {
-        Some(location) => runs::of_tables(&Archive::at(location)?, &args.policies).await?,
+        Some(location) => runs::of_tables(&Archive::at(location, &[])?, &args.policies).await?,
         None => {
             runs::of_policies(&*globals.load()?, &args.policies, args.database.as_deref()).await?
         }

@@ -39,9 +39,12 @@ pub struct Args {
     /// Print the views for another program, and run no query
     #[arg(long, value_name = "ENGINE", ignore_case = true, conflicts_with_all = ["query", "live", "csv"])]
     print: Option<PrintedFor>,
-    /// A folder or s3://bucket/prefix, to query with no policy file and no database
+    /// A folder or a bucket's URL, to query with no policy file and no database
     #[arg(long, value_name = "LOCATION")]
     archive: Option<String>,
+    /// With --archive, a key that it is encrypted with. May be repeated
+    #[arg(long, value_name = "FILE", requires = "archive")]
+    encryption_key: Vec<std::path::PathBuf>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -56,7 +59,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         return Err(Error::refused(format!("give {other} or --json, not both")));
     }
     let (archive, config) = match &args.archive {
-        Some(location) => (Archive::at(location)?, None),
+        Some(location) => (Archive::at(location, &args.encryption_key)?, None),
         None => {
             let config = globals.load()?;
             (Archive::for_reading(&config)?, Some(config))

@@ -20,9 +20,12 @@ pub struct Args {
     /// Policies, or with --archive, DATABASE/TABLE [default: the whole archive]
     #[arg(value_name = "POLICY")]
     policies: Vec<String>,
-    /// A folder or s3://bucket/prefix, to verify with no policy file and no database
+    /// A folder or a bucket's URL, to verify with no policy file and no database
     #[arg(long, value_name = "LOCATION")]
     archive: Option<String>,
+    /// With --archive, a key that it is encrypted with. May be repeated
+    #[arg(long, value_name = "FILE", requires = "archive")]
+    encryption_key: Vec<PathBuf>,
     /// A folder that `evidence` wrote, to verify with nothing else
     #[arg(long, value_name = "DIR", conflicts_with_all = ["archive", "policies"])]
     evidence: Option<PathBuf>,
@@ -112,9 +115,9 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
             trust,
             config: Some(&config),
         };
-        return Ok(print(&check(&request).await?, globals.json));
+        return conclude(&request, &check(&request).await?, globals.json);
     };
-    let archive = Archive::at(location)?;
+    let archive = Archive::at(location, &args.encryption_key)?;
     let mut only = Vec::new();
     for name in &args.policies {
         only.push(archive.table_named(name).await?);
@@ -126,7 +129,17 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         return Err(Error::refused(format!("{} holds no archive", verdict.archive))
             .advise("Give the folder or prefix that holds DATABASE/TABLE/log."));
     }
-    Ok(print(&verdict, globals.json))
+    conclude(&request, &verdict, globals.json)
+}
+
+/// Having no key is an auditor's choice. Having the wrong one is a mistake, which exit 0 would hide.
+fn conclude(request: &Request<'_>, verdict: &Verdict, json: bool) -> Result<u8> {
+    let (code, keys) = (print(verdict, json), request.store.keys());
+    for table in verdict.tables.iter().filter(|_| code == 0 && !keys.is_empty()) {
+        let place = format!("{}/{}", table.database, table.table);
+        table.encryption_keys.iter().try_for_each(|id| keys.get(id, &place).map(drop))?;
+    }
+    Ok(code)
 }
 
 /// Verifies a policy file's whole archive, prints the result and returns the exit code.
@@ -172,6 +185,13 @@ fn print_as(what: &str, verdict: &Verdict, json: bool) -> u8 {
         say(format!("  head {}", table.head.as_deref().unwrap_or_default()));
         for used in &table.keys {
             say(format!("  key  {} signed from entry {} to {}", used.key, used.first, used.last));
+        }
+        if !table.encryption_keys.is_empty() {
+            say(format!("  encrypted with key {}", table.encryption_keys.join(", ")));
+            if table.encrypted_files < table.files {
+                let files = counted(table.files - table.encrypted_files, "file");
+                say(format!("  {files} in the clear, until `ebbtide encrypt --yes` has finished"));
+            }
         }
         if table.unsigned > 0 && !table.keys.is_empty() {
             say(format!("  {} with no signature", counted(table.unsigned, "entry")));

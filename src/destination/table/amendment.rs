@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::archive::{Inventory, Log, receipt_name, sha256};
+use crate::archive::{Inventory, Log, receipt_name};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::{Key, Row};
 
@@ -61,9 +61,7 @@ impl Amendment {
     /// Returns the hash for the entry.
     pub async fn save(&self, log: &Log) -> Result<String> {
         let bytes = serde_json::to_vec(self).or_kind(Kind::Failed, "amendment")?;
-        let hash = sha256(&bytes);
-        log.control.put(&format!("{FOLDER}/{hash}.json"), bytes.into()).await?;
-        Ok(hash)
+        log.put_side(bytes.into(), |hash| format!("{FOLDER}/{hash}.json")).await
     }
 
     /// Those that the log has, and that may not have reached their tables.
@@ -73,11 +71,11 @@ impl Amendment {
             return Ok(found);
         }
         for name in log.control.list(&format!("{FOLDER}/")).await? {
-            let bytes = log.control.get(&name).await?;
-            let Some(bytes) = bytes.filter(|it| inventory.amendments.contains(&sha256(it))) else {
+            let file = log.control.get_side(&name).await?;
+            let Some(file) = file.filter(|it| inventory.amendments.contains(&it.hash())) else {
                 continue;
             };
-            match serde_json::from_slice::<Self>(&bytes) {
+            match serde_json::from_slice::<Self>(&file.bytes) {
                 Ok(amendment) if amendment.version == VERSION => found.push(amendment),
                 _ => return Err(Error::refused(format!("control/{name} is from a later release"))),
             }

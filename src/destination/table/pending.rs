@@ -110,9 +110,8 @@ impl PendingSegment for PendingRows {
         }
 
         let tally = Tally::open(&self.log, self.info.clone()).await?;
-        self.control
-            .put(&ledger::file_name(tally.id()), ledger::encode(&self.roster, &sheets))
-            .await?;
+        let bytes = ledger::encode(&self.roster, &sheets);
+        self.log.put_side(bytes, |_| ledger::file_name(tally.id())).await?;
         failpoint::reach("announced").await;
         self.insert_all(&sheets, &before, &mut rejected).await?;
         self.destination.flush().await?;

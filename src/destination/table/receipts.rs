@@ -52,8 +52,8 @@ pub async fn receipt_so_far(log: &Arc<Log>, segment: &Segment) -> Result<Option<
     if segment.sealed {
         return segment.read_receipt(log).await;
     }
-    if let Some(file) = log.control.get(&ledger::file_name(&segment.id)).await? {
-        let (_, tables) = ledger::decode(&file, segment.info.family.members.len())?;
+    if let Some(file) = log.control.get_side(&ledger::file_name(&segment.id)).await? {
+        let (_, tables) = ledger::decode(&file.bytes, segment.info.family.members.len())?;
         return Ok(Some(encode(&tables.into_iter().map(|table| table.lines).collect::<Vec<_>>())));
     }
     // It has no ledger yet, so nothing was deleted; or it has been sealed since.

@@ -76,8 +76,8 @@ impl LeftOpenRows {
     ) -> Result<Self> {
         // The ledger is written before any row, so a segment without one wrote nothing.
         let (roster, sheets) =
-            match ledger::folder(log).get(&ledger::file_name(segment.id())).await? {
-                Some(file) => ledger::decode(&file, segment.info().family.members.len())?,
+            match ledger::folder(log).get_side(&ledger::file_name(segment.id())).await? {
+                Some(file) => ledger::decode(&file.bytes, segment.info().family.members.len())?,
                 None => Default::default(),
             };
         Ok(Self { destination, log: log.clone(), segment, roster, sheets })

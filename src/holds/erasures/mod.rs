@@ -7,5 +7,5 @@ mod screen;
 
 pub use marks::{Mark, Marker, is_telling, marked_columns};
 pub use memory::{Erasures, Recognition, refuse_forgotten};
-pub use record::{ErasureNote, LinkValues, MarkedRows, SubjectLink};
+pub use record::{ErasureNote, LinkValues, MarkedRows, SubjectLink, encrypt};
 pub use screen::ErasureScreen;

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::marks::Mark;
+use crate::archive::encryption::{EncryptionKey, SideContent};
 use crate::archive::{Store, sha256};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::failpoint;
@@ -170,7 +171,7 @@ pub(super) async fn read(store: &Store) -> Result<Vec<ErasureFile>> {
     let mut listed = names(folder).await?;
     // A merge replaces files at any time, and a listing beside it may miss both old and new.
     for _ in 0..20 {
-        let found = try_join_all(listed.iter().map(|name| folder.get(name, LARGEST))).await?;
+        let found = try_join_all(listed.iter().map(|name| folder.get_side(name, LARGEST))).await?;
         let again = names(folder).await?;
         if let Some(found) =
             found.into_iter().collect::<Option<Vec<_>>>().filter(|_| again == listed)
@@ -178,7 +179,7 @@ pub(super) async fn read(store: &Store) -> Result<Vec<ErasureFile>> {
             return listed
                 .into_iter()
                 .zip(found)
-                .map(|(name, bytes)| ErasureFile::parse(name, bytes))
+                .map(|(name, file)| ErasureFile::parse(name, file.bytes))
                 .collect();
         }
         listed = again;
@@ -198,7 +199,7 @@ pub(super) async fn add(
             .or_kind(Kind::Failed, "the record of an erasure")?;
         lines.push(b'\n');
     }
-    write(&folder, key, merged_links(links.iter()), lines).await?;
+    write(store, key, merged_links(links.iter()), lines).await?;
     if names(&folder).await?.len() <= MOST_FILES {
         return Ok(());
     }
@@ -207,7 +208,7 @@ pub(super) async fn add(
     files.retain(|file| file.header.key == key);
     let links = merged_links(files.iter().flat_map(|file| &file.header.links));
     let lines = distinct_lines(&files)?.into_iter().flat_map(|(_, line)| line).copied().collect();
-    let merged = write(&folder, key, links, lines).await?;
+    let merged = write(store, key, links, lines).await?;
     failpoint::reach("erasures-merged").await;
     for file in files.iter().filter(|file| file.name != merged) {
         folder.remove(&file.name).await?;
@@ -215,12 +216,12 @@ pub(super) async fn add(
     Ok(())
 }
 
-async fn write(
-    folder: &Store,
-    key: &str,
-    links: Vec<LinkValues>,
-    notes: Vec<u8>,
-) -> Result<String> {
+/// Counts the files that lack the key. With `writes`, it gives them the key.
+pub async fn encrypt(store: &Store, key: &EncryptionKey, writes: bool) -> Result<u64> {
+    store.within(FOLDER).encrypt_side_files(key, writes).await
+}
+
+async fn write(store: &Store, key: &str, links: Vec<LinkValues>, notes: Vec<u8>) -> Result<String> {
     let header = ErasureHeader {
         version: VERSION,
         key: key.to_owned(),
@@ -232,7 +233,9 @@ async fn write(
     bytes.push(b'\n');
     let name = file_name(&bytes);
     bytes.extend(notes);
-    folder.put(&name, bytes.into()).await?;
+    let encryption_key = store.list_current_key().await?;
+    let file = SideContent::new(bytes.into(), None)?.wrap(encryption_key.as_deref(), &name)?;
+    store.within(FOLDER).put(&name, file).await?;
     Ok(name)
 }
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::identity::ValueHasher;
-use crate::archive::{Log, Origin, returned_name, sha256};
+use crate::archive::{Log, Origin, returned_name};
 use crate::model::error::{Context, Error, Kind, Result};
 
 use crate::model::schema::Table;
@@ -98,8 +98,7 @@ impl Returned {
         self.tables.values_mut().for_each(|table| table.digests.sort_unstable());
         let bytes =
             serde_json::to_vec(self).or_kind(Kind::Failed, "the record of restored rows")?;
-        let hash = sha256(&bytes);
-        log.control.put(&returned_name(&hash), bytes.into()).await?;
+        let hash = log.put_side(bytes.into(), returned_name).await?;
         self.tables.clear();
         Ok(hash)
     }
@@ -107,9 +106,9 @@ impl Returned {
     pub(super) async fn read_all(log: &Log) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for name in log.control.list(FOLDER).await? {
-            let Some(bytes) = log.control.get(&name).await? else { continue };
-            let is_whole = name == returned_name(&sha256(&bytes));
-            let record = serde_json::from_slice::<Self>(&bytes).ok();
+            let Some(file) = log.control.get_side(&name).await? else { continue };
+            let is_whole = name == returned_name(&file.hash());
+            let record = serde_json::from_slice::<Self>(&file.bytes).ok();
             all.push(record.filter(|record| is_whole && record.version == VERSION).ok_or_else(|| {
                 Error::damage(format!("control/{name} of {} is damaged, or from a later release", log.table()))
                     .advise("Put it back from a backup, or remove it. Without it, a row that was restored and then edited counts twice.")

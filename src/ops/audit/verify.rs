@@ -87,6 +87,7 @@ pub async fn verify(
     }
     check_trust(trust, &mut tables, &mut verdict.findings);
     for table in &mut tables {
+        verdict.not_covered.extend(unread(store, table));
         let found = verdict.findings.count();
         check_history(request, table, &mut verdict).await?;
         table.is_damaged |= verdict.findings.count() > found;
@@ -98,6 +99,23 @@ pub async fn verify(
     }
     verdict.intact = verdict.findings.damage.is_empty();
     Ok(verdict)
+}
+
+fn unread(store: &Store, table: &Examined) -> Vec<String> {
+    let (unread, name) = (&table.unread, name(table));
+    let keys = table.encryption_keys.iter().filter(|id| !store.keys().has(id));
+    let cause = format!("for want of encryption key {}", Vec::from_iter(keys.cloned()).join(", "));
+    let data = (unread.files_without_key > 0).then(|| {
+        let files = counted(unread.files_without_key, "file");
+        format!("the rows inside {files} of {name}, {cause}. The hashes are right")
+    });
+    let side = (unread.side_files_without_key > 0).then(|| {
+        let files = counted(unread.side_files_without_key, "side file");
+        format!("{files} of {name} against the log, {cause}. The checksums are right")
+    });
+    let cold =
+        unread.cold.iter().map(|file| format!("{file}, until it is thawed from cold storage"));
+    data.into_iter().chain(side).chain(cold).collect()
 }
 
 /// What only all the logs together can show of the heads and the keys that were given.
@@ -123,6 +141,9 @@ async fn check_erasures(store: &Store, verdict: &mut Verdict) -> Result<()> {
     match Erasures::check(store).await {
         Err(error) if error.kind == Kind::Damage => {
             verdict.findings.damage(place, format!("cannot be used: {}", error.message))
+        }
+        Err(error) if error.kind == Kind::Refused => {
+            verdict.not_covered.push(format!("{place}, for want of its encryption key"));
         }
         Err(error) => return Err(error),
         Ok(true) => {}
@@ -307,6 +328,10 @@ async fn check_destinations(
             }
             log => log?,
         };
+        if log.check_keys().is_err() {
+            verdict.not_covered.push(format!("{place}, since its receipts are encrypted"));
+            continue;
+        }
         let (mut receipts, mut bytes) = (Vec::new(), 0);
         for (position, segment) in segments.iter().enumerate() {
             receipts.extend(segment.read_receipt(&log).await?.inspect(|one| bytes += one.len()));

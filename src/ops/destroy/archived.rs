@@ -1,11 +1,10 @@
 //! Erasing a table's archived rows in every log that has some, with or without a policy.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::gaps::old_copies_warning;
+use super::gaps::{remove_old_versions, tables_in};
 use super::order::Erasure;
 use super::outcome::Swept;
 use super::sweep::Sweep;
@@ -69,11 +68,13 @@ async fn destroy(
     let mut sweep = Sweep::new(config, shards, &log, cause).on_server(Some(&server));
     sweep.run(&inventory, &Vec::from_iter(inventory.all()), erasure).await?;
     forget(&mut sweep, table_lock, &inventory).await?;
-    let mut warnings = Vec::new();
-    let has_matches = !sweep.swept.places.is_empty();
-    if let Some(event) = sweep.closing_entry(serde_json::Value::Null).filter(|_| has_matches) {
-        log.append(event).await?;
-        warnings.extend(old_copies_warning(&log).await?);
+    let searched = sweep.swept.not_covered.len();
+    let mut warnings = remove_old_versions(&mut sweep, &log, &inventory).await?;
+    warnings.extend_from_slice(&sweep.swept.not_covered[searched..]);
+    let has_matches = !sweep.swept.places.is_empty() || sweep.swept.versions_removed > 0;
+    match sweep.closing_entry(serde_json::Value::Null).filter(|_| has_matches) {
+        Some(event) => drop(log.append(event).await?),
+        None => warnings = sweep.swept.not_covered[searched..].to_vec(),
     }
     let head = log.head().map(|head| head.hash);
     Ok(Reached { log: log.table().to_owned(), swept: sweep.swept, warnings, head })
@@ -93,12 +94,14 @@ pub(super) async fn forget(
     Ok(())
 }
 
-pub(super) fn tables_in(log: &Log, inventory: &Inventory) -> BTreeSet<String> {
-    let members = inventory.all().flat_map(|segment| segment.info.family.tables());
-    members.map(|table| table.label.clone()).chain([log.table().to_owned()]).collect()
+/// Takes the lock of a log's table, which may have no policy or be gone.
+pub async fn lock_log(config: &Config, database: &str, table: &str) -> Result<TableLock> {
+    let log = Archive::for_reading(config)?.log(database, table).await?;
+    let archived = read_families(&log).await?.1.pop();
+    lock(config, &log, policy_of(config, &log).await?, archived).await
 }
 
-/// Takes the lock of a policy's table, which may be gone.
+/// The same for a policy's own log.
 pub(super) async fn lock_policy(config: &Config, policy: &Policy) -> Result<TableLock> {
     crate::ops::check_store(config, policy).await?;
     let table = run::locate(config, policy).await?;

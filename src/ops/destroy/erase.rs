@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::archived::{forget, lock_policy, tables_in};
-use super::gaps::{foreign_rows, old_copies_warning};
+use super::archived::{forget, lock_policy};
+use super::gaps::{foreign_rows, remove_old_versions, tables_in};
 use super::order::Erasure;
 use super::outcome::Swept;
 use super::sweep::Sweep;
@@ -95,11 +95,11 @@ async fn destroy(
     let (mut sweep, inventory) =
         sweep(config, policy, log, selector, Some(&server), Some(cause)).await?;
     forget(&mut sweep, table_lock, &inventory).await?;
+    erased.warnings.extend(remove_old_versions(&mut sweep, log, &inventory).await?);
     if let Some(event) = sweep.closing_entry(policy.record()) {
         erased.head = Some(log.append(event).await?.hash);
     }
     erased.swept = sweep.swept;
-    erased.warnings.extend(old_copies_warning(log).await?);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::archived::lock_policy;
-use super::gaps::old_copies_warning;
+use super::gaps::remove_old_versions;
 use super::order::Erasure;
 use super::outcome::Swept;
 use super::sweep::Sweep;
@@ -112,10 +112,12 @@ async fn apply(
     }
     sweep.swept.not_covered.extend(others(config, &inventory));
     sweep.run(&inventory, &ours, &Erasure::new(log.table(), &selector)).await?;
+    if !expired.waiting && sweep.swept.rows > 0 {
+        expired.warnings = remove_old_versions(&mut sweep, log, &inventory).await?;
+    }
     if let Some(event) = sweep.closing_entry(policy.record()).filter(|_| sweep.swept.rows > 0) {
         failpoint::reach("expire-swept").await;
         log.append(event).await?;
-        expired.warnings.extend(old_copies_warning(log).await?);
     }
     expired.swept = sweep.swept;
     expired.head = log.head().map(|head| head.hash);

@@ -1,5 +1,8 @@
 //! What an erasure or an expiry cannot look into.
 
+use std::collections::BTreeSet;
+
+use super::sweep::Sweep;
 use crate::archive::{Inventory, Log};
 use crate::model::error::Result;
 use crate::model::words::counted;
@@ -10,18 +13,29 @@ pub async fn foreign_rows(inventory: &Inventory, table: &str) -> Result<Option<S
     Ok(files.map(|files| format!("{files} of {table} that another table's policy archived")))
 }
 
-pub async fn old_copies_warning(log: &Log) -> Result<Option<String>> {
+pub fn tables_in(log: &Log, inventory: &Inventory) -> BTreeSet<String> {
+    let members = inventory.all().flat_map(|segment| segment.info.family.tables());
+    members.map(|table| table.label.clone()).chain([log.table().to_owned()]).collect()
+}
+
+/// Comes before the closing entry, which records what is left. Returns the warnings.
+pub async fn remove_old_versions(
+    sweep: &mut Sweep<'_>,
+    log: &Log,
+    inventory: &Inventory,
+) -> Result<Vec<String>> {
     if log.is_in_folder() {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let warning = match log.is_versioned().await? {
-        true => {
-            "the bucket is versioned, so it keeps the old files until their versions are \
-             deleted, which an object lock may forbid"
-        }
-        false => {
-            "a bucket that is replicated, or once was versioned or locked, may keep old copies"
-        }
-    };
-    Ok(Some(warning.to_owned()))
+    for table in tables_in(log, inventory) {
+        let versions = sweep.log_of(&table).await?.remove_old_versions(false).await?;
+        sweep.swept.versions_removed += versions.removed;
+        sweep.swept.not_covered.extend(versions.gap);
+    }
+    let removed = (sweep.swept.versions_removed > 0).then(|| {
+        let versions = counted(sweep.swept.versions_removed, "old version");
+        format!("the bucket is versioned, so this also removed {versions} of its files")
+    });
+    let always = "a bucket that is replicated, or has soft delete, may keep old copies".to_owned();
+    Ok(removed.into_iter().chain([always]).collect())
 }

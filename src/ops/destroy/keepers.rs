@@ -11,6 +11,7 @@ use crate::holds::index::RelatedDatabases;
 use crate::model::error::Result;
 use crate::model::row::Row;
 use crate::model::schema::{Family, Table};
+use crate::model::selector::age_column::{Age, AgeFormat};
 use crate::model::selector::{AgeReader, Hold, Selector};
 use crate::ops::hold::shared_id;
 use crate::policy::{Minimum, Retention};
@@ -34,6 +35,7 @@ enum KeeperTest {
     Hold {
         filter: Filter,
         until: Option<Timestamp>,
+        age: Option<Age>,
     },
     /// The row has the age itself, unless that column had another name.
     Age {
@@ -90,7 +92,11 @@ impl Keepers {
             for hold in &holds {
                 let id = shared_id(&hold.id).to_owned();
                 let until = index.places.iter().find(|it| it.hold == id).and_then(|it| it.until);
-                let test = KeeperTest::Hold { filter: filter_of(hold, table), until };
+                let test = KeeperTest::Hold {
+                    filter: filter_of(hold, table),
+                    until,
+                    age: hold.age.clone(),
+                };
                 keepers.all.push(Keeper { member, why: Why::Hold { hold: id }, test });
             }
         }
@@ -115,6 +121,31 @@ impl Keepers {
         self.all.iter().any(|keeper| keeper.member == member)
     }
 
+    /// Whether any row might be kept of families that cannot be read, whose roots have these ages.
+    pub fn may_keep_any(
+        &self,
+        (by, ages): (&Age, (Timestamp, Timestamp)),
+        archived: Timestamp,
+    ) -> bool {
+        // A policy may leave out the format that its segments record for dates in text.
+        let reading = |age: &Age| {
+            (age.column.to_lowercase(), age.format.unwrap_or(AgeFormat::Iso8601), age.zone.clone())
+        };
+        let may_keep = |member: usize, filter: &Filter, age: Option<&Age>| {
+            member > 0
+                || age.map(reading) != Some(reading(by))
+                || filter.missing().is_some()
+                || filter.may_take_ages(Some(ages))
+        };
+        self.all.iter().any(|keeper| match &keeper.test {
+            KeeperTest::Hold { filter, age, .. } => may_keep(keeper.member, filter, age.as_ref()),
+            KeeperTest::Age { filter, minimum, .. } => {
+                may_keep(keeper.member, filter, Some(&minimum.age))
+            }
+            KeeperTest::ArchivedSince { cutoff, .. } => archived >= *cutoff,
+        })
+    }
+
     /// The reason that lasts longest, if any keeps the row.
     pub fn keep(&self, member: usize, row: Row<'_>, archived: Timestamp) -> Option<Stay> {
         let is_held = self.merged[member].iter().any(|filter| filter.may_take(row));
@@ -128,7 +159,7 @@ impl Keepers {
             };
             let found = match &one.test {
                 _ if one.member != member => None,
-                KeeperTest::Hold { filter, until } => filter.may_take(row).then(|| Stay {
+                KeeperTest::Hold { filter, until, .. } => filter.may_take(row).then(|| Stay {
                     ends: until.map_or(i64::MAX, Timestamp::as_second),
                     keeper,
                     age: None,

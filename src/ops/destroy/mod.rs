@@ -1,6 +1,7 @@
 //! Destroying archived rows.
 
 pub mod archived;
+mod cold;
 pub mod erase;
 pub mod expire;
 mod gaps;

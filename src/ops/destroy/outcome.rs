@@ -19,6 +19,10 @@ pub struct Swept {
     /// Where matching rows may be left, and no hold or minimum says that they must be.
     pub not_covered: Vec<String>,
     pub places: Vec<Place>,
+    /// Files in cold storage that had to be read, and could not be. `not_covered` names them too.
+    pub cold: Vec<String>,
+    /// Old versions of files that were deleted from a versioned bucket.
+    pub versions_removed: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
+use super::cold;
 use super::history::{self, HistorySweep};
 use super::judge::{Judge, filter_for};
 use super::keepers::Keepers;
 use super::order::Erasure;
 use super::outcome::{Place, Swept};
-use crate::archive::{Cause, Event, Inventory, Log, Revision, Segment, SegmentInfo};
+use crate::archive::{Cause, Event, Inventory, Log, Revision, Segment, SegmentInfo, is_cold};
 use crate::checkpoint::open_log;
 use crate::db::{Server, ServerId};
 use crate::holds::HoldIndex;
@@ -94,7 +95,10 @@ impl<'a> Sweep<'a> {
                         .leave(format!("the rows that were archived when there was no {what}"));
                 }
                 (None, Some(_)) => in_tables.push(*segment),
-                (None, None) => self.files(segment, member, erasure).await?,
+                (None, None) => match self.files(segment, member, erasure).await {
+                    Err(error) if is_cold(&error) => self.cold_files(segment, erasure).await?,
+                    outcome => outcome?,
+                },
             }
         }
         let (config, log, cause) = (self.config, self.log.clone(), self.cause.clone());
@@ -114,7 +118,35 @@ impl<'a> Sweep<'a> {
     pub fn closing_entry(&self, rule: serde_json::Value) -> Option<Event> {
         let Swept { held, kept, not_covered, .. } = &self.swept;
         let (held, kept, not_covered) = (*held, kept.clone(), not_covered.clone());
-        Some(Event::Sweep { cause: self.cause.clone()?, rule, held, kept, not_covered })
+        let (cause, versions_removed) = (self.cause.clone()?, self.swept.versions_removed);
+        Some(Event::Sweep { cause, rule, held, kept, not_covered, versions_removed })
+    }
+
+    /// Destroys the segment unread if all of it must go, and otherwise names its files.
+    async fn cold_files(&mut self, segment: &Segment, erasure: &Erasure<'_>) -> Result<()> {
+        let keepers = self.keepers(&segment.info).await?;
+        if !cold::goes_whole(segment, erasure, &keepers, self.archived(segment)) {
+            for file in segment.places() {
+                self.swept.cold.push(file.clone());
+                self.swept
+                    .not_covered
+                    .push(format!("{file}, until it is thawed from cold storage"));
+            }
+            return Ok(());
+        }
+        let (rows, mut children) = (segment.rows(0), segment.rows_by_table(&segment.files, 1));
+        if let Some(cause) = self.cause.clone() {
+            segment.destroy(&self.log, &vec![true; rows as usize], &[], cause).await?;
+        }
+        children.retain(|_, rows| *rows > 0);
+        self.swept.add(Place { rows, children, ..Place::of(&self.log, segment, 0) });
+        Ok(())
+    }
+
+    /// When the last of its rows was archived.
+    fn archived(&self, segment: &Segment) -> Timestamp {
+        let origins = segment.spans.iter().flat_map(|span| &span.origins);
+        origins.map(|origin| origin.at).max().unwrap_or(self.now)
     }
 
     async fn files(
@@ -128,8 +160,7 @@ impl<'a> Sweep<'a> {
         let Some(first) = blocks.try_next().await? else { return Ok(()) };
         let keepers = self.keepers(&segment.info).await?;
         let mut judge = Judge::new(erasure, &segment.info, member, &keepers)?;
-        let origins = segment.spans.iter().flat_map(|span| &span.origins);
-        let archived = origins.map(|origin| origin.at).max().unwrap_or(self.now);
+        let archived = self.archived(segment);
         let mut next = Some(first);
         while let Some(rows) = next {
             for row in rows.iter() {

@@ -54,7 +54,7 @@ impl ViewFile {
         }))
     }
 
-    /// An absolute path, or an `s3://` URL.
+    /// An absolute path, or a bucket's URL.
     pub fn location(&self) -> String {
         self.store.describe(&self.file.path)
     }
@@ -73,7 +73,8 @@ impl ViewFile {
             let piece = source.range(start..self.file.bytes.min(start + PIECE)).await?;
             copy.write_all(&piece).or_kind(Kind::Storage, &activity)?;
         }
-        (self.store, self.file.path) = (scratch.store.clone(), name);
+        (self.store, self.file.path) =
+            (scratch.store.clone().with_keys(self.store.keys().clone()), name);
         self.lifetime = Lifetime::Private;
         Ok(())
     }

@@ -65,6 +65,16 @@ async fn script(
             files.extend(gathering.files().await?);
             notes.extend(gathering.in_history().map(|(_, place)| format!("not covered: {place}")));
         }
+        if !dialect.reads_encrypted_files()
+            && files.iter().any(|it| it.file.encryption_key.is_some())
+        {
+            return Err(Error::refused(
+                "the archive is encrypted, and a Spark view cannot take its key",
+            )
+            .advise(
+                "Use `ebbtide sql` or --print duckdb. Either can COPY rows to files for Spark.",
+            ));
+        }
         let plan = ViewPlan::make(relation, files, &|_| true, dialect.has_infinite_dates()).await?;
         notes.dedup();
         notes.extend(plan.notes.iter().cloned());

@@ -52,7 +52,10 @@ impl DuckdbShell {
             ".mode quote\n.separator ,\n.headers on\n\
              SET autoinstall_known_extensions = false;\nSET temp_directory = {spill};\n"
         );
+        // Adding a key prints a heading, which is no part of the answer.
+        script.push_str(".output /dev/null\n");
         script.extend(views.iter().map(|statement| format!("{statement};\n")));
+        script.push_str(".output\n");
         script.extend(query.iter().map(|statement| format!("{statement};\n.print\n")));
 
         let [input, output] = ["sql", "txt"].map(|kind| scratch.path.join(scratch.name(kind)));

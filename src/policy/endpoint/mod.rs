@@ -1,5 +1,6 @@
 //! Where databases and archives are.
 
+pub mod encryption;
 mod password;
 
 use std::fmt;
@@ -21,7 +22,7 @@ const MAX_URL_FILE_KIB: u64 = 64;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
     Folder(PathBuf),
-    /// `s3://bucket/prefix`
+    /// `s3://bucket/prefix`, `gs://bucket/prefix` or `az://container/prefix`
     Bucket(String),
 }
 
@@ -35,11 +36,15 @@ impl Location {
         let bucket = rest.split('/').next().unwrap_or_default();
         let is_name = bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         let has_extras = rest.contains(['?', '#', '@']);
-        if !scheme.eq_ignore_ascii_case("s3") || bucket.is_empty() || !is_name || has_extras {
-            return Err(Error::refused("an archive is a folder, or s3://bucket/prefix")
-                .advise("A bucket's endpoint and credentials come from the AWS_* variables."));
+        let scheme = scheme.to_ascii_lowercase();
+        if !["s3", "gs", "az"].contains(&&*scheme) || bucket.is_empty() || !is_name || has_extras {
+            let message = "an archive is a folder, or s3://bucket/prefix, gs://bucket/prefix \
+                           or az://container/prefix";
+            return Err(Error::refused(message).advise(
+                "The endpoint and credentials come from the AWS_*, GOOGLE_* or AZURE_* variables.",
+            ));
         }
-        Ok(Location::Bucket(format!("s3://{}", rest.trim_end_matches('/'))))
+        Ok(Location::Bucket(format!("{scheme}://{}", rest.trim_end_matches('/'))))
     }
 }
 

@@ -1,16 +1,23 @@
 //! The places that a run writes to: whether it can, and whether what it writes will last.
 
 use super::waivers;
+use crate::archive::Archive;
 use crate::checkpoint::FILE_NAME;
 use crate::db::{self, Role, Server};
 use crate::model::disk;
-use crate::model::error::Result;
+use crate::model::error::{Error, Kind, Result};
 use crate::policy::{Config, Location};
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
 
 pub async fn check(checks: &mut Checks<'_>, config: &Config, server: &Server) -> Result<()> {
     folders(checks, config);
+    match Archive::for_reading(config)?.store.check_keys().await {
+        Err(Error { kind: Kind::Refused, message, advice, .. }) => {
+            checks.add(Finding { remedy: advice, ..Finding::refusal("encryption", message) });
+        }
+        outcome => outcome?,
+    }
     if checks.deletes()
         && !server.is_replica
         && let Some((cause, remedy)) = checks.driver.why_read_only().await?

@@ -65,6 +65,7 @@ async fn lock_and_settle(run: &RunState, plan: &Plan, leader: &mut dyn Source) -
     for table in family.tables() {
         logs.push(run.logs.open(&table.label, Some(&server.identity)).await?);
     }
+    logs.iter().try_for_each(|log| log.check_keys())?;
     let log = &logs[0];
     run.logs.archive.store.check_create_if_absent(log.database(), log.table()).await?;
     let destination = run.environment.destination(family, leader).await?;
@@ -80,6 +81,7 @@ async fn lock_and_settle(run: &RunState, plan: &Plan, leader: &mut dyn Source) -
         tracing::warn!("{}", warning.message);
     }
 
+    log.writing_key().await?;
     let checkpoints = &run.logs.checkpoints;
     let id = run.stats.totals(|totals| totals.run.to_string());
     let settler = Settler { policy: Some(&run.policy), returning: (!is_first).then_some(&id) };

@@ -64,6 +64,7 @@ impl TableLock {
         let mut session = Session::new(driver, Arc::new(selection));
         slots::take_all(&mut session).await?;
         let log = logs.open(&family.root().label, Some(&server.identity)).await?;
+        log.check_keys()?;
         log.claim();
         let has_open_rows = log.unsealed().iter().any(|segment| segment.info().into.is_some());
         let destination = if has_open_rows {

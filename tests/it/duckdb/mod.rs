@@ -1,5 +1,6 @@
 //! `sql`, and the views that it prints. The module's name leaves these out where DuckDB is missing.
 
+mod encrypted;
 mod files;
 mod live;
 mod names;

@@ -1,12 +1,19 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
 
-#[test]
-fn every_command_works_on_s3_from_a_new_host() {
+each_cloud!(
+    every_command_works_from_a_new_host,
+    a_file_of_several_parts_comes_back,
+    a_log_entry_whose_reply_was_lost_is_written_once
+);
+
+fn every_command_works_from_a_new_host(cloud: Cloud) {
     let s = shop(Engine::Postgres);
-    let bucket = s.archive_to_s3();
+    let bucket = s.archive_to(Bucket::create(cloud));
     sign(&s, "key");
     let fresh = |arguments: &str| {
         s.lose_state();
@@ -17,12 +24,12 @@ fn every_command_works_on_s3_from_a_new_host() {
     fresh("hold list").exits(0).says(&hold);
     fresh("find old --match id=4").exits(0).says(ANN);
     fresh("erase old --match id=1 --reason r --yes").exits(0).says("may keep old copies");
-    bucket.request(
-        "PUT",
-        "?versioning=",
-        "<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>",
-    );
-    fresh(&format!("erase old --match email={ANN} --reason r --yes")).exits(0).says("is versioned");
+    fresh(&format!("erase old --match email={ANN} --reason r --yes")).exits(0);
+    fresh("pause").exits(0);
+    fresh("status").exits(0).says("pause");
+    fresh("resume").exits(0);
+    s.encrypt_with("a.key");
+    fresh("encrypt --yes").exits(0);
     fresh(&format!("hold release {hold} --reason over")).exits(0);
     fresh("run").exits(0);
     s.policy(&format!("keep_archive = '{} years'", years_since_2015()));
@@ -31,24 +38,27 @@ fn every_command_works_on_s3_from_a_new_host() {
     fresh("report --out report.html").exits(0).says("1 of 1");
 
     let archive = format!("--archive {}", bucket.location());
-    fresh(&format!("find {archive} main/orders")).exits(0).says("7 rows");
+    fresh(&format!("find {archive} main/orders --encryption-key a.key")).exits(0).says("7 rows");
     let verify = format!("verify {archive} --public-key key.pub --expect-head {head}");
     fresh(&verify).exits(0);
-    bucket.request("PUT", "/archive/main/items/data/added.parquet", "junk");
-    bucket.request("DELETE", "/archive/main/orders/log/000000000002.json", "");
+    bucket.put("archive/main/items/data/added.parquet", "junk");
+    bucket.delete("archive/main/orders/log/000000000002.json");
     fresh(&verify).exits(4).says("added.parquet was added").says("000000000002.json was removed");
 }
 
-#[test]
-fn a_log_entry_on_s3_whose_reply_was_lost_is_written_once() {
+fn a_log_entry_whose_reply_was_lost_is_written_once(cloud: Cloud) {
     let s = shop(Engine::Sqlite);
-    let bucket = s.archive_to_s3();
-    let proxy = Proxy::to(bucket.port);
-    let name = bucket.location().replace("s3:/", "");
-    proxy.cut(Cut::After, &format!("PUT {name}/main/orders/log/000000000002.json"), 1);
-    let endpoint = format!("http://127.0.0.1:{}", proxy.port);
-    s.command("run").env("AWS_ENDPOINT", endpoint).run().exits(0);
-    assert_eq!(proxy.cuts(), 1);
+    let bucket = s.archive_to(Bucket::create(cloud));
+    let (port, writes) = (bucket.port, Arc::new(AtomicUsize::new(0)));
+    let seen = writes.clone();
+    let (name, endpoint) = bucket.endpoint(http::serve(move |request| {
+        let reply = request.forward(port);
+        let is_entry = request.method == "PUT" && request.path().ends_with("log/000000000002.json");
+        let is_lost = is_entry && seen.fetch_add(1, Ordering::SeqCst) == 0;
+        if is_lost { http::Reply(Vec::new()) } else { reply }
+    }));
+    assert_eq!(s.command("run --json").env(name, endpoint).run().exits(0).json()["retries"], 0);
+    assert_eq!(writes.load(Ordering::SeqCst), 2);
     assert_archived(&s, 1..=20);
     assert_settled(&s);
 }
@@ -69,8 +79,7 @@ fn a_request_to_s3_is_sent_again_after_a_reset_connection() {
     assert_archived(&s, 2..=20);
 }
 
-#[test]
-fn a_file_of_several_parts_goes_to_s3_and_comes_back() {
+fn a_file_of_several_parts_comes_back(cloud: Cloud) {
     let s = Sandbox::new(Engine::Sqlite);
     s.sql("CREATE TABLE blobs (id integer PRIMARY KEY, body blob)");
     s.sql(
@@ -78,12 +87,16 @@ fn a_file_of_several_parts_goes_to_s3_and_comes_back() {
            INSERT INTO blobs SELECT i, randomblob(1000000) FROM n",
     );
     let body = s.text("SELECT lower(hex(body)) FROM blobs WHERE id = 11");
-    // The second POST completes the upload, and its reply is lost.
-    let proxy = Proxy::to(s.archive_to_s3().port);
-    proxy.cut(Cut::After, "POST /", 2);
+    let bucket = s.archive_to(Bucket::create(cloud));
+    let proxy = Proxy::to(bucket.port);
+    // The reply that completes the upload is lost.
+    match cloud {
+        Cloud::Azure => proxy.cut(Cut::After, "comp=blocklist", 1),
+        _ => proxy.cut(Cut::After, "POST /", 2),
+    }
+    let (name, endpoint) = bucket.endpoint(proxy.port);
     let run = s.policy_where("blobs", "id > 0").command("run --json");
-    let summary =
-        run.env("AWS_ENDPOINT", format!("http://127.0.0.1:{}", proxy.port)).run().exits(0).json();
+    let summary = run.env(name, endpoint).run().exits(0).json();
     assert_eq!((proxy.cuts(), &summary["retries"]), (1, &0.into()));
     s.ebbtide("verify").exits(0).says("12 rows");
     assert!(s.ebbtide("find old --match id=11 --json").json()["body"] == format!("\\x{body}"));

@@ -3,8 +3,10 @@
 mod auditors;
 mod bucket;
 mod by_hand;
+mod cold_storage;
 mod dates;
 mod destroying;
+mod encryption;
 mod finding;
 mod format;
 mod growth;
@@ -17,7 +19,9 @@ mod random_matches;
 mod renamed;
 mod replaced;
 mod report;
+mod store_faults;
 mod tampering;
+mod versioned;
 
 use std::fs;
 use std::path::PathBuf;
@@ -105,6 +109,28 @@ fn assert_archived(s: &Sandbox, ids: impl IntoIterator<Item = i64>) {
     assert_eq!(s.archived("main/orders", "id"), ids);
     let twice: Vec<_> = ids.iter().flat_map(|id| [*id; 2]).collect();
     assert_eq!(s.archived("main/items", "order_id"), twice);
+}
+
+/// A proxy to the bucket, which answers in its place wherever `reply` has an answer.
+/// Returns the variable that sends a command through it.
+fn in_front_of(
+    bucket: &Bucket,
+    reply: impl Fn(&http::Request) -> Option<http::Reply> + Send + Sync + 'static,
+) -> (&'static str, String) {
+    let port = bucket.port;
+    bucket.endpoint(http::serve(move |it| reply(it).unwrap_or_else(|| it.forward(port))))
+}
+
+#[track_caller]
+fn through(s: &Sandbox, (name, endpoint): &(&str, String), arguments: &str) -> Output {
+    s.command(arguments).env(name, endpoint).run()
+}
+
+/// The entries of the log of orders, in a folder or a bucket, that have this event.
+fn events(s: &Sandbox, event: &str) -> Vec<Value> {
+    let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+    let all = s.files(s.archive().join("main/orders/log")).into_iter().map(read);
+    all.filter(|entry| entry["event"] == event).collect()
 }
 
 fn not_anns() -> impl Iterator<Item = i64> {

@@ -99,11 +99,43 @@ fn a_killed_purge_is_finished_and_logged(engine: Engine) {
     assert_eq!(seals, [(Some(30), Some(false)), (Some(70), Some(true))]);
 }
 
-#[test]
-fn random_kills_on_s3_leave_each_row_in_one_place() {
+each_cloud!(random_kills_in_a_bucket_leave_each_row_in_one_place);
+fn random_kills_in_a_bucket_leave_each_row_in_one_place(cloud: Cloud) {
     let sandbox = Sandbox::with_events(Engine::Postgres, 3_000);
-    sandbox.archive_to_s3();
-    kill_at_random(&sandbox, 8, || ());
+    sandbox.archive_to(Bucket::create(cloud));
+    survives_random_kills(&sandbox);
+}
+
+#[test]
+fn random_kills_in_an_encrypted_archive_leave_each_row_in_one_place() {
+    survives_random_kills(Sandbox::with_events(Engine::Postgres, 3_000).encrypt_with("a.key"));
+}
+
+#[test]
+fn a_crash_at_any_step_of_an_encrypted_archive_leaves_each_row_in_one_place() {
+    for into in [false, true] {
+        let sandbox = Sandbox::with_events(Engine::Sqlite, 400);
+        sandbox.encrypt_with("a.key").batches_of(7);
+        if into {
+            sandbox.policy("into = { database = 'main', table = 'history' }");
+        }
+        let is_reached = |step: &&str| !into || !["file-written", "seal-rewritten"].contains(step);
+        for step in STEPS.into_iter().filter(is_reached) {
+            sandbox.command("run").crash_at(step).run().exits(137);
+            sandbox.ebbtide("verify").exits(0);
+        }
+        sandbox.run();
+        let kept = match into {
+            true => sandbox.ints("SELECT id FROM history ORDER BY id"),
+            false => sandbox.archived("main/events", "id"),
+        };
+        assert_eq!((kept, sandbox.count("events")), (ids(1..=200), 200));
+        sandbox.ebbtide("verify").exits(0);
+    }
+}
+
+fn survives_random_kills(sandbox: &Sandbox) {
+    kill_at_random(sandbox, 8, || ());
     sandbox.lose_state();
     sandbox.run();
     sandbox.assert_each_event_once(3_000);

@@ -1,6 +1,9 @@
 //! What every test builds on: a sandbox on a real server, and the real binary to run in it.
 
 mod bucket;
+mod google;
+pub mod http;
+mod keys;
 mod process;
 mod proxy;
 mod sandbox;
@@ -10,7 +13,8 @@ mod session;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use bucket::Bucket;
+pub(crate) use bucket::each_cloud;
+pub use bucket::{Bucket, Cloud};
 pub use process::{Command, Output, Process};
 pub use proxy::{Cut, Proxy};
 pub use sandbox::{Sandbox, User};

@@ -37,7 +37,7 @@ impl Command {
         let path = std::env::var_os("PATH").unwrap();
         let path = std::env::split_paths(&path).chain(duckdb.parent().map(Path::to_owned));
         inner.env_clear().env("HOME", folder).env("PATH", std::env::join_paths(path).unwrap());
-        inner.envs(bucket::aws_variables());
+        inner.envs(bucket::cloud_variables());
         Self { inner, scratch: TempDir::new().unwrap(), fail_points: Vec::new() }
     }
 
@@ -48,6 +48,11 @@ impl Command {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.inner.env(name, value);
+        self
+    }
+
+    pub fn without_env(mut self, name: &str) -> Self {
+        self.inner.env_remove(name);
         self
     }
 

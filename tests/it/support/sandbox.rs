@@ -9,7 +9,7 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use tempfile::TempDir;
 use toml::{Table, Value};
 
-use super::{Bucket, Command, Engine, Output, Server, Session};
+use super::{Bucket, Cloud, Command, Engine, Output, Server, Session};
 use super::{project_file, required_env, tool, unique_name};
 
 const POLICY_FILE: &str = r#"
@@ -185,7 +185,10 @@ impl Sandbox {
 
     /// Moves `archive` to a new bucket. The test's name must contain `s3`.
     pub fn archive_to_s3(&self) -> Bucket {
-        let bucket = Bucket::create();
+        self.archive_to(Bucket::create(Cloud::S3))
+    }
+
+    pub fn archive_to(&self, bucket: Bucket) -> Bucket {
         self.configure(&format!("archive = '{}'", bucket.location()));
         self.bucket.lock().unwrap().insert(bucket).clone()
     }
@@ -212,7 +215,7 @@ impl Sandbox {
         self.ebbtide("run --json").exits(0).json()
     }
 
-    /// The archive's folder. An archive on S3 is first downloaded to a new folder.
+    /// The archive's folder. An archive in a bucket is first downloaded to a new folder.
     pub fn archive(&self) -> PathBuf {
         let Some(bucket) = &*self.bucket.lock().unwrap() else { return self.path("archive") };
         let copy = self.path(&unique_name());
@@ -225,6 +228,10 @@ impl Sandbox {
         let mut values = Vec::new();
         for file in self.files(self.archive().join(table).join("data")) {
             if file.extension().is_none_or(|extension| extension != "parquet") {
+                continue;
+            }
+            if fs::read(&file).unwrap().starts_with(b"PARE") {
+                values.extend(self.decrypted(&file, column));
                 continue;
             }
             let reader = SerializedFileReader::new(fs::File::open(file).unwrap()).unwrap();

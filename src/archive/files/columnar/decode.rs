@@ -17,12 +17,13 @@ use parquet::arrow::arrow_reader::{
     ParquetRecordBatchReaderBuilder, RowFilter,
 };
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::encryption::decode_footer;
 use super::exact::ExactValues;
 use super::{FORMAT, FORMAT_KEY, FileLayout, bounds};
 use crate::archive::Filter;
+use crate::archive::encryption::EncryptionKey;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::{Rows, Value};
 use crate::model::schema::Type;
@@ -43,10 +44,12 @@ pub struct Footer {
 
 impl Footer {
     /// Takes the file's last bytes: its metadata, their length and the magic number.
-    pub fn parse(layout: Arc<FileLayout>, bytes: &[u8]) -> Result<Self> {
-        let metadata =
-            ParquetMetaDataReader::decode_metadata(&bytes[..bytes.len().saturating_sub(8)])
-                .or_kind(Kind::Damage, UNREADABLE)?;
+    pub fn parse(
+        layout: Arc<FileLayout>,
+        bytes: &Bytes,
+        key: Option<&EncryptionKey>,
+    ) -> Result<Self> {
+        let metadata = decode_footer(bytes, key).or_kind(Kind::Damage, UNREADABLE)?;
         let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
         let format = pairs.find(|pair| pair.key == FORMAT_KEY).and_then(|pair| pair.value.as_ref());
         if format.is_none_or(|format| format != FORMAT) {

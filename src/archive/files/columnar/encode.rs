@@ -14,8 +14,10 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 
 use super::builder::Builder;
+use super::encryption::encrypted;
 use super::exact::{Exact, ExactValues};
 use super::{FORMAT, FORMAT_KEY, FileLayout, TABLE_KEY};
+use crate::archive::encryption::EncryptionKey;
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::model::schema::Type;
@@ -33,17 +35,23 @@ pub struct ParquetEncoder {
     /// Counted before encoding, since that is what a reader of the row group has to hold.
     group_bytes: usize,
     group_limit: usize,
+    is_encrypted: bool,
 }
 
 impl ParquetEncoder {
     /// The sample chooses encodings, and never the schema.
-    pub fn new(layout: Arc<FileLayout>, sample: &Rows, group_limit: usize) -> Result<Self> {
+    pub fn new(
+        layout: Arc<FileLayout>,
+        sample: &Rows,
+        group_limit: usize,
+        key: Option<&EncryptionKey>,
+    ) -> Result<Self> {
         let options = ArrowWriterOptions::new()
-            .with_properties(properties(&layout, sample)?)
+            .with_properties(properties(&layout, sample, key)?)
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(Vec::new(), layout.schema.clone(), options);
         let writer = writer.or_kind(Kind::Failed, ACTIVITY)?;
-        Ok(Self { layout, writer, group_bytes: 0, group_limit })
+        Ok(Self { layout, writer, group_bytes: 0, group_limit, is_encrypted: key.is_some() })
     }
 
     pub fn write(&mut self, rows: &Rows) -> Result<()> {
@@ -74,7 +82,9 @@ impl ParquetEncoder {
     /// The rest of the file, and where in that its footer starts.
     pub fn finish(self) -> Result<(Vec<u8>, usize)> {
         let mut rest = self.writer.into_inner().or_kind(Kind::Failed, ACTIVITY)?;
-        use_type_defined_orders(&mut rest, self.layout.schema.fields().len())?;
+        if !self.is_encrypted {
+            use_type_defined_orders(&mut rest, self.layout.schema.fields().len())?;
+        }
         let length = rest.last_chunk().map(|[a, b, c, d, ..]: &[u8; 8]| [*a, *b, *c, *d]);
         let start = length
             .and_then(|length| rest.len().checked_sub(u32::from_le_bytes(length) as usize + 8));
@@ -132,7 +142,11 @@ fn use_type_defined_orders(file_end: &mut [u8], columns: usize) -> Result<()> {
     Ok(())
 }
 
-fn properties(layout: &FileLayout, sample: &Rows) -> Result<WriterProperties> {
+fn properties(
+    layout: &FileLayout,
+    sample: &Rows,
+    key: Option<&EncryptionKey>,
+) -> Result<WriterProperties> {
     let table = serde_json::to_string(&layout.table).or_kind(Kind::Failed, ACTIVITY)?;
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
@@ -164,6 +178,9 @@ fn properties(layout: &FileLayout, sample: &Rows) -> Result<WriterProperties> {
         } else if !layout.table.key_columns().any(|key| key == position) {
             properties = properties.set_column_statistics_enabled(path, EnabledStatistics::None);
         }
+    }
+    if let Some(key) = key {
+        properties = encrypted(properties, key).or_kind(Kind::Failed, ACTIVITY)?;
     }
     Ok(properties.build())
 }

@@ -4,6 +4,7 @@ mod bounds;
 mod builder;
 mod decode;
 mod encode;
+mod encryption;
 mod exact;
 mod survey;
 

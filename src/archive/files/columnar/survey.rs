@@ -12,11 +12,13 @@ use parquet::arrow::arrow_reader::ArrowReaderOptions;
 use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 
 use super::FileLayout;
+use super::encryption::decode_footer;
 use super::exact::{Exact, ExactValues};
 use crate::archive::Store;
+use crate::archive::encryption::EncryptionKey;
 use crate::model::error::{Context, Error, Kind, Result};
 
 /// A double holds every integer up to this.
@@ -108,14 +110,12 @@ fn is_non_finite(text: &str) -> bool {
 pub async fn survey(
     store: &Store,
     path: &str,
-    footer: &[u8],
+    (footer, key): (&Bytes, Option<&EncryptionKey>),
     layout: &FileLayout,
     numbers: &[usize],
 ) -> Result<Vec<Observed>> {
     let unreadable = format!("{} cannot be decoded", store.describe(path));
-    let metadata =
-        ParquetMetaDataReader::decode_metadata(&footer[..footer.len().saturating_sub(8)]);
-    let metadata = Arc::new(metadata.or_kind(Kind::Damage, &unreadable)?);
+    let metadata = Arc::new(decode_footer(footer, key).or_kind(Kind::Damage, &unreadable)?);
     let exact = layout.columns.len();
     let values_in = |group: &RowGroupMetaData, column: usize| {
         let nulls = group.columns().get(column).and_then(|it| it.statistics()?.null_count_opt());

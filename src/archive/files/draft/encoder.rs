@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sha2::{Digest as _, Sha256};
 
+use crate::archive::encryption::EncryptionKey;
 use crate::archive::files::columnar::{FileLayout, ParquetEncoder};
 use crate::archive::files::text;
 use crate::archive::log::event::FooterRecord;
@@ -43,6 +44,7 @@ pub struct Encoder {
     pub layout: Arc<FileLayout>,
     member: usize,
     style: Style,
+    key: Option<Arc<EncryptionKey>>,
     group_bytes: usize,
     parquet: Option<Box<ParquetEncoder>>,
     text: Vec<u8>,
@@ -61,13 +63,21 @@ pub struct Encoded {
 }
 
 impl Encoder {
-    pub fn new(info: &SegmentInfo, member: usize, style: Style) -> Result<Self> {
+    /// Only Parquet takes the key. Text is written in an encrypted archive only where an erasure
+    /// rewrites an older export.
+    pub fn new(
+        info: &SegmentInfo,
+        member: usize,
+        style: Style,
+        key: Option<Arc<EncryptionKey>>,
+    ) -> Result<Self> {
         let table = &info.family.members[member].table;
         let age = info.age.as_ref().filter(|_| member == 0);
         Ok(Self {
             layout: FileLayout::new(table, member > 0),
             member,
             style,
+            key: key.filter(|_| style.format == Format::Parquet),
             group_bytes: GROUP_BYTES / info.family.members.len().min(8),
             parquet: None,
             text: Vec::new(),
@@ -94,6 +104,7 @@ impl Encoder {
                         self.layout.clone(),
                         rows,
                         self.group_bytes,
+                        self.key.as_deref(),
                     )?)),
                 };
                 parquet.write(rows)?;
@@ -148,6 +159,7 @@ impl Encoder {
             sha256: hex::encode(self.hasher.finalize()),
             footer,
             ages: self.ages.and_then(whole_days),
+            encryption_key: self.key.map(|key| key.id.clone()),
         };
         Ok(Some(Encoded { rest, record, content: self.content }))
     }

@@ -68,9 +68,12 @@ impl Draft {
                 path
             });
         }
-        let encoders = (0..paths.len()).map(|member| Encoder::new(info, member, style));
-        let encoders = encoders.collect::<Result<_>>()?;
+        log.writing_key().await?;
         log.append(Event::Announce { draft: id.clone(), paths: paths.clone() }).await?;
+        // The key is taken after the entry, which keeps `encrypt` from retiring it.
+        let key = log.writing_key().await?;
+        let encoders = (0..paths.len()).map(|at| Encoder::new(info, at, style, key.clone()));
+        let encoders = encoders.collect::<Result<_>>()?;
         let encoding =
             Encoding { family: info.family.clone(), encoders, output: Vec::new(), roster };
         Ok(Self {

@@ -2,13 +2,12 @@
 
 mod side_file;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Event, HoldRecord, Log};
-use crate::archive::sha256;
+use crate::archive::encryption::SideContent;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::selector::Hold;
 
@@ -24,7 +23,9 @@ struct Acknowledged {
 pub struct Placed {
     pub revision: u64,
     name: String,
-    side_file: Bytes,
+    side_file: SideContent,
+    /// The id of the key under which it was stored.
+    key: Option<String>,
 }
 
 pub fn side_file_name(record: &HoldRecord) -> String {
@@ -52,7 +53,7 @@ impl Log {
 
     pub async fn read_hold(&self, record: &HoldRecord) -> Result<Hold> {
         let name = side_file_name(record);
-        let bytes = self.control.get(&name).await?.filter(|bytes| sha256(bytes) == record.sha256);
+        let bytes = self.control.get_hashed(&name, &record.sha256).await?;
         let hold = bytes.map(|bytes| side_file::decode(&record.hold, &bytes)).transpose()?;
         hold.ok_or_else(|| {
             let (id, table) = (&record.hold, &self.table);
@@ -64,20 +65,30 @@ impl Log {
 
     /// Fills in the record's hash.
     pub async fn place_hold(&self, mut record: HoldRecord, hold: Hold) -> Result<Placed> {
-        let side_file = side_file::encode(hold)?;
-        record.sha256 = sha256(&side_file);
+        let key = self.writing_key().await?;
+        let side_file = SideContent::new(side_file::encode(hold)?, key.as_deref())?;
+        record.sha256 = side_file.hash();
         let name = side_file_name(&record);
-        self.control.put(&name, side_file.clone()).await?;
+        self.control.put(&name, side_file.wrap(key.as_deref(), &name)?).await?;
         let revision = self.append(Event::Hold(record)).await?.sequence;
-        Ok(Placed { revision, name, side_file })
+        let placed = Placed { revision, name, side_file, key: key.map(|key| key.id.clone()) };
+        // No lock is held, so `encrypt` may have passed between the file and its entry.
+        if self.encryption_keys().last() != placed.key.as_ref() {
+            self.store_again(&placed).await?;
+        }
+        Ok(placed)
     }
 
     /// An erasure that ran between a side file and its entry took the file for an orphan.
     pub async fn confirm_hold(&self, placed: &Placed) -> Result<()> {
         match self.control.get(&placed.name).await? {
             Some(_) => Ok(()),
-            None => self.control.put(&placed.name, placed.side_file.clone()).await,
+            None => self.store_again(placed).await,
         }
+    }
+
+    async fn store_again(&self, Placed { name, side_file, .. }: &Placed) -> Result<()> {
+        self.control.put(name, side_file.wrap(self.writing_key().await?.as_deref(), name)?).await
     }
 
     /// Whether the log has the hold, or released it lately.

@@ -17,7 +17,7 @@ pub async fn check(folder: &Path, trust: Trust) -> Result<Verdict> {
     }
     let folder = std::path::absolute(folder).or_kind(Kind::Refused, "--evidence")?;
     let (store, mut findings) =
-        (Archive::at(&folder.to_string_lossy())?.store, Findings::default());
+        (Archive::at(&folder.to_string_lossy(), &[])?.store, Findings::default());
     let mut examiner = Examiner {
         trust: &trust,
         findings: &mut findings,

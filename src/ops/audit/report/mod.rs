@@ -240,7 +240,8 @@ impl PolicyReport {
         for story in &mut self.history.holds {
             match log.read_hold(&story.record).await {
                 Ok(hold) => (story.dates, story.is_read) = (Dates::of(&hold), true),
-                Err(error) if error.kind == Kind::Damage => {}
+                // Verification has reported the damage, or the missing key.
+                Err(error) if matches!(error.kind, Kind::Damage | Kind::Refused) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -7,9 +7,7 @@ use bytes::Bytes;
 
 use super::receipts::{HistoryName, Receipts, history_name};
 use super::walk::{HistoryWalk, Listing, connect};
-use crate::archive::{
-    Cause, Event, Inventory, Log, NewReceipt, Revision, Segment, receipt_name, sha256,
-};
+use crate::archive::{Cause, Event, Inventory, Log, NewReceipt, Revision, Segment, receipt_name};
 use crate::db::history::{HistoryScan, HistoryWriter};
 use crate::destination::table::amendment::{Amendment, ChangedRow, TableWork};
 use crate::destination::table::{receipted, revised};
@@ -253,8 +251,8 @@ impl<'a> HistorySweep<'a> {
         };
         let mut receipts = Vec::new();
         for (segment, bytes) in amended {
-            let (receipt, rows) = (sha256(&bytes), receipted(&bytes, 0)?.count() as u64);
-            self.log.control.put(&receipt_name(&segment, &receipt), bytes).await?;
+            let rows = receipted(&bytes, 0)?.count() as u64;
+            let receipt = self.log.put_side(bytes, |hash| receipt_name(&segment, hash)).await?;
             receipts.push(NewReceipt { segment, receipt, rows });
         }
         let work = Amendment::new(&walk.segments[0].id, work).save(self.log).await?;

@@ -2,6 +2,7 @@
 
 use super::plan::FileGroup;
 use super::statement::{FileScan, ViewDialect};
+use crate::archive::encryption::{EncryptionKey, PARQUET_LABEL};
 use crate::model::schema::Type;
 use crate::ops::sql::file::ViewFile;
 
@@ -45,11 +46,22 @@ impl ViewDialect for DuckdbViews {
     fn scan(&self, _id: &str, group: &FileGroup, parts: &[&ViewFile]) -> FileScan {
         let paths: Vec<_> =
             parts.iter().map(|part| self.text(&no_glob(&part.location()))).collect();
+        // Planning has refused any file whose key is missing.
+        let key = parts[0].store.key_of(&parts[0].file).ok().flatten();
+        let encryption = key.as_ref().map_or_else(String::new, |key| {
+            format!(", encryption_config = {{footer_key: 'ebbtide_{}'}}", key.id)
+        });
         let read = |options: &str| {
-            format!(
-                "read_parquet([\n  {}\n], hive_partitioning = false{options})",
+            let files = format!(
+                "read_parquet([\n  {}\n], hive_partitioning = false{encryption}{options})",
                 paths.join(",\n  ")
-            )
+            );
+            // DuckDB 1.5.1 fails to decrypt in a scan that has a filter, and it pushes none
+            // through a positional join. No file is empty, so the join adds no row.
+            match key {
+                Some(_) => format!("(SELECT f.* FROM {files} AS f POSITIONAL JOIN (SELECT 1))"),
+                None => files,
+            }
         };
         let own = group.layout.columns.iter().map(|(name, _)| name.as_str());
         let names: Vec<_> = own.chain([group.layout.exact_column()]).collect();
@@ -76,7 +88,7 @@ impl ViewDialect for DuckdbViews {
             (from, names.iter().map(|name| self.name(name)).collect())
         };
         FileScan {
-            before: Vec::new(),
+            before: key.map_or_else(Vec::new, |key| add_key(&key)),
             from,
             columns,
             position: POSITION.to_owned(),
@@ -120,6 +132,24 @@ impl ViewDialect for DuckdbViews {
     fn failure(&self, message: &str) -> String {
         format!("error({})", self.text(message))
     }
+}
+
+/// DuckDB derives the key from its file, so that no script holds a secret.
+fn add_key(key: &EncryptionKey) -> Vec<String> {
+    let (name, file) = (format!("ebbtide_{}", key.id), no_glob(&key.file.to_string_lossy()));
+    let padding = EncryptionKey::PADDING.map(|it| format!("chr({})", u32::from(it))).join(" || ");
+    let (secret, reader) = match key.is_text {
+        true => (format!("encode(trim(content, {padding}))"), "read_text"),
+        false => ("content".to_owned(), "read_blob"),
+    };
+    vec![
+        format!(
+            "SET VARIABLE {name} = (\n  SELECT base64(unhex(sha256('{PARQUET_LABEL}'::BLOB || {secret})))\n  FROM {reader}({})\n)",
+            DuckdbViews.text(&file)
+        ),
+        format!("PRAGMA add_parquet_key('{name}', getvariable('{name}')::VARCHAR)"),
+        format!("RESET VARIABLE {name}"),
+    ]
 }
 
 fn no_glob(path: &str) -> String {

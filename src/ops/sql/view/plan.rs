@@ -41,7 +41,7 @@ pub enum ViewContent {
     Database,
 }
 
-/// The files of one database that have the same columns.
+/// The files of one database that have the same columns and the same encryption key.
 pub struct FileGroup {
     pub database: String,
     pub layout: Arc<FileLayout>,
@@ -173,6 +173,7 @@ fn grouped(parts: Vec<ViewFile>) -> Vec<FileGroup> {
         let is_alike = |group: &&mut FileGroup| {
             let own = &group.layout;
             group.database == part.database
+                && group.parts[0].file.encryption_key == part.file.encryption_key
                 && (Arc::ptr_eq(own, layout)
                     || own.columns == layout.columns
                         && (own.table.engine, &own.table.columns) == (table.engine, &table.columns))
@@ -224,8 +225,9 @@ async fn observe(group: &FileGroup) -> Result<Vec<Observed>> {
         let (store, file) = (part.store.clone(), part.file.clone());
         let (layout, numbers) = (group.layout.clone(), group.numbers.clone());
         let task = tokio::spawn(async move {
+            let key = store.key_of(&file)?;
             let footer = FileBytes::find(&store, &file).await?.footer().await?;
-            survey(&store, &file.path, &footer, &layout, &numbers).await
+            survey(&store, &file.path, (&footer, key.as_deref()), &layout, &numbers).await
         });
         let activity = format!("{} cannot be decoded", part.location());
         async move { task.await.or_kind(Kind::Damage, activity)? }

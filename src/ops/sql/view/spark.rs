@@ -19,6 +19,11 @@ impl ViewDialect for SparkViews {
         false
     }
 
+    /// Spark takes keys only from a key management service.
+    fn reads_encrypted_files(&self) -> bool {
+        false
+    }
+
     /// Spark would expand `${…}` even inside a quoted name.
     fn preamble(&self, statements: &str) -> &'static str {
         if statements.contains("${") { "SET spark.sql.variable.substitute = false;\n" } else { "" }
@@ -150,11 +155,7 @@ fn glob(parts: &[&ViewFile]) -> String {
         };
         path.chars().map(escaped).collect::<String>()
     };
-    let root = parts[0].store.describe("");
-    let root = match root.strip_prefix("s3://") {
-        Some(rest) => format!("s3a://{rest}"),
-        None => format!("file://{root}"),
-    };
+    let root = parts[0].store.hadoop_address();
     // The files of one table share its `data/`, and their names need no escapes.
     let split = |part: &&ViewFile| {
         let (table, rest) = part.file.path.split_once('/').unwrap_or_default();

@@ -28,6 +28,10 @@ pub struct FileScan {
 pub trait ViewDialect {
     fn has_infinite_dates(&self) -> bool;
 
+    fn reads_encrypted_files(&self) -> bool {
+        true
+    }
+
     /// The settings that a script needs before these statements.
     fn preamble(&self, _statements: &str) -> &'static str {
         ""
