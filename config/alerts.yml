@@ -38,6 +38,19 @@ groups:
           summary: "{{ $labels.policy }} on {{ $labels.database }} failed, was refused or is stuck"
           description: "The log of the run gives the cause and the remedy."
 
+      - alert: EbbtideScheduleLost
+        # No other alert sees such a policy, since its series are gone. A dead agent has its own.
+        expr: |
+          max by (policy, database) (max_over_time(ebbtide_next_run_timestamp_seconds[3d]))
+          unless on (policy, database) ebbtide_next_run_timestamp_seconds
+          and on () ebbtide_reload_success
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.policy }} on {{ $labels.database }} had a schedule, and no agent runs it now"
+          description: "Its `schedule` or the whole policy is gone from the file. If that was meant, silence this for three days."
+
       - alert: EbbtideArchiveNotExpiring
         expr: max by (policy, database) (ebbtide_expire_success) == 0
         for: 3h

@@ -1,15 +1,18 @@
-//! Runs policies on their schedules, and reports on them to Prometheus and systemd.
+//! Runs policies on their schedules, and reports on them to Prometheus, systemd and chat.
 
 mod erasures;
 mod http;
 mod metrics;
+mod mounts;
+mod notify;
 mod supervisor;
 mod systemd;
 mod timetable;
 mod turn;
 
 pub use metrics::Meters;
-pub use supervisor::supervise;
+pub use notify::{Notifier, send_test};
+pub use supervisor::{AgentOptions, supervise};
 
 use crate::policy::Policy;
 

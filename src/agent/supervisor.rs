@@ -1,6 +1,7 @@
-//! The agent's loop: starts the turns that are due, reloads on SIGHUP, and drains at the end.
+//! The agent's loop: starts the turns that are due, reloads the policy file, and drains at the end.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,10 +11,11 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::http::{self, Listener};
+use super::mounts::FileWatch;
 use super::systemd::Systemd;
 use super::timetable::Timetable;
 use super::turn::{Knowledge, Turn};
-use super::{MeterKey, Meters, key};
+use super::{MeterKey, Meters, Notifier, key};
 use crate::archive::{Archive, Store};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::outcome::{Outcome, Reason};
@@ -26,6 +28,14 @@ const READ_HISTORY_AGAIN: SignedDuration = SignedDuration::from_mins(1);
 
 type FinishedTurn = (MeterKey, Knowledge, Option<Summary>);
 
+#[derive(Clone, Copy)]
+pub struct AgentOptions {
+    pub max_runs: usize,
+    /// Takes the place of the policy file's.
+    pub listen: Option<SocketAddr>,
+    pub watch_edits: bool,
+}
+
 struct Duty {
     policy: Arc<Policy>,
     known: Knowledge,
@@ -34,8 +44,12 @@ struct Duty {
 struct Supervisor {
     config: Arc<Config>,
     store: Store,
-    max_runs: usize,
+    options: AgentOptions,
     meters: Arc<Meters>,
+    notifier: Notifier,
+    files: FileWatch,
+    /// Why the policy file was rejected when it was last read.
+    rejection: Option<String>,
     listener: Option<Listener>,
     duties: BTreeMap<MeterKey, Duty>,
     /// The duties that wait for a turn, by when it is due.
@@ -52,7 +66,7 @@ struct Supervisor {
 /// Returns once `stop` is cancelled and every run has sealed. `report` gets each run's summary.
 pub async fn supervise(
     config: Arc<Config>,
-    max_runs: usize,
+    options: AgentOptions,
     stop: CancellationToken,
     report: impl Fn(&Summary),
 ) -> Result<()> {
@@ -61,8 +75,11 @@ pub async fn supervise(
     let mut agent = Supervisor {
         store: Archive::for_reading(&config)?.store,
         config: config.clone(),
-        max_runs,
+        options,
         meters: Arc::default(),
+        notifier: Notifier::start(),
+        files: FileWatch::new(&config, options.watch_edits),
+        rejection: None,
         listener: None,
         duties: BTreeMap::new(),
         queue: BTreeSet::new(),
@@ -82,6 +99,11 @@ pub async fn supervise(
         if last_beat.is_none_or(|at| at.elapsed() >= LONGEST_SLEEP / 2) {
             agent.meters.beat(!draining);
             last_beat = Some(Instant::now());
+        }
+        if !draining && agent.files.has_changed(&agent.config) {
+            tracing::info!("the policy file has changed");
+            systemd.reloading();
+            systemd.ready(&agent.reload().await);
         }
         let mut sleep = systemd.feed_watchdog().min(LONGEST_SLEEP);
         if !draining {
@@ -106,12 +128,14 @@ pub async fn supervise(
             () = tokio::time::sleep(sleep) => {}
         }
     }
+    agent.notifier.finish(&stop).await;
     result
 }
 
 impl Supervisor {
     /// Returns a line for `systemctl status`.
     async fn reload(&mut self) -> String {
+        self.files.note_reading(&self.config);
         let adopted = match Config::load(Some(&self.config.path)) {
             Ok(config) => self.adopt(Arc::new(config)).await,
             Err(error) => Err(error),
@@ -119,11 +143,18 @@ impl Supervisor {
         self.meters.reloaded(adopted.is_ok());
         match adopted {
             Ok(status) => {
+                self.files.follow(&self.config);
+                self.rejection = None;
                 tracing::info!("reloaded {}", self.config.path.display());
                 status
             }
             Err(error) => {
                 tracing::error!("the reload was rejected, and the old policies go on: {error}");
+                let cause = error.to_string();
+                if self.rejection.replace(cause.clone()).as_ref() != Some(&cause) {
+                    let headline = "the agent rejected its new policy file, and runs the old one.";
+                    self.notifier.announce(&self.config, "reload_rejected", headline, &cause);
+                }
                 "The reload was rejected, and the old policies go on".to_owned()
             }
         }
@@ -132,8 +163,9 @@ impl Supervisor {
     /// Changes nothing if it fails.
     async fn adopt(&mut self, config: Arc<Config>) -> Result<String> {
         let store = Archive::for_writing(&config)?.store;
-        if config.agent.listen != self.listener.as_ref().map(|listener| listener.address) {
-            self.listener = match config.agent.listen {
+        let listen = self.options.listen.or(config.agent.listen);
+        if listen != self.listener.as_ref().map(|listener| listener.address) {
+            self.listener = match listen {
                 Some(address) => Some(http::listen(address, self.meters.clone()).await?),
                 None => None,
             };
@@ -165,6 +197,14 @@ impl Supervisor {
             }
         }
         self.meters.retain(|key| self.duties.contains_key(key));
+        self.notifier.retain(|key| self.duties.contains_key(key));
+        let left = config.policies.iter().map(|policy| key(policy));
+        let left = left.filter(|key| former.contains_key(key));
+        let left: Vec<_> = left.map(|(policy, on)| format!("{policy} on {on}")).collect();
+        if !left.is_empty() {
+            let headline = "these policies have lost their schedule, and no longer run.";
+            self.notifier.announce(&config, "unscheduled", headline, &left.join("\n"));
+        }
         self.erasure_watch = JoinSet::new();
         match config.subjects.is_empty() {
             true => self.meters.checked_erasures(None),
@@ -185,7 +225,7 @@ impl Supervisor {
     /// Starts those that have waited longest, and returns the time until the next one.
     fn start_turns(&mut self, stop: &CancellationToken) -> Duration {
         let now = Timestamp::now();
-        while self.running.len() < self.max_runs {
+        while self.running.len() < self.options.max_runs {
             let Some((due, key)) = self.queue.pop_first() else { break };
             if due > now {
                 self.queue.insert((due, key));
@@ -227,6 +267,14 @@ impl Supervisor {
         if let Some(summary) = &summary {
             log_ending(summary);
             report(summary);
+            // An agent that stands by for another has nothing to tell.
+            let duty = self.duties.get(&key).filter(|_| summary.reason != Some(Reason::Busy));
+            if let Some(duty) = duty {
+                self.notifier.run_ended(&self.config, &duty.policy, summary);
+            }
+            if summary.outcome == Outcome::Complete {
+                self.notifier.ping(&self.config);
+            }
             if summary.kept.erased > 0 {
                 self.erased_rows_met.notify_one();
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::globals::Globals;
 use super::{logging, output, plan, progress, signals, summary};
-use crate::agent::Meters;
+use crate::agent::{Meters, Notifier};
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::policy::Config;
@@ -55,7 +55,7 @@ pub async fn run_all(
     json: bool,
 ) -> Result<Vec<Summary>> {
     let (started, stop) = (Instant::now(), signals::on_termination());
-    let mut summaries = Vec::new();
+    let (mut summaries, mut notifier) = (Vec::new(), Notifier::start());
     for policy in config.select(policies)? {
         let progress = meters.start(&policy);
         let job = Job {
@@ -68,6 +68,7 @@ pub async fn run_all(
         };
         let summary = progress::show(&policy.name, &progress, run::run(job)).await;
         meters.finish(&policy, &summary);
+        notifier.run_ended(config, &policy, &summary);
         if json {
             output::json_line(&summary);
         } else if summary.outcome != Outcome::Refused {
@@ -80,5 +81,9 @@ pub async fn run_all(
         summary::complaint(&summary).inspect(|complaint| logging::alert(complaint));
         summaries.push(summary);
     }
+    if worst(&summaries) == Outcome::Complete {
+        notifier.ping(config);
+    }
+    notifier.finish(&stop).await;
     Ok(summaries)
 }

@@ -28,6 +28,12 @@ pub enum Command {
         /// How many runs may be in progress at once, over all databases
         #[arg(long, default_value_t = 8, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
         max_runs: u16,
+        /// Reload whenever a policy file is saved, and not only when a link to it is swapped
+        #[arg(long)]
+        watch: bool,
+        /// Serve /metrics and /healthz here, whatever `listen` under [agent] says
+        #[arg(long, value_name = "ADDRESS:PORT")]
+        listen: Option<std::net::SocketAddr>,
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -41,14 +47,16 @@ impl Command {
         whole_command: fn() -> clap::Command,
     ) -> Result<u8> {
         let text = match self {
-            Command::Agent { max_runs } => {
+            Command::Agent { max_runs, watch, listen } => {
+                let options =
+                    agent::AgentOptions { max_runs: max_runs.into(), listen, watch_edits: watch };
                 let stop = signals::on_termination();
                 let report = |summary: &Summary| {
                     if globals.json {
                         output::json_line(summary);
                     }
                 };
-                agent::supervise(globals.load()?, max_runs.into(), stop, report).await?;
+                agent::supervise(globals.load()?, options, stop, report).await?;
                 return Ok(0);
             }
             _ if globals.json => return Err(Error::refused("this command has no --json form")),

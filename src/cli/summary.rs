@@ -8,7 +8,7 @@ use crate::model::latency::Slowdown;
 use crate::model::outcome::{Outcome, Reason};
 use crate::model::words::counted;
 use crate::policy::Retention;
-use crate::run::{Kept, Summary};
+use crate::run::{Kept, Space, Summary};
 
 pub fn word(outcome: Outcome) -> &'static str {
     match outcome {
@@ -74,9 +74,20 @@ pub fn describe(summary: &Summary) -> String {
         "throttled",
         list(waits.map(|(signal, millis)| format!("{} for {signal}", time(*millis)))),
     );
+    field("space", space(&summary.space));
     field("head", summary.head.clone());
     field("note", summary.note.clone());
     lines.join("\n")
+}
+
+pub fn space(space: &Space) -> Option<String> {
+    let bytes = indicatif::HumanBytes;
+    let parts = [
+        space.table_bytes.map(|it| format!("{} in the database", bytes(it))),
+        space.reusable_bytes.map(|it| format!("about {} of it reusable", bytes(it))),
+        space.archive_added_bytes.map(|it| format!("{} added to the archive", bytes(it))),
+    ];
+    list(parts.into_iter().flatten())
 }
 
 fn slowdown(slowdown: &Slowdown) -> Option<String> {

@@ -3,7 +3,6 @@
 //! `history` writes rows to a table.
 
 mod address;
-pub mod age_sample;
 mod connect;
 pub mod demo;
 pub mod dialect;
@@ -14,6 +13,7 @@ mod mysql;
 mod postgres;
 mod selection;
 pub mod source;
+pub mod space;
 mod sql;
 mod sqlite;
 pub mod survey;
@@ -29,3 +29,4 @@ pub use selection::{
     Clearing, InPlace, LargeObjects, NewestRule, PeriodRule, PositionUse, Reference, Selection,
 };
 pub use sql::{MAX_KEY_LIST, Order, PartitionView, Range, Span, key_lists};
+pub use survey::age_sample;

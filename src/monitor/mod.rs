@@ -3,6 +3,7 @@
 mod connection;
 mod findings;
 mod flow_control;
+mod followers;
 mod gate;
 mod latency;
 mod live_gate;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use findings::inspect;
+pub use followers::await_replicas;
 pub use gate::{Admission, BatchEnd, BatchReport, Gate};
 pub use progress::{Progress, Snapshot};
 

@@ -10,6 +10,7 @@ pub mod find;
 pub mod hold;
 pub mod init;
 pub mod plan;
+pub mod reclaim;
 pub mod restore;
 pub mod sql;
 pub mod subject;

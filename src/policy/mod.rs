@@ -1,6 +1,7 @@
 //! The policy file, checked and resolved.
 
 mod action;
+mod agent;
 pub mod clause;
 mod date;
 mod document;
@@ -10,7 +11,6 @@ mod limits;
 mod lookup;
 mod retention;
 mod rule;
-mod schedule;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -23,12 +23,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use action::Action;
+pub use agent::notify::{Notify, Occasion};
+pub use agent::schedule::Schedule;
 pub use date::parse_date;
 pub use endpoint::{Endpoint, Location, Password, PasswordSource, WebAddress};
 use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Probe, Throttle};
 pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, Minimum, RetainFrom, Retention};
-pub use schedule::Schedule;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use units::{parse_duration, parse_slowdown};
@@ -48,6 +49,7 @@ pub struct Config {
     pub privacy_key_file: Option<PathBuf>,
     pub encryption: endpoint::encryption::EncryptionFiles,
     pub agent: Agent,
+    pub notify: Notify,
     pub databases: BTreeMap<String, Arc<Database>>,
     /// One for each policy and database, in the file's order.
     pub policies: Vec<Arc<Policy>>,

@@ -16,7 +16,7 @@ pub mod walk;
 
 pub use context::slots::table_is_free;
 pub use job::start::{Job, run, run_on};
-pub use locate::{locate, locate_in};
+pub use locate::{archived_as, locate, locate_in};
 pub use shared::ChosenRows;
-pub use summary::{Kept, Summary};
+pub use summary::{Kept, Space, Summary};
 pub use table_lock::lock::TableLock;

@@ -42,6 +42,29 @@ pub struct ChildCounts {
     pub deleted: u64,
 }
 
+/// Disk space after a run. A figure that was not measured is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Space {
+    /// The table and its children with their indexes. On SQLite, the whole file.
+    pub table_bytes: Option<u64>,
+    /// About how much of that is free for new rows.
+    pub reusable_bytes: Option<u64>,
+    /// The data files that the run added to the archive.
+    pub archive_added_bytes: Option<u64>,
+}
+
+impl Space {
+    /// Fills in from the run before. Its reusable space stands only while the size has not changed,
+    /// since a table grows once that is used up, and shrinks when it is returned.
+    pub fn after(self, earlier: Self) -> Self {
+        let table_bytes = self.table_bytes.or(earlier.table_bytes);
+        let is_alike = |(now, then): (u64, u64)| now.abs_diff(then) <= then / 100;
+        let stands = table_bytes.zip(earlier.table_bytes).is_some_and(is_alike);
+        let reusable_bytes = self.reusable_bytes.or(earlier.reusable_bytes.filter(|_| stands));
+        Self { table_bytes, reusable_bytes, ..self }
+    }
+}
+
 /// Counts are of the policy's own table, in this invocation.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Summary {
@@ -91,10 +114,15 @@ pub struct Summary {
     pub slowdown: Option<Slowdown>,
     /// The time that each signal cost.
     pub throttled_ms: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub space: Space,
     pub head: Option<String>,
     /// Advice that follows from the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// `message`, without anything that a server may have quoted from a row.
+    #[serde(skip)]
+    pub cause: Option<String>,
     /// It was refused because it could not log in.
     #[serde(skip)]
     pub was_shut_out: bool,

@@ -1,5 +1,6 @@
 //! Drives the real binary against real servers. Run it with `tests/run`.
 
+mod care;
 mod duckdb;
 mod engines;
 mod evidence;

@@ -6,6 +6,7 @@ mysql_version=${EBBTIDE_TEST_MYSQL_VERSION:-9.6}
 mysql_prefix=$cache/mysql-server-$mysql_version
 minio_prefix=$cache/minio-server
 duckdb_prefix=$cache/duckdb-cli
+helm_prefix=$cache/kubernetes-helm
 postgres_version=${EBBTIDE_TEST_POSTGRES_VERSION:-}
 postgres_prefix=$cache/postgresql-$postgres_version
 # Root runs PostgreSQL as another user, who cannot enter root's home.
@@ -88,4 +89,11 @@ install_programs() {
     install_from_conda "$mysql_prefix" mysqld "mysql-server=$mysql_version"
     install_from_conda "$minio_prefix" minio minio-server
     install_from_conda "$duckdb_prefix" duckdb duckdb-cli
+    install_from_conda "$helm_prefix" helm kubernetes-helm
+    install_from_debian bwrap:bubblewrap yq:yq /etc/ssl/certs/ca-certificates.crt:ca-certificates
+    if [[ ! $postgres_version ]]; then
+        local major
+        major=$(basename "$(dirname "$(postgres_bin)")")
+        install_from_debian "/usr/share/postgresql/$major/extension/pg_repack.control:postgresql-$major-repack"
+    fi
 }

@@ -10,7 +10,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use crate::model::outcome::{Outcome, Reason};
 use crate::monitor::{Progress, Snapshot};
 use crate::policy::{Action, Policy};
-use crate::run::Summary;
+use crate::run::{Space, Summary};
 
 const BATCH_SECONDS: [f64; 10] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
@@ -20,6 +20,7 @@ pub struct RunCounters {
     pub archived: u64,
     pub copied: u64,
     pub redacted: u64,
+    pub archive_bytes: u64,
     pub retries: u64,
     pub connection_wait: Duration,
     pub throttled: BTreeMap<String, Duration>,
@@ -55,6 +56,7 @@ pub struct Meter {
     /// The first scheduled time after the last success.
     pub completion_due: Option<Timestamp>,
     pub expiry_succeeded: Option<bool>,
+    pub space: Space,
 }
 
 impl Meter {
@@ -74,6 +76,7 @@ impl Meter {
             next_run: None,
             completion_due: None,
             expiry_succeeded: None,
+            space: Space::default(),
         }
     }
 
@@ -94,6 +97,7 @@ impl Meter {
 
     pub fn finish(&mut self, summary: &Summary) {
         self.finished = self.totals(self.snapshot().as_ref());
+        self.finished.archive_bytes += summary.space.archive_added_bytes.unwrap_or(0);
         (self.running, self.measured) = (None, None);
         *self.runs.entry(summary.outcome).or_default() += 1;
         if summary.reason != Some(Reason::Busy) {
@@ -115,6 +119,7 @@ impl Meter {
         if summary.outcome == Outcome::Complete {
             self.last_success = Some(ended);
         }
+        self.space = summary.space.after(self.space);
         self.last_run = Some(Arc::new(summary.clone()));
     }
 

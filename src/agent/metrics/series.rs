@@ -43,7 +43,9 @@ impl MeterReading {
 type Series<T> = (&'static str, &'static str, fn(&MeterReading) -> T);
 
 #[rustfmt::skip]
-const COUNTERS: [Series<f64>; 6] = [
+const COUNTERS: [Series<f64>; 7] = [
+    ("ebbtide_archive_added_bytes", "The size of the data files that runs added to the archive.",
+        |it| it.totals.archive_bytes as f64),
     ("ebbtide_rows_deleted", "Rows deleted from the policy's own table.",
         |it| it.totals.deleted as f64),
     ("ebbtide_rows_archived", "Rows archived and then deleted.",
@@ -59,7 +61,11 @@ const COUNTERS: [Series<f64>; 6] = [
 ];
 
 #[rustfmt::skip]
-const GAUGES: [Series<Option<f64>>; 19] = [
+const GAUGES: [Series<Option<f64>>; 21] = [
+    ("ebbtide_table_bytes", "The size of the policy's tables and their indexes after the last run.",
+        |it| it.meter.space.table_bytes.map(|bytes| bytes as f64)),
+    ("ebbtide_table_reusable_bytes", "About how much of that size is free for new rows.",
+        |it| it.meter.space.reusable_bytes.map(|bytes| bytes as f64)),
     ("ebbtide_overdue_seconds", "How long the oldest row that should have gone has been expired.",
         |it| it.overdue_seconds.map(|seconds| seconds as f64)),
     ("ebbtide_backlog_rows", "About how many expired rows are left.",

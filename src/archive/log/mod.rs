@@ -61,6 +61,8 @@ struct Tail {
     /// Retired files that we removed, for the next entry to report.
     removed: Vec<String>,
     appended: bool,
+    /// The bytes of the data files that our own entries added, less those that their seals dropped.
+    added: i64,
 }
 
 impl Tail {
@@ -233,8 +235,10 @@ impl Log {
                 continue;
             };
             let ours = stored.hash == head.hash;
+            let growth = self.with_state(|state| state.growth_by(&stored.entry.event));
             self.fold(stored)?;
             if ours {
+                self.tail().added += growth;
                 self.after_append(&head).await;
                 return Ok(head);
             }
@@ -317,6 +321,10 @@ impl Log {
     }
 
     /// The last few runs of each policy and its last complete one, oldest first.
+    pub fn added_bytes(&self) -> u64 {
+        self.tail().added.max(0) as u64
+    }
+
     pub fn recent_runs(&self) -> Vec<RunRecord> {
         self.with_state(|state| state.runs.clone())
     }

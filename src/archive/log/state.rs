@@ -175,6 +175,20 @@ impl State {
         }
     }
 
+    /// By how many bytes a run's next event changes the data files. Merging is not counted.
+    pub(super) fn growth_by(&self, event: &Event) -> i64 {
+        let bytes = |file: &FileRecord| file.bytes as i64;
+        match event {
+            Event::Open { files, .. } | Event::Copy { files, .. } => files.iter().map(bytes).sum(),
+            Event::Seal { change, .. } => {
+                let open = self.unsealed.iter().flat_map(|opened| &opened.files);
+                let dropped = open.filter(|file| change.retired.contains(&file.path));
+                change.files.iter().map(bytes).sum::<i64>() - dropped.map(bytes).sum::<i64>()
+            }
+            _ => 0,
+        }
+    }
+
     pub(super) fn note_run(&mut self, run: RunRecord) {
         let policy = run.policy.clone();
         self.runs.push(run);

@@ -1,5 +1,8 @@
 //! The commands that watch and steer a run.
 
+mod health;
+mod notify;
+mod reclaim;
 mod status;
 mod steer;
 mod targets;
@@ -21,6 +24,10 @@ pub enum Command {
     Throttle(steer::ThrottleArgs),
     /// Try a ladder of batch sizes on real work, and recommend one. It deletes rows
     Tune(tune::Args),
+    /// Send a test message to the chat channel under [notify]
+    Notify(notify::Args),
+    /// Estimate the disk space that deleted rows left, and return it to the file system
+    Reclaim(reclaim::Args),
 }
 
 impl Command {
@@ -32,6 +39,8 @@ impl Command {
             Command::Resume(targets) => steer::resume(targets, globals).await,
             Command::Throttle(args) => steer::throttle(args, globals).await,
             Command::Tune(args) => tune::execute(args, globals).await,
+            Command::Notify(args) => notify::execute(args, globals).await,
+            Command::Reclaim(args) => reclaim::execute(args, globals).await,
         }
     }
 }

@@ -22,20 +22,23 @@ const RUNS_SHOWN: usize = 3;
 pub struct Args {
     #[command(flatten)]
     targets: Targets,
+    /// Exit 5 if a policy's last run failed, was refused or got stuck, or if it is overdue
+    #[arg(long)]
+    check: bool,
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let config = globals.load()?;
     let logs = LogReader::new(&config).await?;
     let (reports, code) =
-        args.targets.visit(&config, async |target| status(&logs, target).await).await?;
+        args.targets.visit(&config, async |target| status(&config, &logs, target).await).await?;
     for report in &reports {
         match globals.json {
             true => output::json_line(report),
             false => output::line(describe(report)),
         };
     }
-    Ok(code)
+    Ok(if args.check { super::health::verdict(&reports, code) } else { code })
 }
 
 pub fn describe_overrides(overrides: &Overrides) -> Option<String> {
@@ -75,6 +78,9 @@ fn describe(report: &Status) -> String {
     }
     if let Some(backlog) = describe_backlog(report) {
         row("backlog", &backlog);
+    }
+    if let Some(space) = crate::cli::summary::space(&report.space) {
+        row("space", &space);
     }
     if report.last_runs.is_empty() {
         row("last runs", "none");

@@ -23,6 +23,8 @@ pub enum Role {
     Write,
     /// Takes readings, under short timeouts, and may cancel our own statements.
     Watch,
+    /// Rebuilds a table, which may take hours.
+    Rebuild,
 }
 
 #[derive(Clone, Debug)]

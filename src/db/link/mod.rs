@@ -29,6 +29,7 @@ impl Role {
             Role::Read => 60,
             Role::Write => 120,
             Role::Watch => 5,
+            Role::Rebuild => 7 * 86_400,
         })
     }
 

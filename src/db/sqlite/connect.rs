@@ -24,7 +24,7 @@ impl Sqlite {
         // While it waits to commit, a writer keeps new readers out.
         let wait = Duration::from_secs(match role {
             Role::Delete | Role::Watch => 1,
-            Role::Read | Role::Write => 10,
+            Role::Read | Role::Write | Role::Rebuild => 10,
         });
         // Opened read-only, a connection could not roll back the journal of one that crashed.
         let read_only = matches!(role, Role::Read | Role::Watch);

@@ -1,6 +1,6 @@
 //! Guesses which columns tell a row's age, from their types, names, indexes and a few values.
 
-use crate::db::age_sample::count_ids;
+use super::age_sample::count_ids;
 use crate::db::dialect::age::holds_numbers;
 use crate::db::driver::{Driver, Index};
 use crate::model::error::{Kind, Result};

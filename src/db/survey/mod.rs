@@ -1,6 +1,7 @@
 //! A first look at a database, for `init`: its large tables, their ages and their children.
 
 mod age;
+pub mod age_sample;
 mod id_column;
 pub mod personal;
 mod polymorphic;

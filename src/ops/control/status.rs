@@ -6,11 +6,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Target;
+use super::{Target, health};
 use crate::checkpoint::LogReader;
 use crate::model::error::Result;
 use crate::monitor::orders::{Live, Overrides, Pause};
-use crate::policy::Action;
+use crate::policy::{Action, Config};
+use crate::run::Space;
 use crate::run::job::unlogged;
 
 /// Its JSON is a promised interface.
@@ -34,6 +35,10 @@ pub struct Status {
     /// `clear`, `shrinking`, `steady` or `growing`.
     pub backlog_trend: Option<&'static str>,
     pub overdue_seconds: Option<u64>,
+    /// As the last runs measured it.
+    pub space: Space,
+    /// What makes `status --check` fail.
+    pub problem: Option<String>,
     /// Summaries as `run --json` prints them, newest first.
     pub last_runs: Vec<Value>,
 }
@@ -53,6 +58,7 @@ fn overrides_as_json<S: serde::Serializer>(
 }
 
 pub async fn status(
+    config: &Config,
     logs: &LogReader,
     Target { policy, table, control_files }: Target,
 ) -> Result<Status> {
@@ -81,7 +87,11 @@ pub async fn status(
         Some((left, at_start)) => (Some(left), Some(at_start)),
         None => (backlogs.next(), backlogs.next()),
     };
+    let spaces = last_runs.iter().rev().map(|run| run["space"].clone());
+    let spaces = spaces.filter_map(|space| serde_json::from_value::<Space>(space).ok());
     Ok(Status {
+        space: spaces.fold(Space::default(), |earlier, space| space.after(earlier)),
+        problem: health::problem(config, &policy, &last_runs, progress.is_some()),
         policy: policy.name.clone(),
         database: policy.database.name.clone(),
         table,

@@ -7,10 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::archive::Log;
-use crate::model::schema::{Engine, Family};
+use crate::model::schema::Family;
 use crate::monitor::Progress;
 use crate::policy::Action;
-use crate::run::summary::{ChildCounts, Kept};
+use crate::run::summary::{ChildCounts, Kept, Space};
 
 /// Names one run in its summary and in the log.
 #[derive(Clone, Copy)]
@@ -44,6 +44,7 @@ pub struct Totals {
     pub partitions_dropped: u64,
     pub rows_in_partitions: u64,
     pub kept: Kept,
+    pub space: Space,
     pub backlog: Option<u64>,
     /// How many batches took each number of milliseconds.
     pub batch_times: BTreeMap<u64, u64>,
@@ -52,7 +53,6 @@ pub struct Totals {
     /// The table's log, once this run has held the table's lock.
     pub log: Option<Arc<Log>>,
     pub server: Option<String>,
-    pub engine: Option<Engine>,
 }
 
 /// Keeps the totals for the summary and the live progress in step.

@@ -7,6 +7,7 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use super::measure::{count_growth, measure};
 use crate::archive::Log;
 use crate::db::Role;
 use crate::db::source::Source;
@@ -45,7 +46,12 @@ pub async fn attempt(run: &Arc<RunState>) -> Flow {
     let leader = Arc::new(Mutex::new(stop.unless_stopped(connector.connect(role)).await??));
     let result = async {
         let (logs, destination) = lock_and_settle(run, &plan, &mut **leader.lock().await).await?;
-        apply(run, connector, (logs, destination), plan.minimums(), gate, &leader).await
+        let log = logs[0].clone();
+        let ending =
+            apply(run, connector, (logs, destination), plan.minimums(), gate, &leader).await;
+        count_growth(run, &log);
+        measure(run, &plan.selection().family, &mut **leader.lock().await, &ending).await;
+        ending
     };
     let result = result.await;
     environment.owns_table(false);
@@ -73,7 +79,6 @@ async fn lock_and_settle(run: &RunState, plan: &Plan, leader: &mut dyn Source) -
     run.environment.owns_table(true);
     let is_first = run.stats.totals(|totals| {
         totals.waived = plan.waived().to_vec();
-        totals.engine = Some(server.engine);
         totals.server = Some(server.identity.to_string());
         totals.log.replace(log.clone()).is_none()
     });

@@ -3,6 +3,7 @@
 pub mod attempt;
 mod ending;
 mod live;
+mod measure;
 pub mod retry;
 pub mod start;
 mod summarize;

@@ -34,6 +34,7 @@ pub async fn drive(run: Arc<RunState>) -> Summary {
             let ending = Ending::failed(backoff::rule(error.kind, true).1, &error);
             (summary.outcome, summary.reason) = (ending.reason.outcome(), Some(ending.reason));
             summary.message = Some(ending.message.clone());
+            summary.cause = Some(ending.cause.clone());
             stored = storable(&summary, Some(&ending));
         }
         false

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use super::ending::Ending;
 use crate::model::health::Signal;
 use crate::model::outcome::{Outcome, Reason};
-use crate::model::schema::Engine;
 use crate::monitor::{Progress, Snapshot};
 use crate::policy::Policy;
 use crate::run::context::stats::Totals;
@@ -60,10 +59,12 @@ pub fn summarize(
             .map(|(signal, time)| (signal.clone(), millis(time)))
             .collect(),
         slowdown: now.slowdown,
+        space: totals.space,
         head: None,
         note: erased_note(totals)
             .or_else(|| conflict_note(&now, reason, elapsed))
-            .or_else(|| disk_space_note(totals)),
+            .or_else(|| disk_space_note(policy, totals)),
+        cause: ending.map(|it| it.cause.clone()),
         was_shut_out: false,
     }
 }
@@ -87,20 +88,16 @@ fn conflict_note(now: &Snapshot, reason: Option<Reason>, elapsed: Duration) -> O
     })
 }
 
-pub fn disk_space_note(totals: &Totals) -> Option<String> {
+fn disk_space_note(policy: &Policy, totals: &Totals) -> Option<String> {
     const LARGE_RUN: u64 = 100_000;
     let batched = totals.deleted - totals.rows_in_partitions;
     let rows = batched + totals.children.values().map(|child| child.deleted).sum::<u64>();
-    let remedy = match totals.engine.filter(|_| rows >= LARGE_RUN)? {
-        Engine::Postgres => "pg_repack would return it, or VACUUM FULL, which locks the table",
-        Engine::Mysql | Engine::Mariadb => {
-            "OPTIMIZE TABLE would return it, by rebuilding the table"
-        }
-        Engine::Sqlite => "VACUUM would return it, by rewriting the database under a lock",
-    };
-    Some(format!(
-        "Deleted rows are not returned disk space: new rows will reuse it. {remedy}. Ebbtide never runs that."
-    ))
+    (rows >= LARGE_RUN).then(|| {
+        format!(
+            "Deleted rows are not returned disk space: new rows will reuse it. To return it, see: ebbtide reclaim {}",
+            crate::model::words::shell_word(&policy.name)
+        )
+    })
 }
 
 pub fn percentile(histogram: &BTreeMap<u64, u64>, percent: u64) -> u64 {

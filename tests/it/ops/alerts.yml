@@ -61,3 +61,20 @@ tests:
           - { labels: '{alertname="EbbtideArchiveNotExpiring"}', value: 1 }
           - { labels: '{alertname="EbbtideReloadRejected"}', value: 1 }
           - { labels: '{alertname="EbbtideAgentDown"}', value: 1 }
+
+  - name: a policy that no agent schedules any more alerts
+    interval: 5m
+    input_series:
+      - { series: 'ebbtide_reload_success{instance="2"}', values: 1+0x36 }
+      - { series: 'ebbtide_next_run_timestamp_seconds{policy="lost",database="a",instance="2"}', values: 9+0x6 }
+      - { series: 'ebbtide_next_run_timestamp_seconds{policy="moved",database="a",instance="1"}', values: 9+0x6 }
+      - { series: 'ebbtide_next_run_timestamp_seconds{policy="moved",database="a",instance="2"}', values: 9+0x36 }
+    promql_expr_test:
+      - expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
+        eval_time: 2h
+        exp_samples:
+          - { labels: '{alertname="EbbtideScheduleLost",policy="lost"}', value: 1 }
+      # No agent answers by now, which says nothing of schedules.
+      - expr: count by (alertname, policy) (ALERTS{alertstate="firing"})
+        eval_time: 5h
+        exp_samples: []

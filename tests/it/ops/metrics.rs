@@ -112,8 +112,14 @@ fn the_alert_rules_fire_when_they_should() {
 fn the_alert_rules_and_the_manual_name_the_metrics_that_exist() {
     let sandbox = Sandbox::with_events(Engine::Sqlite, 20);
     sandbox.policy("schedule = 'every 1s'\nkeep_archive = '5 years'");
+    sandbox.ebbtide("keygen --secret privacy.key").exits(0);
+    sandbox.configure(
+        "privacy_key = 'privacy.key'
+         subjects.customer = [{ database = 'main', table = 'events', column = 'account_id' }]",
+    );
     let agent = Agent::start(&sandbox);
     wait_until("a run and its expiry", || agent.metric("ebbtide_expire_success").is_some());
+    wait_until("the check for erased people", || agent.metric("ebbtide_erasure_check").is_some());
     let page = agent.metrics();
     let read = |path| std::fs::read_to_string(project_file(path)).unwrap();
     let (rules, manual) = (read("config/alerts.yml"), read("docs/operating.md"));

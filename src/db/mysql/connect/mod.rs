@@ -132,7 +132,7 @@ fn settings(engine: Engine, role: Role, server_mode: &str, logs_statements: bool
     };
     let (row_wait, table_wait) = match (role, engine) {
         (Role::Delete, Engine::Mariadb) => (0, 1),
-        (Role::Delete | Role::Watch, _) => (1, 1),
+        (Role::Delete | Role::Watch | Role::Rebuild, _) => (1, 1),
         (Role::Read | Role::Write, _) => (5, 5),
     };
     let limit = role.statement_time();

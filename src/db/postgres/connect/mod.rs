@@ -142,9 +142,10 @@ fn settings(role: Role) -> String {
     let lock_wait = match role {
         Role::Delete => "200ms",
         Role::Watch => "1s",
+        Role::Rebuild => "500ms",
         Role::Read | Role::Write => "5s",
     };
-    let scans = if role == Role::Watch { "on" } else { "off" };
+    let scans = if matches!(role, Role::Watch | Role::Rebuild) { "on" } else { "off" };
     let mut settings = vec![
         ("statement_timeout", millis(role.statement_time())),
         ("idle_in_transaction_session_timeout", millis(role.silence_time())),

@@ -13,7 +13,10 @@ fn stable_lines(text: &str) -> Vec<Vec<&str>> {
     let mut lines = Vec::new();
     for line in text.lines() {
         let mut words: Vec<_> = line.split(is_separator).filter(|word| !word.is_empty()).collect();
-        if matches!(words[..], [] | ["batches" | "throttled", ..] | [_, "INFO" | "WARN", ..]) {
+        if matches!(
+            words[..],
+            [] | ["batches" | "throttled" | "space", ..] | [_, "INFO" | "WARN", ..]
+        ) {
             continue;
         }
         // A duration or a number of files follows, as in "589 rows in 1.5 s".

@@ -6,10 +6,10 @@ use croner::Cron;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::date::whole_seconds;
-use super::document::shown;
-use super::units::parse_duration;
 use crate::model::error::{Error, Result};
+use crate::policy::date::whole_seconds;
+use crate::policy::document::shown;
+use crate::policy::units::parse_duration;
 
 const DAY: i64 = 86_400;
 

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::dialect::{AgeTests, Dialect, age};
-use super::driver::{Driver, cell};
+use crate::db::dialect::{AgeTests, Dialect, age};
+use crate::db::driver::{Driver, cell};
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Column, Engine, Table, Type};
 use crate::model::selector::age_column::{Age, AgeFormat};
