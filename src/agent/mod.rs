@@ -5,6 +5,7 @@ mod http;
 mod metrics;
 mod mounts;
 mod notify;
+mod patterns;
 mod supervisor;
 mod systemd;
 mod timetable;

@@ -36,8 +36,7 @@ impl Stamp {
 type Stamps = BTreeMap<PathBuf, Stamp>;
 
 fn stamps(config: &Config) -> Stamps {
-    let files = vec![config.path.clone()];
-    files.into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect()
+    config.files().into_iter().map(|path| (path.clone(), Stamp::of(&path))).collect()
 }
 
 pub struct FileWatch {

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::http::{self, Listener};
 use super::mounts::FileWatch;
+use super::patterns::{self, PatternWatch};
 use super::systemd::Systemd;
 use super::timetable::Timetable;
 use super::turn::{Knowledge, Turn};
@@ -19,6 +20,7 @@ use super::{MeterKey, Meters, Notifier, key};
 use crate::archive::{Archive, Store};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::outcome::{Outcome, Reason};
+use crate::ops::matching;
 use crate::policy::{Config, Policy};
 use crate::run::Summary;
 
@@ -59,6 +61,7 @@ struct Supervisor {
     /// Apart from the duties, since a turn can outlive a reload that removes its policy.
     running: BTreeMap<MeterKey, CancellationToken>,
     turns: JoinSet<FinishedTurn>,
+    pattern_watch: PatternWatch,
     erasure_watch: JoinSet<()>,
     erased_rows_met: Arc<tokio::sync::Notify>,
 }
@@ -86,6 +89,7 @@ pub async fn supervise(
         parked: BTreeMap::new(),
         running: BTreeMap::new(),
         turns: JoinSet::new(),
+        pattern_watch: PatternWatch::default(),
         erasure_watch: JoinSet::new(),
         erased_rows_met: Arc::default(),
     };
@@ -119,6 +123,7 @@ pub async fn supervise(
                 systemd.reloading();
                 systemd.ready(&agent.reload().await);
             }
+            Some(config) = agent.pattern_watch.changed(), if !draining => agent.rematch(config).await,
             Some(finished) = agent.turns.join_next() => {
                 if let Err(error) = agent.finish(finished, &report) {
                     result = Err(error);
@@ -137,7 +142,10 @@ impl Supervisor {
     async fn reload(&mut self) -> String {
         self.files.note_reading(&self.config);
         let adopted = match Config::load(Some(&self.config.path)) {
-            Ok(config) => self.adopt(Arc::new(config)).await,
+            Ok(config) => match matching::resolve(&config).await {
+                Ok(config) => self.adopt(Arc::new(config)).await,
+                Err(error) => Err(error),
+            },
             Err(error) => Err(error),
         };
         self.meters.reloaded(adopted.is_ok());
@@ -160,6 +168,18 @@ impl Supervisor {
         }
     }
 
+    /// Takes up the same policy file, whose patterns now match other tables.
+    async fn rematch(&mut self, config: Config) {
+        let newcomers = patterns::newcomers(&self.config, &config);
+        if let Err(error) = self.adopt(Arc::new(config)).await {
+            tracing::error!("the tables that match now were not taken up: {error}");
+            self.pattern_watch = PatternWatch::start(&self.config);
+            return;
+        }
+        newcomers.iter().for_each(|newcomer| tracing::warn!("{newcomer}"));
+        self.notifier.announce_tables(&self.config, &newcomers);
+    }
+
     /// Changes nothing if it fails.
     async fn adopt(&mut self, config: Arc<Config>) -> Result<String> {
         let store = Archive::for_writing(&config)?.store;
@@ -171,13 +191,19 @@ impl Supervisor {
             };
         }
         // A run must not go on deleting under a rule that is no longer in force. It resumes at once.
-        self.running.values().for_each(CancellationToken::cancel);
+        let is_same_file = Arc::ptr_eq(&config.declared, &self.config.declared);
+        let stands = |running: &MeterKey| {
+            is_same_file
+                && config.policies.iter().any(|it| key(it) == *running && patterns::may_run(it))
+        };
+        self.running.iter().filter(|(key, _)| !stands(key)).for_each(|(_, stop)| stop.cancel());
+        self.pattern_watch = PatternWatch::start(&config);
 
         let now = Timestamp::now();
         let mut former = std::mem::take(&mut self.duties);
         self.queue.clear();
         self.parked.clear();
-        for policy in &config.policies {
+        for policy in config.policies.iter().filter(|policy| patterns::is_duty(policy)) {
             let Some(schedule) = policy.schedule.clone() else {
                 tracing::warn!(policy = policy.name, "it has no schedule, so the agent leaves it");
                 continue;
@@ -189,22 +215,24 @@ impl Supervisor {
                 }
                 None => Timetable::new(schedule, now),
             };
-            self.meters.plan(policy, timetable.due());
+            if !policy.is_gone() {
+                self.meters.plan(policy, timetable.due());
+            }
             let known = Knowledge { timetable, table: None, has_history: false, next_expiry: None };
             self.duties.insert(key(policy), Duty { policy: policy.clone(), known });
             if !self.running.contains_key(&key(policy)) {
                 self.queue.insert((now, key(policy)));
             }
         }
-        self.meters.retain(|key| self.duties.contains_key(key));
         self.notifier.retain(|key| self.duties.contains_key(key));
-        let left = config.policies.iter().map(|policy| key(policy));
+        let left = config.policies.iter().filter(|it| patterns::is_duty(it)).map(|it| key(it));
         let left = left.filter(|key| former.contains_key(key));
         let left: Vec<_> = left.map(|(policy, on)| format!("{policy} on {on}")).collect();
         if !left.is_empty() {
             let headline = "these policies have lost their schedule, and no longer run.";
             self.notifier.announce(&config, "unscheduled", headline, &left.join("\n"));
         }
+        self.meters.retain(|key| self.duties.get(key).is_some_and(|duty| !duty.policy.is_gone()));
         self.erasure_watch = JoinSet::new();
         match config.subjects.is_empty() {
             true => self.meters.checked_erasures(None),
@@ -297,7 +325,10 @@ impl Supervisor {
             duty.known = known;
             self.queue.insert((next_turn, key));
         }
-        self.meters.plan(&duty.policy, duty.known.timetable.due());
+        match duty.policy.is_gone() {
+            true => self.meters.retain(|other| *other != super::key(&duty.policy)),
+            false => self.meters.plan(&duty.policy, duty.known.timetable.due()),
+        }
         Ok(())
     }
 }

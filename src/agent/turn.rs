@@ -55,6 +55,12 @@ impl Turn {
         if !was_due || self.known.timetable.due() > Timestamp::now() {
             return (self.known, None);
         }
+        if self.policy.is_gone() {
+            self.expire().await;
+            let now = Timestamp::now();
+            self.known.timetable.note(TurnEnd { started: now, ended: now, reason: None });
+            return (self.known, None);
+        }
         let summary = self.run().await;
         self.known.timetable.note(ending(&summary));
         self.known.table = summary.table.clone();

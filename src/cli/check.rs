@@ -7,7 +7,7 @@ use super::output;
 use crate::model::error::Result;
 
 pub fn execute(globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load_offline()?;
     for policy in &config.policies {
         let schedule = policy.schedule.as_ref().map(ToString::to_string);
         let conflicts = crate::preflight::minimums::conflicts_in_file(&config, policy);

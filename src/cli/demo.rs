@@ -59,7 +59,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         "Made a shop with five years of orders, and a policy that keeps two, in {}.\n\n$ ebbtide plan",
         folder.display()
     ));
-    let mut code = plan::plan(&config, &[], globals.json, false).await?;
+    let mut code = plan::plan(&config, &plan::Args::default(), globals.json).await?;
     if code == 0 {
         say("\n$ ebbtide run".to_owned());
         code =

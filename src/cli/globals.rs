@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::logging;
 use crate::model::error::Result;
+use crate::ops::matching;
 use crate::policy::Config;
 
 #[derive(clap::Args)]
@@ -22,7 +23,17 @@ pub struct Globals {
 }
 
 impl Globals {
-    pub(super) fn load(&self) -> Result<Arc<Config>> {
-        Config::load(self.config.as_deref()).map(Arc::new)
+    /// The policy file, with a policy for each table that its patterns match.
+    pub(super) async fn load(&self) -> Result<Arc<Config>> {
+        let config = matching::resolve(&self.load_offline()?).await?;
+        for error in matching::failures(&config).values() {
+            tracing::warn!("{}; its patterns give only the tables in the archive", error.message);
+        }
+        Ok(Arc::new(config))
+    }
+
+    /// Connects to nothing, so patterns stay as they are.
+    pub(super) fn load_offline(&self) -> Result<Config> {
+        Config::load(self.config.as_deref())
     }
 }

@@ -43,7 +43,7 @@ enum Command {
     Demo(demo::Args),
     /// Validate the policy file, without connecting to anything
     Check,
-    /// Show what a run would do: the cutoff, the rows, the SQL, hazards and grants
+    /// Show what a run would do: the tables, the cutoff, the rows, hazards and grants
     Plan(plan::Args),
     /// Run or resume policies
     Run(run::Args),

@@ -11,11 +11,11 @@ use crate::model::error::Result;
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
 use crate::ops::restore::report::{LostColumn, Misfit, Obstacle, Preview, Report};
-use crate::ops::restore::{RestoreOrder, Shape};
+use crate::ops::restore::{RestoreOrder, Shape, policies_to_restore};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policy whose rows to restore. With --archive: DATABASE/TABLE
+    /// The policy whose rows to restore, or a pattern. With --archive: DATABASE/TABLE
     policy: String,
     #[command(flatten)]
     selector: SelectorArgs,
@@ -64,11 +64,62 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let report = restore(&args, globals).await?;
+    let stop = signals::on_termination();
+    let order = |name: String, runs: Vec<String>| RestoreOrder {
+        name,
+        choice: args.selector.choice(),
+        runs,
+        all_versions: args.all_versions,
+        shape: Shape {
+            in_place: args.in_place,
+            dry_run: args.dry_run,
+            allow_triggers: args.allow_trigger.clone(),
+            renamed: args.rename_column.clone(),
+            skipped: args.skip_column.clone(),
+        },
+        progress: Arc::default(),
+        stop: stop.clone(),
+    };
+    let (database, to) = (args.database.as_deref(), args.to.as_deref());
+    if let Some((archive, url)) = args.archive.as_ref().zip(to) {
+        let (order, archive) = (
+            order(args.policy.clone(), args.runs.clone()),
+            Archive::at(archive, &args.encryption_key)?,
+        );
+        let progress = order.progress.clone();
+        let work = order.from_archive(&archive, url);
+        let report = progress::show(&args.policy, &progress, work).await?;
+        return Ok(print(&report, &args, globals).exit_code());
+    }
+    let (config, mut worst) = (globals.load().await?, Outcome::Complete);
+    let policies = policies_to_restore(&config, &args.policy, database, &args.runs).await?;
+    for (name, runs) in &policies {
+        let order = order(name.clone(), runs.clone());
+        let progress = order.progress.clone();
+        let work = order.from_policy(&config, database, to, args.hold_for);
+        // One table's failure does not keep the others' rows from coming back.
+        worst = worst.max(match progress::show(name, &progress, work).await {
+            Ok(report) => print(&report, &args, globals),
+            Err(error) if policies.len() == 1 => return Err(error),
+            Err(error) => match logging::complain(&error.during(name)) {
+                2 => Outcome::Refused,
+                3 => Outcome::Stopped,
+                _ => Outcome::Failed,
+            },
+        });
+        if stop.is_cancelled() && policies.last().is_some_and(|(last, _)| last != name) {
+            worst = worst.max(Outcome::Stopped);
+            break;
+        }
+    }
+    Ok(worst.exit_code())
+}
+
+fn print(report: &Report, args: &Args, globals: &Globals) -> Outcome {
     if globals.json {
-        output::json_line(&report);
+        output::json_line(report);
     } else {
-        output::line(describe(&report));
+        output::line(describe(report));
     }
     match report.outcome {
         _ if args.dry_run => {}
@@ -97,39 +148,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         }
         _ => {}
     }
-    Ok(report.outcome.exit_code())
-}
-
-async fn restore(args: &Args, globals: &Globals) -> Result<Report> {
-    let order = RestoreOrder {
-        name: args.policy.clone(),
-        choice: args.selector.choice(),
-        runs: args.runs.clone(),
-        all_versions: args.all_versions,
-        shape: Shape {
-            in_place: args.in_place,
-            dry_run: args.dry_run,
-            allow_triggers: args.allow_trigger.clone(),
-            renamed: args.rename_column.clone(),
-            skipped: args.skip_column.clone(),
-        },
-        progress: Arc::default(),
-        stop: signals::on_termination(),
-    };
-    let progress = order.progress.clone();
-    let work = async {
-        match (&args.archive, args.to.as_deref()) {
-            (Some(archive), Some(url)) => {
-                order.from_archive(&Archive::at(archive, &args.encryption_key)?, url).await
-            }
-            (_, to) => {
-                order
-                    .from_policy(&globals.load()?, args.database.as_deref(), to, args.hold_for)
-                    .await
-            }
-        }
-    };
-    progress::show(&args.policy, &progress, work).await
+    report.outcome
 }
 
 fn describe(report: &Report) -> String {

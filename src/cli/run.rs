@@ -1,5 +1,6 @@
 //! `ebbtide run`
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use crate::run::{self, Job, Summary};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The policies to run, one after another [default: all]
+    /// The policies to run, by name or by a pattern. They run in the file's order [default: all]
     #[arg(value_name = "POLICY")]
     policies: Vec<String>,
     /// Stop after this long, such as 45min, and exit 3 if work is left
@@ -29,9 +30,10 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     if args.dry_run {
-        return plan::plan(&config, &args.policies, globals.json, true).await;
+        return plan::plan(&config, &plan::Args::of_dry_run(&config, args.policies)?, globals.json)
+            .await;
     }
     let meters = Meters::default();
     let summaries =
@@ -56,7 +58,7 @@ pub async fn run_all(
 ) -> Result<Vec<Summary>> {
     let (started, stop) = (Instant::now(), signals::on_termination());
     let (mut summaries, mut notifier) = (Vec::new(), Notifier::start());
-    for policy in config.select(policies)? {
+    for policy in config.select_to_run(policies)? {
         let progress = meters.start(&policy);
         let job = Job {
             config: config.clone(),
@@ -81,9 +83,22 @@ pub async fn run_all(
         summary::complaint(&summary).inspect(|complaint| logging::alert(complaint));
         summaries.push(summary);
     }
+    notifier.announce_tables(config, &latecomers(config, &summaries));
     if worst(&summaries) == Outcome::Complete {
         notifier.ping(config);
     }
     notifier.finish(&stop).await;
     Ok(summaries)
+}
+
+/// The tables that newly match a pattern. On a policy's first run all do, which is no news.
+fn latecomers(config: &Config, summaries: &[Summary]) -> Vec<String> {
+    let new = summaries.iter().filter(|summary| summary.newly_matches.is_some());
+    let new: HashSet<_> = new.map(|summary| (&summary.policy, &summary.database)).collect();
+    let matched = config.policies.iter().filter(|policy| policy.pattern().is_some());
+    let (new, known): (Vec<_>, Vec<_>) =
+        matched.partition(|policy| new.contains(&(&policy.name, &policy.database.name)));
+    let known: HashSet<_> = known.iter().map(|policy| policy.section_name()).collect();
+    let late = new.iter().filter(|policy| known.contains(policy.section_name()));
+    late.filter_map(|policy| policy.announcement()).collect()
 }

@@ -14,6 +14,9 @@ pub enum Command {
         /// A postgres://, mysql:// or sqlite: URL. Its password is left out of the draft
         #[arg(required_unless_present = "from_pt_archiver")]
         url: Option<String>,
+        /// Only this table, or those that match a pattern such as 'log_*'. May be repeated
+        #[arg(long = "table", value_name = "TABLE", conflicts_with = "from_pt_archiver")]
+        tables: Vec<String>,
         /// Translate this pt-archiver command line or crontab line, without connecting
         #[arg(
             long,
@@ -56,12 +59,14 @@ impl Command {
                         output::json_line(summary);
                     }
                 };
-                agent::supervise(globals.load()?, options, stop, report).await?;
+                agent::supervise(globals.load().await?, options, stop, report).await?;
                 return Ok(0);
             }
             _ if globals.json => return Err(Error::refused("this command has no --json form")),
             Command::Init { from_pt_archiver: Some(line), .. } => pt_archiver::translate(&line)?,
-            Command::Init { url, .. } => init::draft(&url.unwrap_or_default()).await?,
+            Command::Init { url, tables, .. } => {
+                init::draft(&url.unwrap_or_default(), &tables).await?
+            }
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut whole_command(), "ebbtide", &mut script);

@@ -42,6 +42,7 @@ pub fn describe(summary: &Summary) -> String {
     };
     let unless_zero =
         |number: u64, text: &str| (number > 0).then(|| format!("{}{text}", count(number)));
+    field("new table", summary.newly_matches.as_ref().map(|it| format!("it matches {it}")));
     field("cutoff", summary.cutoff.map(|cutoff| cutoff.to_string()));
     field(
         "children",

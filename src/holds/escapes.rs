@@ -1,5 +1,7 @@
 //! Refusing to destroy held rows that are reached by a name which their hold does not bind.
 
+use std::collections::HashSet;
+
 use super::index::{DatabaseNames, HeldTable, HoldIndex, HoldPlace};
 use crate::db::{Driver, ServerId};
 use crate::model::error::{Error, Result};
@@ -47,6 +49,7 @@ impl TablesInUse<'_> {
             self.refuse_shared(index, &names)?;
             relatives.extend(names);
         }
+        self.refuse_latecomer(index, policy)?;
         self.refuse_renamed(index, policy, driver).await?;
         self.refuse_lost(index, policy).await?;
         Ok(Some(relatives))
@@ -78,6 +81,33 @@ impl TablesInUse<'_> {
         Ok(())
     }
 
+    /// The holds that have a part on the policy's own table.
+    fn holds_here<'i>(&self, index: &'i HoldIndex) -> HashSet<&'i str> {
+        let is_here = |place: &&HoldPlace| {
+            place.tables.first().is_some_and(|held| held.label == self.family.root().label)
+                && place.may_be_on(self.naming, self.server)
+        };
+        index.places.iter().filter(is_here).map(whole_id).collect()
+    }
+
+    /// Finds a hold on all of a policy's tables that was placed before this one matched.
+    fn refuse_latecomer(&self, index: &HoldIndex, policy: &Policy) -> Result<()> {
+        let (name, here) = (policy.section_name(), self.holds_here(index));
+        let misses = |place: &&HoldPlace| {
+            place.every_table_of.as_deref() == Some(name)
+                && (policy.shards.contains(&place.database)
+                    || place.may_be_on(self.naming, self.server))
+                && !here.contains(whole_id(place))
+        };
+        let Some(hold) = index.places.iter().find(misses).map(whole_id) else { return Ok(()) };
+        let table = &self.family.root().label;
+        let message =
+            format!("hold {hold} is on every table of policy {name}, and {table} matched later");
+        Err(Error::refused(message).advise(format!(
+            "Nothing was changed. Add the hold again through {name}. Then release the old one."
+        )))
+    }
+
     /// Finds a table that may be a held one under a new name.
     async fn refuse_renamed(
         &self,
@@ -85,7 +115,12 @@ impl TablesInUse<'_> {
         policy: &Policy,
         driver: &mut dyn Driver,
     ) -> Result<()> {
-        for place in &index.places {
+        let here = self.holds_here(index);
+        // The tables of a pattern are alike, and a hold on several of them binds each.
+        let is_elsewhere = |place: &&HoldPlace| {
+            !(place.every_table_of.is_some() && here.contains(whole_id(place)))
+        };
+        for place in index.places.iter().filter(|it| !it.archive_only).filter(is_elsewhere) {
             let is_here = place.may_be_on(self.naming, self.server);
             // A table that the same hold binds under its own name is no escape from it.
             let group = Hold::group_id(&place.hold);
@@ -115,6 +150,11 @@ impl TablesInUse<'_> {
         }
         Ok(())
     }
+}
+
+/// A hold on several tables has a part on each, with a number after its id.
+fn whole_id(place: &HoldPlace) -> &str {
+    Hold::group_id(&place.hold)
 }
 
 fn refusal(place: &HoldPlace, held: &HeldTable, cause: &str) -> Error {

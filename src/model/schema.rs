@@ -236,6 +236,13 @@ pub struct TableName {
     pub name: String,
 }
 
+impl TableName {
+    /// Ends the name of a table that `restore` creates.
+    pub const RESTORED_SUFFIX: &str = "_restored";
+    /// Starts the name that a partition has while it is out of its table.
+    pub const DETACHED_PREFIX: &str = "_ebbtide_";
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     pub engine: Engine,

@@ -19,7 +19,7 @@ mod watch;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub use findings::inspect;
+pub use findings::{grants, inspect};
 pub use followers::await_replicas;
 pub use gate::{Admission, BatchEnd, BatchReport, Gate};
 pub use progress::{Progress, Snapshot};

@@ -9,6 +9,7 @@ pub mod encrypt;
 pub mod find;
 pub mod hold;
 pub mod init;
+pub mod matching;
 pub mod plan;
 pub mod reclaim;
 pub mod restore;

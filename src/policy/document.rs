@@ -40,7 +40,7 @@ impl<'a> Document<'a> {
     }
 
     pub fn root(self, parsed: &'a Spanned<DeValue<'a>>) -> Field<'a> {
-        Field { document: self, key: "the file", at: None, value: parsed.get_ref() }
+        Field { document: self, key: "the file", at: None, value: parsed.get_ref(), heir: None }
     }
 
     fn line_index(self, at: usize) -> usize {
@@ -113,11 +113,34 @@ pub struct Field<'a> {
     pub key: &'a str,
     at: Option<usize>,
     value: &'a DeValue<'a>,
+    /// The policy that takes it from `[defaults]`.
+    heir: Option<&'a str>,
 }
 
 impl<'a> Field<'a> {
     pub fn blame(self, error: Error) -> Error {
+        let error = match self.heir {
+            Some(policy) => error.during(format!("as a default of policy {policy}")),
+            None => error,
+        };
         self.document.locate(error, self.at)
+    }
+
+    pub fn as_default_of(self, policy: &'a str) -> Self {
+        Self { heir: Some(policy), ..self }
+    }
+
+    pub fn file(self) -> &'a Path {
+        self.document.path
+    }
+
+    /// Where a relative path in it starts.
+    pub fn folder(self) -> &'a Path {
+        self.file().parent().unwrap_or(self.file())
+    }
+
+    pub fn is_false(self) -> bool {
+        self.value.as_bool() == Some(false)
     }
 
     pub fn refuse(self, message: impl Into<String>) -> Error {
@@ -234,6 +257,7 @@ impl<'a> Field<'a> {
                     "privacy_key",
                     "encryption_key",
                     "old_encryption_keys",
+                    "include",
                 ]
                 .contains(&entry.key) =>
             {
@@ -260,6 +284,14 @@ pub struct Section<'a> {
 impl<'a> Section<'a> {
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
         self.entries.iter().find(|entry| entry.key == key).copied()
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> {
+        self.entries.iter().copied()
+    }
+
+    pub fn with(&self, more: impl Iterator<Item = Field<'a>>) -> Self {
+        Self { header: self.header, entries: self.fields().chain(more).collect() }
     }
 
     pub fn without(&self, keys: &[&str]) -> Self {

@@ -7,13 +7,18 @@ use std::sync::Arc;
 use super::document::{Document, Field, Section};
 use super::endpoint::encryption::EncryptionFiles;
 use super::endpoint::{PASSWORD_KEYS, URL_KEYS, anchored, read_text};
-use super::{Agent, Config, Database, Endpoint, Location, Policy, Throttle, rule};
+use super::fleet::include::{Include, SeenFiles};
+use super::fleet::{defaults, set};
+use super::subject;
+use super::{Agent, Config, Database, Endpoint, Location, Policy, SubjectBlock, Throttle, rule};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::schema::Engine;
 
 const MAX_FILE_KIB: u64 = 1024;
-/// Each database of a policy counts once.
-const MAX_POLICIES: usize = 10_000;
+/// All the included files together.
+const MAX_INCLUDED_MIB: usize = 16;
+/// Each database and each table of a policy counts once.
+pub const MAX_POLICIES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 80;
 const USUAL_PLACES: [&str; 2] = ["ebbtide.toml", "/etc/ebbtide/ebbtide.toml"];
 const KEYS: &[&str] = &[
@@ -29,7 +34,10 @@ const KEYS: &[&str] = &[
     "throttle",
     "policies",
     "subjects",
+    "include",
+    "defaults",
 ];
+const INCLUDED_KEYS: [&str; 4] = ["databases", "defaults", "policies", "subjects"];
 
 impl Config {
     /// Reads the given file, or else the first that exists in the usual places.
@@ -43,6 +51,13 @@ impl Config {
         Self::parse(&read_text(path, MAX_FILE_KIB)?, path)
     }
 
+    /// The policy file, and the files that `include` matches now.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let included = self.includes.iter().flat_map(|it| it.files().unwrap_or_default());
+        let mut seen = SeenFiles::default();
+        [self.path.clone()].into_iter().chain(included).filter(|path| seen.is_new(path)).collect()
+    }
+
     /// Reads `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
         let document = Document { path, text };
@@ -52,72 +67,45 @@ impl Config {
         let parsed = document.parse()?;
         let root = document.root(&parsed).section(KEYS)?;
 
-        let mut databases = BTreeMap::new();
-        let mut database_layers = BTreeMap::new();
-        for entry in named_entries(&root, "databases")? {
+        let (includes, texts) = read_included(&root, &path)?;
+        let documents = texts.iter().map(|(path, text)| Document { path, text });
+        let trees: Vec<_> = documents.clone().map(Document::parse).collect::<Result<_>>()?;
+        let mut included = Vec::new();
+        for (document, tree) in documents.zip(&trees) {
+            let file = document.root(tree);
+            let is_misplaced =
+                |it: &Field<'_>| KEYS.contains(&it.key) && !INCLUDED_KEYS.contains(&it.key);
+            if let Some(entry) = file.entries()?.into_iter().find(is_misplaced) {
+                return Err(entry.refuse(format!("`{}` belongs in {}", entry.key, path.display())));
+            }
+            included.push(file.section(&INCLUDED_KEYS)?);
+        }
+        let files: Vec<&Section<'_>> = [&root].into_iter().chain(&included).collect();
+
+        let mut common = Common {
+            databases: BTreeMap::new(),
+            database_layers: BTreeMap::new(),
+            layer: root.read("throttle", Throttle::layer)?,
+        };
+        for (_, entry) in named_entries(&files, "databases")? {
             let section = entry
                 .section(&[&URL_KEYS[..], &PASSWORD_KEYS, &["replicas", "throttle"]].concat())?;
-            databases.insert(entry.key.to_owned(), Arc::new(read_database(&section, base)?));
-            database_layers.insert(entry.key, section.read("throttle", Throttle::layer)?);
+            let base = entry.folder();
+            common.databases.insert(entry.key.to_owned(), Arc::new(read_database(&section, base)?));
+            common.database_layers.insert(entry.key, section.read("throttle", Throttle::layer)?);
         }
 
-        let common_layer = root.read("throttle", Throttle::layer)?;
         let read_path = |key| root.read(key, |field| field.parsed(|text| anchored(text, base)));
         let privacy_key_file = read_path("privacy_key")?;
-        let mut policies: Vec<Arc<Policy>> = Vec::new();
-        for entry in named_entries(&root, "policies")? {
-            let section = entry.section(rule::KEYS)?;
-            let own_layer = section.read("throttle", Throttle::layer)?;
-            let (mut policy, shards) = rule::read(&section, &databases)?;
-            policy.privacy_key_file = privacy_key_file.as_deref().map(Arc::from);
-            if policies.len() + shards.len() > MAX_POLICIES {
-                let limit = format!("{MAX_POLICIES} policies, counting each database of each");
-                return Err(entry.refuse(format!("the file has more than {limit}")));
-            }
-            // Shards with no section of their own share one throttle for each kind of server.
-            let mut shared: Vec<(&[Engine], Arc<Throttle>)> = Vec::new();
-            for database in shards {
-                let database_layer =
-                    database_layers.get(database.name.as_str()).and_then(Option::as_ref);
-                let layers = [common_layer.as_ref(), database_layer, own_layer.as_ref()];
-                let layers: Vec<&Section<'_>> = layers.into_iter().flatten().collect();
-                let (engines, is_plain) = (database.url.engines(), database_layer.is_none());
-                let throttle = match shared.iter().find(|(kind, _)| is_plain && *kind == engines) {
-                    Some((_, throttle)) => throttle.clone(),
-                    None => {
-                        let throttle =
-                            Arc::new(Throttle::merge(&layers, &database, &databases, base)?);
-                        shared.extend(is_plain.then(|| (engines, throttle.clone())));
-                        throttle
-                    }
-                };
-                policies.push(Arc::new(Policy { database, throttle, ..policy.clone() }));
-            }
-        }
-
-        let mut subjects = Vec::new();
-        for kind in root.read("subjects", Field::entries)?.unwrap_or_default() {
-            for section in super::subject::sections(kind)? {
-                let own_layer = section.read("throttle", Throttle::layer)?;
-                let (block, shards) = super::subject::read(&section, &databases)?;
-                if subjects.len() + shards.len() > MAX_POLICIES {
-                    return Err(kind.refuse(format!("the file has more than {MAX_POLICIES} subject blocks, counting each database of each")));
-                }
-                for database in shards {
-                    let database_layer =
-                        database_layers.get(database.name.as_str()).and_then(Option::as_ref);
-                    let layers = [common_layer.as_ref(), database_layer, own_layer.as_ref()];
-                    let layers: Vec<&Section<'_>> = layers.into_iter().flatten().collect();
-                    let throttle = Arc::new(Throttle::merge(&layers, &database, &databases, base)?);
-                    let policy = Arc::new(Policy { database, throttle, ..(*block.policy).clone() });
-                    subjects.push(super::SubjectBlock { policy, ..block.clone() });
-                }
-            }
-        }
+        let policies = common.read_policies(&files, privacy_key_file.as_deref().map(Arc::from))?;
+        let subjects = common.read_subjects(&files)?;
+        let databases = common.databases;
 
         let text_export = policies.iter().find(|policy| policy.format != super::Format::Parquet);
         Ok(Self {
             encryption: EncryptionFiles::read(&root, base, text_export.map(|it| &*it.name))?,
+            declared: Arc::new((policies.clone(), subjects.clone())),
+            includes,
             archive: root.need("archive")?.parsed(|text| Location::parse(text, base))?,
             state: read_path("state")?.unwrap_or_else(|| default_state(base)),
             signing_key: read_path("signing_key")?,
@@ -132,6 +120,135 @@ impl Config {
     }
 }
 
+/// What the policies of all the files share.
+struct Common<'a> {
+    databases: BTreeMap<String, Arc<Database>>,
+    database_layers: BTreeMap<&'a str, Option<Section<'a>>>,
+    layer: Option<Section<'a>>,
+}
+
+impl<'a> Common<'a> {
+    /// The main file comes first.
+    fn read_policies(
+        &self,
+        files: &[&Section<'a>],
+        privacy_key_file: Option<Arc<Path>>,
+    ) -> Result<Vec<Arc<Policy>>> {
+        let mut all_defaults = Vec::new();
+        for file in files {
+            let section = file.read("defaults", |it| defaults::read(it, &self.databases))?;
+            section.as_ref().map(|it| it.read("throttle", Throttle::layer)).transpose()?;
+            all_defaults.push(section);
+        }
+        let (entries, mut policies) = (named_entries(files, "policies")?, Vec::new());
+        let with_slash: Vec<_> = entries.iter().filter(|(_, it)| it.key.contains('/')).collect();
+        for (file, entry) in &entries {
+            let own = entry.section(rule::KEYS)?;
+            let offered = [Some(0), Some(*file).filter(|file| *file > 0)].into_iter().flatten();
+            let offered: Vec<_> = offered.filter_map(|at| all_defaults[at].as_ref()).collect();
+            let mut layers = Vec::new();
+            for section in offered.iter().copied().chain([&own]) {
+                layers.extend(section.read("throttle", Throttle::layer)?);
+            }
+            let section = defaults::apply(&own, &offered)?;
+            let (mut policy, shards) = rule::read(&section, &self.databases)?;
+            policy.privacy_key_file = privacy_key_file.clone();
+            let (name, prefix) = (entry.key, format!("{}/", entry.key));
+            if let Some((_, other)) = with_slash.iter().find(|(_, it)| it.key.starts_with(&prefix))
+                && section.get("tables").is_some()
+            {
+                return Err(other.refuse(format!("such names are for the tables of policy {name}")));
+            }
+            let room = MAX_POLICIES - policies.len();
+            policies.extend(self.spread(&section, policy, shards, &layers, room)?);
+        }
+        Ok(policies)
+    }
+
+    fn read_subjects(&self, files: &[&Section<'a>]) -> Result<Vec<SubjectBlock>> {
+        let mut subjects = Vec::new();
+        for file in files {
+            for kind in file.read("subjects", Field::entries)?.unwrap_or_default() {
+                for section in subject::sections(kind)? {
+                    let layers = Vec::from_iter(section.read("throttle", Throttle::layer)?);
+                    let (block, shards) = subject::read(&section, &self.databases)?;
+                    let (policy, room) = ((*block.policy).clone(), MAX_POLICIES - subjects.len());
+                    let mut policies = self.spread(&section, policy, shards, &layers, room)?;
+                    // The shards of one table stay next to each other.
+                    policies.sort_by(|one, other| one.table.cmp(&other.table));
+                    subjects.extend(policies.iter().map(|policy| block.on(policy)));
+                }
+            }
+        }
+        Ok(subjects)
+    }
+
+    /// One policy for each database, and for each entry of `tables`.
+    fn spread(
+        &self,
+        section: &Section<'_>,
+        policy: Policy,
+        shards: Vec<Arc<Database>>,
+        own_layers: &[Section<'a>],
+        room: usize,
+    ) -> Result<Vec<Arc<Policy>>> {
+        let tables = set::read(section)?;
+        set::check(section, &policy, tables.as_deref())?;
+        let declared = set::declare(policy, tables.as_ref());
+        if declared.len() * shards.len() > room {
+            let limit =
+                format!("{MAX_POLICIES} policies, counting each database and table of each");
+            return Err(section.header.refuse(format!("the file has more than {limit}")));
+        }
+        // Shards with no section of their own share one throttle for each kind of server.
+        let (mut shared, mut policies) = (Vec::<(&[Engine], Arc<Throttle>)>::new(), Vec::new());
+        for database in shards {
+            let database_layer =
+                self.database_layers.get(database.name.as_str()).and_then(Option::as_ref);
+            let layers = self.layer.iter().chain(database_layer).chain(own_layers);
+            let (engines, is_plain) = (database.url.engines(), database_layer.is_none());
+            let throttle = match shared.iter().find(|(kind, _)| is_plain && *kind == engines) {
+                Some((_, throttle)) => throttle.clone(),
+                None => {
+                    let layers = Vec::from_iter(layers);
+                    let throttle = Arc::new(Throttle::merge(&layers, &database, &self.databases)?);
+                    shared.extend(is_plain.then(|| (engines, throttle.clone())));
+                    throttle
+                }
+            };
+            policies.extend(declared.iter().map(|policy| {
+                let (database, throttle) = (database.clone(), throttle.clone());
+                Arc::new(Policy { database, throttle, ..policy.clone() })
+            }));
+        }
+        Ok(policies)
+    }
+}
+
+type FileText = (PathBuf, String);
+
+/// The entries of `include`, and the path and text of each file that they match.
+fn read_included(root: &Section<'_>, main: &Path) -> Result<(Vec<Include>, Vec<FileText>)> {
+    let (mut includes, mut texts, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let mut seen = SeenFiles::default();
+    seen.is_new(main);
+    for item in root.get("include").map(Field::items).unwrap_or_default() {
+        let include = item.parsed(|text| Include::parse(text, main.parent().unwrap_or(main)))?;
+        let files = include.files().map_err(|error| item.blame(error))?;
+        for path in files.into_iter().filter(|path| seen.is_new(path)) {
+            let text = read_text(&path, MAX_FILE_KIB).map_err(|error| item.blame(error))?;
+            bytes += text.len();
+            if bytes > MAX_INCLUDED_MIB << 20 {
+                let limit = format!("the limit of {MAX_INCLUDED_MIB} MiB");
+                return Err(item.refuse(format!("the included files are larger than {limit}")));
+            }
+            texts.push((path, text));
+        }
+        includes.push(include);
+    }
+    Ok((includes, texts))
+}
+
 fn default_state(base: &Path) -> PathBuf {
     // systemd lists a unit's state folders with colons between them.
     let from_systemd = std::env::var_os("STATE_DIRECTORY").filter(|list| !list.is_empty());
@@ -139,10 +256,18 @@ fn default_state(base: &Path) -> PathBuf {
     first.unwrap_or_else(|| base.join(".ebbtide"))
 }
 
-fn named_entries<'a>(root: &Section<'a>, key: &str) -> Result<Vec<Field<'a>>> {
-    let entries = root.read(key, Field::entries)?.unwrap_or_default();
-    for entry in &entries {
+/// Each with the position of its file.
+fn named_entries<'a>(files: &[&Section<'a>], key: &str) -> Result<Vec<(usize, Field<'a>)>> {
+    let (mut entries, mut homes) = (Vec::new(), BTreeMap::new());
+    for (position, file) in files.iter().enumerate() {
+        let own = file.read(key, Field::entries)?.unwrap_or_default();
+        entries.extend(own.into_iter().map(|entry| (position, entry)));
+    }
+    for (_, entry) in &entries {
         let name = entry.key;
+        if let Some(first) = homes.insert(name, entry.file()) {
+            return Err(entry.refuse(format!("`{name}` is already defined in {}", first.display())));
+        }
         if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control)
         {
             return Err(

@@ -7,6 +7,7 @@ mod date;
 mod document;
 mod endpoint;
 mod file;
+mod fleet;
 mod limits;
 mod lookup;
 mod retention;
@@ -15,7 +16,6 @@ mod subject;
 #[cfg(test)]
 mod tests;
 mod units;
-mod window;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -27,20 +27,21 @@ pub use agent::notify::{Notify, Occasion};
 pub use agent::schedule::Schedule;
 pub use date::parse_date;
 pub use endpoint::{Endpoint, Location, Password, PasswordSource, WebAddress};
+pub use file::MAX_POLICIES;
+pub use fleet::{Include, LeftOut, Match, MatchState, Remarks, TablePattern, fits_name};
 use jiff::Timestamp;
 pub use limits::{Limits, MAX_BATCH, MAX_WORKERS, Probe, Throttle};
 pub use retention::{CountFrom, EndedPeriod, Expiry, KeepNewest, Minimum, RetainFrom, Retention};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use units::{parse_duration, parse_slowdown};
-pub use window::Window;
 
 use crate::model::error::{Error, Result};
 use crate::model::privacy::{PrivacyKey, RedactRules};
 use crate::model::schema::Join;
 use crate::model::selector::age_column::Age;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub path: PathBuf,
     pub archive: Location,
@@ -51,10 +52,14 @@ pub struct Config {
     pub agent: Agent,
     pub notify: Notify,
     pub databases: BTreeMap<String, Arc<Database>>,
-    /// One for each policy and database, in the file's order.
+    /// One for each policy, database and table, in the file's order. Until `ops::matching` has
+    /// asked the databases, one policy stands for all that the patterns of `tables` match.
     pub policies: Vec<Arc<Policy>>,
     /// One for each block and database, in the file's order.
     pub subjects: Vec<SubjectBlock>,
+    /// The policies and the blocks as they were before any pattern was matched.
+    pub declared: Arc<(Vec<Arc<Policy>>, Vec<SubjectBlock>)>,
+    includes: Vec<Include>,
 }
 
 /// A table that knows one kind of person, in one database.
@@ -72,6 +77,14 @@ pub struct SubjectBlock {
 }
 
 impl SubjectBlock {
+    /// The same block on the table of another policy.
+    pub fn on(&self, policy: &Policy) -> Self {
+        let name = Self::policy_name(&self.kind, &policy.table);
+        // An erasure derives policies for other tables from this one, so it keeps no match.
+        let matched = policy.matched.clone().filter(|it| it.state.is_stand_in());
+        Self { policy: Arc::new(Policy { name, matched, ..policy.clone() }), ..self.clone() }
+    }
+
     /// What the log calls the runs and holds of a subject on a table.
     pub fn policy_name(kind: &str, table: &str) -> String {
         format!("subject:{kind}:{table}")
@@ -108,16 +121,6 @@ impl Config {
             return Err(Error::refused(message).advise(advice));
         }
         Ok(blocks)
-    }
-
-    /// The named policies on each of their databases, or all of them if none is named.
-    pub fn select(&self, names: &[String]) -> Result<Vec<Arc<Policy>>> {
-        let known = || self.policies.iter().map(|policy| policy.name.as_str());
-        if let Some(name) = names.iter().find(|name| known().all(|known| known != *name)) {
-            return Err(document::unknown("policy", name, known()).during(self.path.display()));
-        }
-        let wanted = |policy: &&Arc<Policy>| names.is_empty() || names.contains(&policy.name);
-        Ok(self.policies.iter().filter(wanted).cloned().collect())
     }
 }
 
@@ -205,6 +208,8 @@ pub struct Policy {
     pub legal_basis: Option<String>,
     pub schedule: Option<Schedule>,
     pub throttle: Arc<Throttle>,
+    /// Set where the table is one of `tables`.
+    pub matched: Option<Match>,
 }
 
 impl Policy {
@@ -253,6 +258,14 @@ impl Policy {
         }
     }
 
+    /// The history table of a child, as far as the file's own spellings give it.
+    pub fn history_of(&self, child: &str) -> Option<String> {
+        let bare = |name: &str| name.rsplit('.').next().unwrap_or(name).replace(['"', '`'], "");
+        let into = &self.into.as_ref()?.table;
+        let name = Self::history_name(&bare(&self.table), &bare(into), &bare(child));
+        Some(into.rsplit_once('.').map_or(name.clone(), |(schema, _)| format!("{schema}.{name}")))
+    }
+
     /// The table and its children, as the file spells them.
     pub fn tables(&self) -> impl Iterator<Item = &String> + Clone {
         [&self.table].into_iter().chain(self.children.iter().map(|child| &child.table))
@@ -294,6 +307,7 @@ impl Policy {
         let mut record = without_defaults(json!({
             "database": self.database.name,
             "table": self.table,
+            "pattern": self.pattern(),
             "action": self.action,
             "age_column": age.filter(|_| !self.has_own_expiry).map(|age| &age.column),
             "expires_column": age.filter(|_| self.has_own_expiry).map(|age| &age.column),

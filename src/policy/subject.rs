@@ -16,6 +16,8 @@ use crate::policy::{Action, Database, Policy, SubjectBlock, rule};
 const KEYS: &[&str] = &[
     "database",
     "table",
+    "tables",
+    "exclude",
     "column",
     "children",
     "redact",

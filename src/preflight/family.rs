@@ -5,7 +5,7 @@ use crate::db::Driver;
 use crate::db::driver::{ForeignKey, OnDelete};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::{Family, Join, Member, Table};
-use crate::policy::{Child, Policy};
+use crate::policy::{Child, Match, Policy};
 
 pub struct Resolved {
     pub family: Family,
@@ -21,7 +21,16 @@ pub struct Resolved {
 
 pub async fn find(driver: &mut dyn Driver, policy: &Policy, spelling: &str) -> Result<Table> {
     let advice = driver.how_to_find_table();
-    driver.find_table(spelling).await?.ok_or_else(|| {
+    let found = match policy.matched.as_ref().filter(|_| spelling == policy.table) {
+        // The spelling could mean another table, in another letter case or schema.
+        Some(matched) if let Some(name) = matched.state.table() => driver.describe(name).await?,
+        Some(Match { state, objection: Some(error), .. }) if state.is_stand_in() => {
+            return Err(Error { kind: Kind::Refused, ..error.clone() });
+        }
+        Some(matched) if policy.is_gone() || matched.state.is_stand_in() => None,
+        _ => driver.find_table(spelling).await?,
+    };
+    found.ok_or_else(|| {
         let database = &policy.database.name;
         Error::refused(format!("database {database} has no table {spelling}")).advise(advice)
     })

@@ -6,6 +6,7 @@ mod context;
 mod family;
 mod finding;
 mod inspection;
+mod matching;
 mod mentions;
 pub mod minimums;
 mod redaction;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub use checks::waivers::{CLUSTER, DURABILITY};
 pub use finding::{Finding, Level};
 pub use inspection::{Inspection, Plan};
+pub use matching::NEW_TABLE;
 pub use minimums::Minimums;
 
 use self::checks::{
@@ -82,6 +84,7 @@ async fn run_checks(
     let mut resolved = None;
     if let Some(root) = checks.unless_refused("table", root)? {
         inspection.label = Some(root.label.clone());
+        matching::check(&mut checks, config, &root).await?;
         let family = resolve(checks.driver, policy, root).await;
         resolved = checks.unless_refused("children", family)?;
     }

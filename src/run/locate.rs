@@ -3,7 +3,7 @@
 use crate::archive::{Archive, Store};
 use crate::db::{self, Role};
 use crate::model::error::{Error, Result};
-use crate::policy::{Config, Policy};
+use crate::policy::{Config, Match, Policy};
 
 pub async fn locate(config: &Config, policy: &Policy) -> Result<String> {
     locate_in(&Archive::for_reading(config)?.store, policy).await
@@ -13,6 +13,13 @@ pub async fn locate(config: &Config, policy: &Policy) -> Result<String> {
 /// archive has no table of exactly that spelling.
 pub async fn locate_in(store: &Store, policy: &Policy) -> Result<String> {
     let database = &policy.database.name;
+    if let Some(Match { state, objection, .. }) = &policy.matched {
+        match (state.label(), objection) {
+            (Some(label), _) => return Ok(label.to_owned()),
+            (None, Some(error)) if state.is_stand_in() => return Err(error.clone()),
+            _ => {}
+        }
+    }
     if store.has_log(database, &policy.table).await? {
         return Ok(policy.table.clone());
     }

@@ -79,6 +79,9 @@ pub struct Summary {
     pub message: Option<String>,
     /// The table's name in the archive, once the catalog has given it.
     pub table: Option<String>,
+    /// The pattern that gave the table, if this is the policy's first run on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newly_matches: Option<String>,
     pub cutoff: Option<Timestamp>,
     pub archived: u64,
     pub deleted: u64,

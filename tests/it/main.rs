@@ -5,6 +5,7 @@ mod duckdb;
 mod engines;
 mod evidence;
 mod layout;
+mod many;
 mod ops;
 mod platforms;
 mod redaction;

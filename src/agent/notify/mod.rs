@@ -65,6 +65,14 @@ impl Notifier {
         }
     }
 
+    /// Each line tells of a table that has begun to match a pattern.
+    pub fn announce_tables(&self, config: &Arc<Config>, lines: &[String]) {
+        if !lines.is_empty() {
+            let headline = "a pattern matches tables that it did not match before.";
+            self.announce(config, "new_table", headline, &lines.join("\n"));
+        }
+    }
+
     /// Pings unless some policy is failing, so that one policy's success does not hide that.
     pub fn ping(&self, config: &Config) {
         if self.failing.is_empty() && config.notify.ping.is_some() {

@@ -1,7 +1,7 @@
 //! `approve`
 
-use super::text::printable;
 use crate::cli::globals::Globals;
+use crate::cli::output::printable;
 use crate::cli::output::{json_line, line};
 use crate::model::error::Result;
 use crate::model::words::shell_word;
@@ -22,7 +22,7 @@ pub struct Args {
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let reason = args.reason.as_deref().filter(|_| args.yes);
-    let listed = approve(&*globals.load()?, &args.policies, reason).await?;
+    let listed = approve(&*globals.load().await?, &args.policies, reason).await?;
     for one in &listed {
         if globals.json {
             json_line(one);

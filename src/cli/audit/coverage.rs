@@ -2,10 +2,10 @@
 
 use indicatif::{HumanBytes, HumanCount};
 
-use super::text::{printable, table};
 use crate::cli::globals::Globals;
 use crate::cli::logging::complain;
 use crate::cli::output::{json_line, line};
+use crate::cli::output::{printable, table};
 use crate::model::error::{Error, Result};
 use crate::model::words::counted;
 use crate::ops::audit::coverage::{CAVEAT, Coverage, UncoveredTable, coverage};
@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let (config, mut code, mut has_guessed) = (globals.load()?, 0, false);
+    let (config, mut code, mut has_guessed) = (globals.load().await?, 0, false);
     if let Some(name) = args.databases.iter().find(|name| !config.databases.contains_key(*name)) {
         let known = Vec::from_iter(config.databases.keys().cloned()).join(", ");
         return Err(Error::refused(format!("the policy file has no database {name}"))

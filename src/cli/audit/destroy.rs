@@ -1,9 +1,9 @@
 //! `erase` and `expire`
 
-use super::text::printable;
 use crate::archive::Why;
 use crate::cli::globals::Globals;
 use crate::cli::logging::complain;
+use crate::cli::output::printable;
 use crate::cli::output::{json_line, line};
 use crate::cli::selector::SelectorArgs;
 use crate::model::error::{Error, Result};
@@ -37,9 +37,13 @@ pub struct ExpireArgs {
 }
 
 pub async fn erase(args: EraseArgs, globals: &Globals) -> Result<u8> {
-    let (config, mut code) = (globals.load()?, 0);
+    let (config, mut code) = (globals.load().await?, 0);
+    let mut work = Vec::new();
+    // A selector that one policy cannot take is refused before any of them has erased.
     for policy in config.select(&[args.policy])? {
-        let selector = args.selector.choice().for_policy(&policy, Rounding::Inward)?;
+        work.push((args.selector.choice().for_policy(&policy, Rounding::Inward)?, policy));
+    }
+    for (selector, policy) in work {
         let erased =
             match ops::destroy::erase::erase(&config, &policy, &selector, &args.reason, args.yes)
                 .await
@@ -78,7 +82,7 @@ pub async fn erase(args: EraseArgs, globals: &Globals) -> Result<u8> {
 }
 
 pub async fn expire(args: ExpireArgs, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     let mut code = 0;
     for policy in config.select(&args.policies)? {
         let expired = match ops::destroy::expire::expire(&config, &policy, args.yes).await {

@@ -1,8 +1,8 @@
 //! `encrypt`
 
-use super::text::printable;
 use crate::cli::globals::Globals;
 use crate::cli::logging::complain;
+use crate::cli::output::printable;
 use crate::cli::output::{json_line, line};
 use crate::model::error::Result;
 use crate::model::words::counted;
@@ -18,7 +18,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let outcome = encrypt(&*globals.load()?, args.yes).await?;
+    let outcome = encrypt(&*globals.load().await?, args.yes).await?;
     let failure = |table: &TableEncryption| {
         Some(complain(&table.error.clone()?.during(format!("{}/{}", table.database, table.table))))
     };

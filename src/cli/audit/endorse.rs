@@ -1,8 +1,8 @@
 //! `endorse`
 
-use super::text::table;
 use crate::archive::Archive;
 use crate::cli::globals::Globals;
+use crate::cli::output::table;
 use crate::cli::output::{json_line, line};
 use crate::model::error::Result;
 use crate::ops::audit::endorse::{Unsigned, endorse};
@@ -21,7 +21,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     let (database, name) = Archive::for_reading(&config)?.table_named(&args.log).await?;
     let reason = args.reason.as_deref().filter(|_| args.yes);
     let outcome = endorse(&config, &database, &name, reason).await?;

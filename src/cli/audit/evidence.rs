@@ -22,7 +22,8 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let (config, trust, period) = (globals.load()?, args.trust.resolve()?, args.period.resolve()?);
+    let (config, trust, period) =
+        (globals.load().await?, args.trust.resolve()?, args.period.resolve()?);
     let writer = EvidenceWriter::new(&config, &args.out)?;
     let written = writer.write(&gather(&config, &[], period, trust).await?).await?;
     if globals.json {

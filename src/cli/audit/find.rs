@@ -1,10 +1,10 @@
 //! `find`
 
 use super::rows::{Marks, RowPrinter, RowStyle};
-use super::text::printable;
 use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::logging;
+use crate::cli::output::printable;
 use crate::cli::selector::SelectorArgs;
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Outcome;
@@ -64,10 +64,12 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
             find::of_table(&Archive::at(location, &args.encryption_key)?, &args.policy, &query)
                 .await?
         }
-        None => find::of_policy(&*globals.load()?, &args.policy, &query).await?,
+        None => find::of_policy(&*globals.load().await?, &args.policy, &query).await?,
     };
     let tables: Vec<_> = searches.iter().flat_map(Search::tables).collect();
-    let marks = Marks { location: args.live, versions: args.all_versions, children: args.children };
+    let table = searches.iter().any(|search| search.label() != searches[0].label());
+    let marks =
+        Marks { table, location: args.live, versions: args.all_versions, children: args.children };
     let mut printer = RowPrinter::new(style, marks, &tables, args.limit);
     for search in &mut searches {
         if !search.run(&mut |hits| printer.print(hits)).await? {

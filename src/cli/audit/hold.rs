@@ -2,16 +2,16 @@
 
 use jiff::tz::TimeZone;
 
-use super::text::{printable, table};
 use crate::archive::Archive;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
+use crate::cli::output::{printable, table};
 use crate::cli::selector::SelectorArgs;
-use crate::model::error::{Error, Result};
-use crate::model::selector::{Dates, Rounding, Selector};
+use crate::model::error::Result;
+use crate::model::selector::{Dates, Selector};
 use crate::model::words::counted;
-use crate::ops::hold::{self, Heads, HoldOrder, Listed};
-use crate::policy::{parse_date, parse_duration};
+use crate::ops::hold::{self, Heads, Listed};
+use crate::policy::{fits_name, parse_date, parse_duration};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,29 +62,27 @@ impl Command {
                     .transpose();
                 let until = until.map_err(|error| error.during("--until"))?;
                 let patience = wait.as_deref().map_or(Ok(hold::PATIENCE), parse_duration)?;
-                let config = globals.load()?;
-                let shards = config.select(&[policy])?;
-                let policy =
-                    shards.first().ok_or_else(|| Error::refused("the policy has no database"))?;
-                let order = HoldOrder {
-                    selector: selector.choice().for_policy(policy, Rounding::Outward)?,
-                    reason,
-                    until,
-                };
-                let added = hold::add(&config, &shards, &order, true, patience).await?;
+                let config = globals.load().await?;
+                let (choice, terms) = (selector.choice(), (&*reason, until));
+                let added = hold::add_by_name(&config, &policy, &choice, terms, patience).await?;
                 print_added(&added, globals.json);
             }
             Self::List { policies, archive, encryption_key } => {
                 let store = match archive {
                     Some(location) => Archive::at(&location, &encryption_key)?.store,
                     None => {
-                        let config = globals.load()?;
+                        let config = globals.load().await?;
                         config.select(&policies)?;
                         Archive::for_reading(&config)?.store
                     }
                 };
                 let mut holds = hold::list(&store).await?;
-                holds.retain(|hold| policies.is_empty() || policies.contains(&hold.policy));
+                let is_meant = |typed: &String, hold: &Listed| {
+                    hold.policies.iter().any(|policy| fits_name(typed, policy))
+                };
+                holds.retain(|it| {
+                    policies.is_empty() || policies.iter().any(|typed| is_meant(typed, it))
+                });
                 if globals.json {
                     holds.iter().for_each(|hold| _ = json_line(hold));
                 } else if holds.is_empty() {
@@ -95,7 +93,7 @@ impl Command {
                 }
             }
             Self::Release { id, reason } => {
-                let released = hold::release(&*globals.load()?, &id, &reason).await?;
+                let released = hold::release(&*globals.load().await?, &id, &reason).await?;
                 if globals.json {
                     json_line(&released);
                     return Ok(0);

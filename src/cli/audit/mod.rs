@@ -13,7 +13,6 @@ mod rows;
 mod runs;
 mod sql;
 mod subject;
-mod text;
 mod verify;
 
 use std::path::{Path, PathBuf};

@@ -61,7 +61,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     if args.out.is_none() && !globals.json {
         return Err(Error::refused("report needs --out FILE.html, or --json"));
     }
-    let (config, trust) = (globals.load()?, args.trust.resolve()?);
+    let (config, trust) = (globals.load().await?, args.trust.resolve()?);
     let report = gather(&config, &args.policies, args.period.resolve()?, trust).await?;
     let intact = report.verification.intact;
     if let Some(out) = &args.out {

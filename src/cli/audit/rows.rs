@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use super::text::{printable, table};
 use crate::archive::files::text;
 use crate::cli::output::line;
+use crate::cli::output::{printable, table};
 use crate::model::error::{Context, Kind, Result};
 use crate::model::row::{Row, Value};
 use crate::model::schema::{Table, Type};
@@ -27,6 +27,8 @@ pub enum RowStyle {
 /// What is printed after a row's own columns.
 #[derive(Clone, Copy)]
 pub struct Marks {
+    /// Set where the rows come from several tables.
+    pub table: bool,
     pub location: bool,
     pub versions: bool,
     pub children: bool,
@@ -164,6 +166,7 @@ impl RowPrinter {
 impl Marks {
     fn extend(self, mut columns: Columns) -> Columns {
         let marks = [
+            ("_table", Type::Text, self.table),
             ("_location", Type::Text, self.location),
             ("_run", Type::Text, self.versions),
             ("_superseded", Type::Bool, self.versions),
@@ -175,6 +178,9 @@ impl Marks {
     }
 
     fn encode(self, hits: &Hits, at: usize, out: &mut Vec<u8>) {
+        if self.table {
+            Value::Text(&hits.family.members[hits.member].table.label).encode(out);
+        }
         if self.location {
             Value::Text(match hits.location {
                 Location::Live => "live",

@@ -1,8 +1,8 @@
 //! `runs`
 
-use super::text::table;
 use crate::archive::Archive;
 use crate::cli::globals::Globals;
+use crate::cli::output::table;
 use crate::cli::output::{count, json_line, line};
 use crate::model::error::Result;
 use crate::ops::archived::runs::PastRun;
@@ -31,7 +31,8 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let runs = match &args.archive {
         Some(location) => runs::of_tables(&Archive::at(location, &[])?, &args.policies).await?,
         None => {
-            runs::of_policies(&*globals.load()?, &args.policies, args.database.as_deref()).await?
+            runs::of_policies(&*globals.load().await?, &args.policies, args.database.as_deref())
+                .await?
         }
     };
     let shown =

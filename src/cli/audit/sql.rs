@@ -3,10 +3,10 @@
 use std::io::{BufWriter, Read, Write};
 use std::sync::Arc;
 
-use super::text::{printable, table};
 use crate::archive::Archive;
 use crate::archive::files::text;
 use crate::cli::globals::Globals;
+use crate::cli::output::{printable, table};
 use crate::cli::{output, progress, signals};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::Value;
@@ -61,7 +61,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     let (archive, config) = match &args.archive {
         Some(location) => (Archive::at(location, &args.encryption_key)?, None),
         None => {
-            let config = globals.load()?;
+            let config = globals.load().await?;
             (Archive::for_reading(&config)?, Some(config))
         }
     };

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
-use super::text::{printable, table};
 use crate::archive::PublicKey;
 use crate::cli::globals::Globals;
 use crate::cli::output::{json_line, line};
+use crate::cli::output::{printable, table};
 use crate::cli::{logging, signals, summary};
 use crate::model::error::{Kind, Result};
 use crate::model::outcome::Outcome;
@@ -94,7 +94,7 @@ impl Command {
             Self::Find { person } => find(&Person::parse(&person)?, globals).await,
             Self::Export { person, out } => {
                 let manifest =
-                    export::export(&*globals.load()?, &Person::parse(&person)?, &out).await?;
+                    export::export(&*globals.load().await?, &Person::parse(&person)?, &out).await?;
                 if globals.json {
                     json_line(&manifest);
                 } else {
@@ -116,7 +116,7 @@ impl Command {
                 let patience =
                     wait.as_deref().map_or(Ok(crate::ops::hold::PATIENCE), parse_duration)?;
                 let added = hold::hold(
-                    &*globals.load()?,
+                    &*globals.load().await?,
                     &Person::parse(&person)?,
                     &reason,
                     until,
@@ -135,7 +135,7 @@ impl Command {
                     stop: signals::on_termination(),
                 };
                 Ok(print(
-                    &erase(&globals.load()?, &Person::parse(&person)?, &order).await?,
+                    &erase(&globals.load().await?, &Person::parse(&person)?, &order).await?,
                     &[],
                     globals.json,
                 ))
@@ -148,7 +148,7 @@ impl Command {
                     receipt: receipt.as_deref(),
                     stop: signals::on_termination(),
                 };
-                let (report, undecided) = replay(&globals.load()?, &order).await?;
+                let (report, undecided) = replay(&globals.load().await?, &order).await?;
                 Ok(print(&report, &undecided, globals.json))
             }
             Self::Verify { file, key } => {
@@ -195,7 +195,7 @@ fn unread(places: &[String]) -> u8 {
 }
 
 async fn find(person: &Person, globals: &Globals) -> Result<u8> {
-    let dossier = export::find(&*globals.load()?, person).await?;
+    let dossier = export::find(&*globals.load().await?, person).await?;
     for part in &dossier.parts {
         let place = &part.place;
         if !globals.json {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::text::printable;
 use crate::archive::{Archive, PublicKey, Trust};
 use crate::cli::globals::Globals;
+use crate::cli::output::printable;
 use crate::cli::output::{json_line, line};
 use crate::cli::progress;
 use crate::model::error::{Context, Error, Kind, Result};
@@ -106,7 +106,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
         return Ok(print_as("evidence", &verdict, globals.json));
     }
     let Some(location) = &args.archive else {
-        let config = globals.load()?;
+        let config = globals.load().await?;
         let policies = config.select(&args.policies)?;
         let only = if everything { None } else { Some(tables_of(&config, &policies).await?) };
         let request = Request {

@@ -2,6 +2,7 @@
 
 mod health;
 mod notify;
+mod overview;
 mod reclaim;
 mod status;
 mod steer;

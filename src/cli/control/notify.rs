@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = std::sync::Arc::new(globals.load_offline()?);
     let what = if args.ping { "ping" } else { "message" };
     let sent = agent::send_test(&config, args.ping).await;
     sent.map_err(|error| error.during(format!("the test {what} was not sent")))?;

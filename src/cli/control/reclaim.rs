@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     let order = ReclaimOrder {
         is_confirmed: args.yes,
         may_block: args.allow_blocking,
@@ -40,6 +40,7 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
     for policy in args.targets.select(&config)? {
         let is_wanted = policy.action.changes_source() || !args.targets.policies.is_empty();
         if is_wanted
+            && !policy.is_gone()
             && !stop.is_cancelled()
             && let Err(error) = reclaimer.reclaim(&policy, &mut printer).await
         {

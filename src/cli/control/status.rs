@@ -25,18 +25,25 @@ pub struct Args {
     /// Exit 5 if a policy's last run failed, was refused or got stuck, or if it is overdue
     #[arg(long)]
     check: bool,
+    /// Show each of several policies in full, and not on one line
+    #[arg(long)]
+    details: bool,
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     let logs = LogReader::new(&config).await?;
     let (reports, code) =
         args.targets.visit(&config, async |target| status(&config, &logs, target).await).await?;
-    for report in &reports {
-        match globals.json {
-            true => output::json_line(report),
-            false => output::line(describe(report)),
-        };
+    if reports.len() > 1 && !globals.json && !args.details {
+        output::line(super::overview::describe(&reports));
+    } else {
+        for report in &reports {
+            match globals.json {
+                true => output::json_line(report),
+                false => output::line(describe(report)),
+            };
+        }
     }
     Ok(if args.check { super::health::verdict(&reports, code) } else { code })
 }

@@ -127,7 +127,7 @@ async fn steer(
     globals: &Globals,
     order: impl AsyncFn(&Target) -> Result<String>,
 ) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     let give = async |target: Target| {
         Ok((order(&target).await?, target.control_files.orders().await?, target))
     };

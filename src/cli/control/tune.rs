@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    let config = globals.load()?;
+    let config = globals.load().await?;
     let targets = Targets { policies: vec![args.policy.clone()], database: args.database.clone() };
     let [policy] = &targets.select(&config)?[..] else {
         return Err(Error::refused(format!("{} runs on several databases", args.policy))

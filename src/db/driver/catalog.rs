@@ -162,6 +162,35 @@ pub struct OidColumn {
     pub is_array: bool,
 }
 
+/// A table that a pattern may match.
+#[derive(Clone, Debug)]
+pub struct ListedTable {
+    pub name: TableName,
+    pub label: String,
+    /// Whether it is found without naming its schema.
+    pub is_visible: bool,
+    /// The table that it is a partition or an heir of.
+    pub parent: Option<String>,
+}
+
+impl ListedTable {
+    /// Tables of the schema `plain` are labelled without it.
+    pub fn new(name: TableName, plain: &str) -> Self {
+        let is_visible = name.schema == plain;
+        let label =
+            if is_visible { name.name.clone() } else { format!("{}.{}", name.schema, name.name) };
+        Self { name, label, is_visible, parent: None }
+    }
+
+    /// A spelling that means no other table.
+    pub fn spelling(&self) -> String {
+        match self.is_visible {
+            true => self.label.clone(),
+            false => format!("{}.{}", self.name.schema, self.name.name),
+        }
+    }
+}
+
 /// A table with the server's estimate of its size.
 pub struct TableSize {
     pub name: TableName,
@@ -263,6 +292,13 @@ pub trait Catalog: Client {
 
     /// The other tables that have some of a family's rows: its partitions, and what it is one of.
     async fn relatives(&mut self, family: &Family) -> Result<Vec<TableName>>;
+
+    /// The tables that hold rows of an application, from the catalog alone. On MySQL, those of
+    /// other databases are listed only `in_all_schemas`.
+    async fn list_tables(&mut self, in_all_schemas: bool) -> Result<Vec<ListedTable>>;
+
+    /// One table, with its indexes and partitions.
+    async fn table_size(&mut self, table: &TableName) -> Result<TableSize>;
 
     /// The ordinary tables of the database.
     async fn table_sizes(&mut self) -> Result<Vec<TableSize>>;

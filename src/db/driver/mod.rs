@@ -18,8 +18,8 @@ mod text_rows;
 pub use access::{Access, Account, GrantNeed, GrantRules, Privilege, denied_writes, is_denied};
 pub use advice::{Advice, index_name};
 pub use catalog::{
-    Catalog, ForeignKey, Index, OidColumn, OnDelete, PENDING_PREFIX, PendingIndex, Publication,
-    TableProperties, TableSize, TriggerEvent, UniqueIndex, UpdateFacts, Visible,
+    Catalog, ForeignKey, Index, ListedTable, OidColumn, OnDelete, PENDING_PREFIX, PendingIndex,
+    Publication, TableProperties, TableSize, TriggerEvent, UniqueIndex, UpdateFacts, Visible,
     pending_index_name, table_name,
 };
 pub use changes::{

@@ -44,6 +44,11 @@ pub trait Partitioning: Client {
     /// Notes what putting the partition back will need to know. `None` if that cannot be done safely.
     async fn prepare_return(&mut self, partition: &Partition) -> Result<Option<Partition>>;
 
+    /// The statements that lock or change something when the partition is dropped, for `plan`.
+    fn statements_to_drop(&self, _partition: &Partition) -> Vec<String> {
+        Vec::new()
+    }
+
     async fn detach(&mut self, partition: &Partition) -> Result<()>;
 
     /// Drops the partition if detaching left it in place, unless a row has arrived in it.
@@ -56,8 +61,11 @@ pub trait Partitioning: Client {
     async fn unfence(&mut self, partition: &Partition) -> Result<()>;
 
     async fn drop_private(&mut self, partition: &Partition) -> Result<()> {
-        let private = self.dialect().table(&partition.private);
-        self.execute(&format!("DROP TABLE {private}")).await.map(drop)
+        self.execute(&self.drop_private_sql(partition)).await.map(drop)
+    }
+
+    fn drop_private_sql(&self, partition: &Partition) -> String {
+        format!("DROP TABLE {}", self.dialect().table(&partition.private))
     }
 }
 

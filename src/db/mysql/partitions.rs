@@ -95,27 +95,28 @@ impl Partitioning for Mysql {
         Ok(Some(Partition { layout: self.layout(partition).await?, ..partition.clone() }))
     }
 
-    async fn detach(&mut self, partition: &Partition) -> Result<()> {
-        let dialect = self.dialect();
-        let (table, private) = (dialect.table(&partition.table), dialect.table(&partition.private));
+    fn statements_to_drop(&self, partition: &Partition) -> Vec<String> {
+        let (detach, rest) = (self.detach_sql(partition), self.drop_emptied_sql(partition));
+        detach.into_iter().chain([self.drop_private_sql(partition)]).chain(rest).collect()
+    }
 
-        self.execute(&format!("CREATE TABLE {private} LIKE {table}")).await?;
-        self.execute(&format!("ALTER TABLE {private} REMOVE PARTITIONING")).await?;
-        self.exchange(partition, "").await
+    async fn detach(&mut self, partition: &Partition) -> Result<()> {
+        for statement in self.detach_sql(partition) {
+            self.execute(&statement).await?;
+        }
+        Ok(())
     }
 
     async fn drop_if_empty(&mut self, partition: &Partition) -> Result<()> {
         let dialect = self.dialect();
-
         let (table, name) = (dialect.table(&partition.table), dialect.name(&partition.name.name));
-        self.execute(&format!("LOCK TABLES {table} WRITE")).await?;
+        let [lock, drop_partition, unlock] = self.drop_emptied_sql(partition);
+        self.execute(&lock).await?;
         let dropped = match self.has_rows(&format!("{table} PARTITION ({name})")).await {
-            Ok(false) => {
-                self.execute(&format!("ALTER TABLE {table} DROP PARTITION {name}")).await.map(drop)
-            }
+            Ok(false) => self.execute(&drop_partition).await.map(drop),
             other => other.map(drop),
         };
-        self.execute("UNLOCK TABLES").await?;
+        self.execute(&unlock).await?;
         dropped
     }
 
@@ -149,15 +150,35 @@ impl Partitioning for Mysql {
 }
 
 impl Mysql {
-    async fn exchange(&mut self, partition: &Partition, option: &str) -> Result<()> {
+    fn detach_sql(&self, partition: &Partition) -> [String; 3] {
+        let dialect = self.dialect();
+        let (table, private) = (dialect.table(&partition.table), dialect.table(&partition.private));
+        [
+            format!("CREATE TABLE {private} LIKE {table}"),
+            format!("ALTER TABLE {private} REMOVE PARTITIONING"),
+            self.exchange_sql(partition),
+        ]
+    }
+
+    fn drop_emptied_sql(&self, partition: &Partition) -> [String; 3] {
+        let dialect = self.dialect();
+        let (table, name) = (dialect.table(&partition.table), dialect.name(&partition.name.name));
+        [
+            format!("LOCK TABLES {table} WRITE"),
+            format!("ALTER TABLE {table} DROP PARTITION {name}"),
+            "UNLOCK TABLES".to_owned(),
+        ]
+    }
+
+    fn exchange_sql(&self, partition: &Partition) -> String {
         let dialect = self.dialect();
         let (table, private) = (dialect.table(&partition.table), dialect.table(&partition.private));
         let name = dialect.name(&partition.name.name);
-        self.execute(&format!(
-            "ALTER TABLE {table} EXCHANGE PARTITION {name} WITH TABLE {private}{option}"
-        ))
-        .await
-        .map(drop)
+        format!("ALTER TABLE {table} EXCHANGE PARTITION {name} WITH TABLE {private}")
+    }
+
+    async fn exchange(&mut self, partition: &Partition, option: &str) -> Result<()> {
+        self.execute(&(self.exchange_sql(partition) + option)).await.map(drop)
     }
 
     /// What to add to the EXCHANGE statement, or `None` if the rows are to be moved.

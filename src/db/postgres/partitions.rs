@@ -60,10 +60,12 @@ impl Partitioning for Postgres {
         Ok(Some(partition.clone()))
     }
 
+    fn statements_to_drop(&self, partition: &Partition) -> Vec<String> {
+        self.detach_sql(partition).into_iter().chain([self.drop_private_sql(partition)]).collect()
+    }
+
     async fn detach(&mut self, partition: &Partition) -> Result<()> {
         let dialect = self.dialect();
-        let table = dialect.table(&partition.table);
-
         let name = dialect.table(&partition.name);
         // The logged bound is the one that it is put back with. A division by zero ends the transaction.
         let same_bound = format!(
@@ -72,14 +74,8 @@ impl Partitioning for Postgres {
             dialect.text(&name),
             dialect.text(&partition.bound)
         );
-        let detached = self
-            .atomically(&[
-                format!("LOCK TABLE ONLY {table}"),
-                same_bound,
-                format!("ALTER TABLE {table} DETACH PARTITION {name}"),
-                format!("ALTER TABLE {name} RENAME TO {}", dialect.name(&partition.private.name)),
-            ])
-            .await;
+        let [lock, detach, rename] = self.detach_sql(partition);
+        let detached = self.atomically(&[lock, same_bound, detach, rename]).await;
         detached.map_err(|error| match error.sql_code.as_deref() {
             Some(DIVISION_BY_ZERO) => Error::failed("its bounds have changed"),
             _ => error,
@@ -96,5 +92,17 @@ impl Partitioning for Postgres {
 
     async fn unfence(&mut self, partition: &Partition) -> Result<()> {
         self.drop_fence(partition).await
+    }
+}
+
+impl Postgres {
+    fn detach_sql(&self, partition: &Partition) -> [String; 3] {
+        let dialect = self.dialect();
+        let (table, name) = (dialect.table(&partition.table), dialect.table(&partition.name));
+        [
+            format!("LOCK TABLE ONLY {table}"),
+            format!("ALTER TABLE {table} DETACH PARTITION {name}"),
+            format!("ALTER TABLE {name} RENAME TO {}", dialect.name(&partition.private.name)),
+        ]
     }
 }

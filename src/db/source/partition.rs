@@ -31,7 +31,7 @@ impl Partitions for Session {
         let partition = |(name, bound): (TableName, String)| Partition {
             private: TableName {
                 schema: name.schema.clone(),
-                name: format!("_ebbtide_{:016x}", fastrand::u64(..)),
+                name: format!("{}{:016x}", TableName::DETACHED_PREFIX, fastrand::u64(..)),
             },
             table: table.name.clone(),
             name,

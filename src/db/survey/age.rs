@@ -13,6 +13,9 @@ const OF_CHANGES: [&str; 3] = ["updat", "modif", "chang"];
 /// Dates that say nothing of how old the row is.
 const OF_OTHER_THINGS: [&str; 4] = ["birth", "dob", "due", "next"];
 const OF_TIMES: [&str; 7] = ["time", "date", "stamp", "epoch", "ticks", "clock", "day"];
+/// Large numbers that are no times.
+const OF_NUMBERS: [&str; 10] =
+    ["phone", "number", "amount", "total", "count", "size", "bytes", "hash", "price", "balance"];
 
 pub struct AgeColumn {
     pub name: String,
@@ -23,6 +26,8 @@ pub struct AgeColumn {
     pub is_local: bool,
     /// It says when the row expires, and not when it was made.
     pub is_expiry: bool,
+    /// Only its values suggest a time, and its name does not.
+    pub is_unnamed: bool,
 }
 
 pub(super) async fn likely_columns(
@@ -37,6 +42,7 @@ pub(super) async fn likely_columns(
         let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
         let is_expiry = ["expir", "valid_until"].iter().any(|start| name.starts_with(start));
         let is_dated = matches!(column.kind, Type::Date | Type::Timestamp | Type::TimestampUtc);
+        let mut is_unnamed = false;
         let format = if is_dated && is_typed {
             None
         } else if let Some(format) = id_format(driver, table, position).await? {
@@ -49,10 +55,18 @@ pub(super) async fn likely_columns(
             let can_be_age = column.kind.is_number()
                 || matches!(column.kind, Type::Text | Type::Bytes)
                 || !is_typed;
-            if !(is_hinted && can_be_age) {
+            is_unnamed = !is_hinted;
+            let may_be_unix = column.kind.is_integer()
+                && !name.ends_with("id")
+                && !has(&OF_NUMBERS)
+                && table.key_columns().ne([position]);
+            if !(if is_hinted { can_be_age } else { may_be_unix }) {
                 continue;
             }
             let values = sample(driver, table, column).await?;
+            if is_unnamed && !are_unix_times(&values) {
+                continue;
+            }
             let fits = |format: &AgeFormat| {
                 let is_text = column.kind == Type::Text && *format == AgeFormat::Iso8601;
                 !is_typed || is_text || format.digits().is_some() || holds_numbers(column)
@@ -70,6 +84,7 @@ pub(super) async fn likely_columns(
             - i32::from(column.nullable)
             + 8 * i32::from(is_expiry)
             - i32::from(is_id)
+            - 4 * i32::from(is_unnamed)
             - i32::from(has(&OF_CHANGES))
             - 8 * i32::from(has(&OF_OTHER_THINGS));
         let is_local = match format {
@@ -79,11 +94,31 @@ pub(super) async fn likely_columns(
         };
         found.push((
             score,
-            AgeColumn { name: column.name.clone(), format, indexed, is_local, is_expiry },
+            AgeColumn {
+                name: column.name.clone(),
+                format,
+                indexed,
+                is_local,
+                is_expiry,
+                is_unnamed,
+            },
         ));
     }
     found.sort_by_key(|(score, _)| -score);
     Ok(found.into_iter().map(|(_, column)| column).collect())
+}
+
+/// Whether every value but 0 is a moment from 2001 until tomorrow, in one unit of Unix time.
+fn are_unix_times(values: &[String]) -> bool {
+    let latest = jiff::Timestamp::now().as_second() + 86_400;
+    let set: Vec<_> = values.iter().filter(|value| *value != "0").collect();
+    let is_past = |value: &&String| {
+        let seconds = value.get(..10).and_then(|seconds| seconds.parse::<i64>().ok());
+        value.len() == set[0].len()
+            && [10, 13, 16, 19].contains(&value.len())
+            && seconds.is_some_and(|seconds| (0..=latest).contains(&seconds))
+    };
+    !set.is_empty() && set.iter().all(is_past)
 }
 
 /// Only a row's own id tells its age. Any other is that of a row that it references.

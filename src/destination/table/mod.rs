@@ -8,6 +8,7 @@ mod ledger;
 mod names;
 mod pending;
 mod receipts;
+pub mod register;
 mod stored;
 mod witness;
 

@@ -35,6 +35,12 @@ pub struct HoldPlace {
     /// The logs may not have it yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
+    /// The policy with `tables`, if the hold was meant for every one of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub every_table_of: Option<String>,
+    /// The table was gone when the hold was placed, so no new name can hide its rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub archive_only: bool,
 }
 
 impl HoldPlace {

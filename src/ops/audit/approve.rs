@@ -10,7 +10,7 @@ use crate::db::{self, Role};
 use crate::model::error::{Error, Result};
 use crate::model::failpoint;
 use crate::ops::checked_reason;
-use crate::policy::{Config, Policy};
+use crate::policy::{Config, Policy, fits_name};
 use crate::preflight::minimums::{self, records};
 
 #[derive(Serialize)]
@@ -50,14 +50,14 @@ pub async fn approve(
     let reason = reason.map(checked_reason).transpose()?;
     let store = Archive::for_reading(config)?.store;
     let mut all = recorded(&store).await?;
-    if let Some(name) = names.iter().find(|name| all.iter().all(|(_, it)| it.rule.policy != **name))
-    {
+    let is_meant = |name: &String, minimum: &MinimumRecord| fits_name(name, &minimum.rule.policy);
+    if let Some(name) = names.iter().find(|name| !all.iter().any(|(_, it)| is_meant(name, it))) {
         return Err(Error::refused(format!(
             "the archive records no keep_at_least of policy {name}"
         ))
         .advise("`ebbtide approve` lists what waits for an approval."));
     }
-    all.retain(|(_, it)| names.is_empty() || names.contains(&it.rule.policy));
+    all.retain(|(_, it)| names.is_empty() || names.iter().any(|name| is_meant(name, it)));
     let mut waiting = Vec::new();
     for (database, minimum) in all {
         let here = config.policies.iter().filter(|policy| policy.database.name == database);

@@ -21,7 +21,7 @@ pub struct Status {
     pub database: String,
     pub table: String,
     pub action: Action,
-    /// `running`, `paused` or `idle`.
+    /// `running`, `paused` or `idle`. A pattern's table that was dropped is `gone`.
     pub state: &'static str,
     pub runner: Option<String>,
     pub progress: Option<Live>,
@@ -41,6 +41,12 @@ pub struct Status {
     pub problem: Option<String>,
     /// Summaries as `run --json` prints them, newest first.
     pub last_runs: Vec<Value>,
+}
+
+impl Status {
+    pub fn is_gone(&self) -> bool {
+        self.state == "gone"
+    }
 }
 
 fn pause_as_json<S: serde::Serializer>(pause: &Option<Pause>, out: S) -> Result<S::Ok, S::Error> {
@@ -73,7 +79,9 @@ pub async fn status(
     let pause = orders.pause_at(now).cloned();
     let status = control_files.status().await?.filter(|status| status.is_fresh());
     let (runner, progress) = status.map(|status| (status.runner, status.progress)).unzip();
+    let schedule = policy.schedule.as_ref().filter(|_| !policy.is_gone());
     let state = match &progress {
+        _ if policy.is_gone() => "gone",
         Some(live) if !live.paused => "running",
         None if pause.is_none() => "idle",
         _ => "paused",
@@ -85,13 +93,15 @@ pub async fn status(
     let mut backlogs = last_runs.iter().filter_map(|run| run["backlog"].as_u64());
     let (backlog, before) = match live {
         Some((left, at_start)) => (Some(left), Some(at_start)),
+        None if policy.is_gone() => (None, None),
         None => (backlogs.next(), backlogs.next()),
     };
     let spaces = last_runs.iter().rev().map(|run| run["space"].clone());
     let spaces = spaces.filter_map(|space| serde_json::from_value::<Space>(space).ok());
     Ok(Status {
         space: spaces.fold(Space::default(), |earlier, space| space.after(earlier)),
-        problem: health::problem(config, &policy, &last_runs, progress.is_some()),
+        problem: health::problem(config, &policy, &last_runs, progress.is_some())
+            .filter(|_| !policy.is_gone()),
         policy: policy.name.clone(),
         database: policy.database.name.clone(),
         table,
@@ -101,8 +111,8 @@ pub async fn status(
         progress,
         pause,
         overrides: orders.overrides,
-        schedule: policy.schedule.as_ref().map(ToString::to_string),
-        next_run: policy.schedule.as_ref().and_then(|schedule| schedule.next_after(now)),
+        schedule: schedule.map(ToString::to_string),
+        next_run: schedule.and_then(|schedule| schedule.next_after(now)),
         backlog,
         backlog_trend: backlog.and_then(|backlog| trend(backlog, before)),
         overdue_seconds: last_runs

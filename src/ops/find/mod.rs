@@ -96,7 +96,7 @@ impl Search {
         let selector = query.choice.for_log(policy, &log).await?;
 
         let logs = ArchivedLogs::of_table(log.clone(), config).await?;
-        let live = match policy.filter(|_| query.with_live) {
+        let live = match policy.filter(|policy| query.with_live && !policy.is_gone()) {
             Some(policy) => {
                 Some(Arc::new(LiveTables::connect(policy, query.with_children, &selector).await?))
             }
@@ -155,6 +155,10 @@ impl Search {
             self.runs.as_ref().is_none_or(|runs| part.member == 0 && runs.has_some_of(part.spans()))
         });
         parts
+    }
+
+    pub fn label(&self) -> &str {
+        &self.table
     }
 
     /// Each definition that the table has had, the newest last.

@@ -22,7 +22,8 @@ use crate::model::failpoint;
 use crate::model::schema::{Family, Table};
 use crate::model::selector::age_column::Age;
 use crate::model::selector::{Dates, Hold, Rounding, Selector};
-use crate::policy::{Config, Policy};
+use crate::ops::choice::RowChoice;
+use crate::policy::{Config, Policy, fits_name};
 use crate::{preflight, run};
 
 pub const PATIENCE: Duration = Duration::from_secs(600);
@@ -44,6 +45,8 @@ pub struct HoldPart {
     pub number: Option<usize>,
     /// As the archive knows it, if the table is gone.
     pub family: Option<Family>,
+    /// The policy with `tables`, if the hold is meant for every one of them.
+    pub every_table_of: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -96,6 +99,7 @@ pub async fn add(
         selector: order.selector.clone(),
         number: None,
         family: None,
+        every_table_of: None,
     };
     add_parts(
         config,
@@ -105,6 +109,46 @@ pub async fn add(
         patience,
     )
     .await
+}
+
+/// One hold on every table of the policies that `typed` means.
+pub async fn add_by_name(
+    config: &Config,
+    typed: &str,
+    choice: &RowChoice,
+    (reason, until): (&str, Option<Timestamp>),
+    patience: Duration,
+) -> Result<Added> {
+    let policies = config.select(&[typed.to_owned()])?;
+    let mut names: Vec<_> = policies.iter().map(|policy| &policy.name).collect();
+    names.sort();
+    names.dedup();
+    let (mut reason, mut parts) = (checked_reason(reason)?, Vec::new());
+    for policy in &policies {
+        let selector = choice.for_policy(policy, Rounding::Outward)?;
+        reason = without_values(&reason, &selector);
+        let mut family = None;
+        if policy.is_gone() {
+            // With no segment, neither the database nor the archive has a row of it.
+            let Some(last) = last_segment(&HoldLogs::new(config).await?, policy).await else {
+                continue;
+            };
+            family = Some(Family::clone(&last.family));
+        }
+        let set = policy.matched.as_ref().map(|matched| &matched.set.name);
+        parts.push(HoldPart {
+            policy: policy.clone(),
+            selector,
+            number: names.binary_search(&&policy.name).ok().filter(|_| names.len() > 1),
+            family,
+            every_table_of: set.filter(|set| fits_name(typed, set)).cloned(),
+        });
+    }
+    if parts.is_empty() {
+        return Err(Error::refused(format!("{typed} has no table, and no archived row")));
+    }
+    let added = add_parts(config, &parts, (&reason, until), true, patience).await?;
+    Ok(Added { policy: typed.to_owned(), ..added })
 }
 
 /// Places one hold with all these parts. The reason has no value of a row.
@@ -134,12 +178,16 @@ pub async fn add_parts(
     let mut sites = Vec::new();
     for part in parts {
         let id = part.number.map_or(added.id.clone(), |number| format!("{}.{number}", added.id));
-        let site = Site::survey(&logs, part, &id).await?;
+        let mut site = Site::survey(&logs, part, &id).await?;
+        // A hold on a thousand tables must not keep a thousand connections.
+        if let Ok(driver) = &mut site.driver {
+            driver.close().await;
+        }
         super::check_store(config, &part.policy).await?;
         added.dates = Dates::of(&site.hold);
         sites.push(site);
     }
-    for (shard, site) in sites.iter_mut().enumerate() {
+    for (shard, (site, part)) in sites.iter_mut().zip(parts).enumerate() {
         let place = HoldPlace {
             hold: site.hold.id.clone(),
             policy: site.policy.name.clone(),
@@ -148,6 +196,8 @@ pub async fn add_parts(
             tables: site.family.tables().map(HeldTable::of).collect(),
             until,
             pending: true,
+            every_table_of: part.every_table_of.clone(),
+            archive_only: part.policy.is_gone(),
         };
         let record = HoldRecord {
             hold: site.hold.id.clone(),
@@ -322,7 +372,12 @@ impl Site {
 
     /// Returns how many live rows the hold keeps.
     async fn confirm(self, deadline: Instant) -> Result<u64> {
-        let (mut driver, mut met_a_runner) = (self.driver?, false);
+        drop(self.driver?);
+        let mut driver = db::connect(&self.policy.database.url, Role::Read).await?;
+        if Some(driver.server().await?.identity) != self.server {
+            return Err(Error::failed("the database's address now leads to another server"));
+        }
+        let mut met_a_runner = false;
         for (table, (log, placed)) in self.family.tables().zip(self.logs.iter().zip(&self.placed)) {
             while log.acknowledged_holds().await? < placed.revision
                 && !run::table_is_free(&mut *driver, &table.name).await?
@@ -333,7 +388,11 @@ impl Site {
             log.confirm_hold(placed).await?;
         }
         // A runner on a partition or its parent stops once it sees the hold.
-        for relative in driver.relatives(&self.family).await? {
+        let relatives = match self.policy.is_gone() {
+            true => Vec::new(),
+            false => driver.relatives(&self.family).await?,
+        };
+        for relative in relatives {
             while !run::table_is_free(&mut *driver, &relative).await? {
                 wait_for_runner(&relative.name, deadline).await?;
                 met_a_runner = true;

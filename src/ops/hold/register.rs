@@ -15,6 +15,9 @@ use crate::policy::Config;
 
 #[derive(Debug, Serialize)]
 pub struct Listed {
+    /// The policy of each of its parts.
+    #[serde(skip)]
+    pub policies: Vec<String>,
     pub id: String,
     pub policy: String,
     pub reason: String,
@@ -57,6 +60,7 @@ pub async fn list(store: &Store) -> Result<Vec<Listed>> {
                 (hold.as_ref().and_then(Dates::of), hold.map(|hold| hold.selector));
             if let Some(known) = holds.iter_mut().find(|known| known.id == id) {
                 known.selector = known.selector.take().and(selector);
+                known.policies.push(record.policy);
                 known.tables.push(place);
                 known.tables.dedup();
                 continue;
@@ -65,6 +69,7 @@ pub async fn list(store: &Store) -> Result<Vec<Listed>> {
             let HoldRecord { policy, reason, placed, until, .. } = record;
             holds.push(Listed {
                 id,
+                policies: vec![policy.clone()],
                 policy,
                 reason,
                 placed: Some(placed),
@@ -85,6 +90,7 @@ pub async fn list(store: &Store) -> Result<Vec<Listed>> {
             Some(known) => known.selector = None,
             None => holds.push(Listed {
                 id: Hold::group_id(&lost.hold).to_owned(),
+                policies: vec![lost.policy.clone()],
                 policy: lost.policy,
                 reason: "its log entry is lost".to_owned(),
                 placed: None,

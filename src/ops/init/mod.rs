@@ -13,24 +13,28 @@ use url::Url;
 use self::policy_text::{PolicyText, list, plain_name, quoted};
 
 use crate::db::survey::{
-    AgeColumn, Candidate, Dependants, PeriodSetting, PolymorphicChild, survey,
+    AgeColumn, Candidate, Dependants, LikelyChild, Obstacle, PeriodSetting, PolymorphicChild,
+    survey,
 };
 use crate::model::error::{Context, Kind, Result};
-use crate::policy::Endpoint;
+use crate::model::schema::TableName;
+use crate::model::words::counted;
+use crate::policy::{Endpoint, TablePattern};
 
-const MOST_POLICIES: usize = 10;
 const OF_ACCOUNTS: [&str; 5] = ["invoice", "ledger", "payment", "receipt", "payroll"];
 
-pub async fn draft(url: &str) -> Result<String> {
+/// `wanted` has names and patterns. With none, the draft is of the largest tables.
+pub async fn draft(url: &str, wanted: &[String]) -> Result<String> {
     let endpoint = Endpoint::literal(url)?;
-    let survey = survey(&endpoint).await?;
+    let survey = survey(&endpoint, wanted).await?;
     let (url, had_password) = without_password(endpoint.resolve()?.expose_secret())?;
     let path = Path::new(url.split('?').next().unwrap_or_default());
     let database = plain_name(&path.file_stem().unwrap_or_default().to_string_lossy(), "main");
 
     let mut draft = PolicyText::default();
     let (examined, all, engine) = (survey.candidates.len(), survey.table_count, survey.engine);
-    draft.comment(format!("Drafted from the largest {examined} of {all} tables on {engine}."));
+    let which = if wanted.is_empty() { "the largest " } else { "" };
+    draft.comment(format!("Drafted from {which}{examined} of {all} tables on {engine}."));
     draft
         .comment("Nothing can run until each policy has a retention. Remove those that you do not");
     draft.comment("want, then try `ebbtide plan`, which changes nothing.");
@@ -47,29 +51,57 @@ pub async fn draft(url: &str) -> Result<String> {
     draft.set("max_slowdown", 2);
 
     let mut names = HashSet::new();
+    let mut start_policy = |draft: &mut PolicyText, subject: &str, size: String| {
+        let mut name = format!("old-{}", plain_name(subject, "rows").trim_matches(['_', '-']));
+        while !names.insert(name.clone()) {
+            name += &format!("-{}", names.len());
+        }
+        draft.blank();
+        draft.comment(format!("{subject}: {size}"));
+        draft.heading(format!("policies.{name}"));
+        draft.set_text("database", &database);
+    };
+    let is_one_pattern =
+        |one: &Candidate, other: &Candidate| one.pattern.is_some() && one.pattern == other.pattern;
+    for group in survey.candidates.chunk_by(is_one_pattern) {
+        let rules = group.iter().filter(|it| it.obstacle.is_none()).map(|it| (it, rule_of(it)));
+        let rules: Vec<_> = rules.collect();
+        if let Some((pattern, rule)) = group[0].pattern.zip(common_rule(&rules)) {
+            let (pattern, rows) = (wanted[pattern].trim(), rules.iter().map(|it| it.0.rows).sum());
+            let tables = counted(rules.len() as u64, "table");
+            start_policy(&mut draft, pattern, format!("{tables}, about {} rows", HumanCount(rows)));
+            draft.set("tables", list(&[pattern.to_owned()]));
+            let is_matched = |it: &&Candidate| {
+                let TableName { schema, name } = &it.table.name;
+                TablePattern::parse(pattern).is_ok_and(|own| own.matches(schema, name, true))
+                    && rules.iter().all(|(own, _)| own.table.name != it.table.name)
+            };
+            let others = survey.candidates.iter().filter(is_matched);
+            let others: Vec<_> = others.map(|it| glob::Pattern::escape(&it.table.label)).collect();
+            if !others.is_empty() {
+                draft.set("exclude", list(&others));
+            }
+            draft.text += &rule;
+            continue;
+        }
+        for (candidate, rule) in rules {
+            start_policy(&mut draft, &candidate.table.label, size(candidate));
+            draft.set_text("table", &candidate.table.label);
+            draft.text += &rule;
+        }
+    }
     let mut passed_over = Vec::new();
     for candidate in &survey.candidates {
-        let label = &candidate.table.label;
-        let reason = match candidate.ages.split_first() {
-            None => "no column looks like an age",
-            Some(_) if !candidate.wider_heirs.is_empty() => {
+        let reason = match &candidate.obstacle {
+            None => continue,
+            Some(Obstacle::NoAge) => "no column looks like an age",
+            Some(Obstacle::WiderHeir) => {
                 "an heir has more columns, so each heir needs a policy of its own"
             }
-            Some(_) if names.len() == MOST_POLICIES => "it is smaller than those above",
-            Some((age, others)) => {
-                let mut name = format!("old-{}", plain_name(label, "rows"));
-                while !names.insert(name.clone()) {
-                    name += &format!("-{}", names.len());
-                }
-                draft.blank();
-                draft.comment(format!("{label}: {}", size(candidate)));
-                draft.heading(format!("policies.{name}"));
-                draft.set_text("database", &database);
-                write_rule(&mut draft, candidate, age, others);
-                continue;
-            }
+            Some(Obstacle::Smaller) => "it is smaller than those above",
+            Some(Obstacle::ChildOf(parent)) => &format!("its rows leave with those of {parent}"),
         };
-        passed_over.push(format!("  {label} ({}): {reason}", size(candidate)));
+        passed_over.push(format!("  {} ({}): {reason}", candidate.table.label, size(candidate)));
     }
     if !passed_over.is_empty() {
         draft.blank();
@@ -79,13 +111,34 @@ pub async fn draft(url: &str) -> Result<String> {
     Ok(draft.text)
 }
 
+/// The keys that follow `table`.
+fn rule_of(candidate: &Candidate) -> String {
+    let mut draft = PolicyText::default();
+    if let Some((age, others)) = candidate.ages.split_first() {
+        write_rule(&mut draft, candidate, age, others);
+    }
+    draft.text
+}
+
+/// The rule that fits every table of a pattern, if one does. It names no table's own schema.
+fn common_rule(rules: &[(&Candidate, String)]) -> Option<String> {
+    let general = |(candidate, rule): &(&Candidate, String)| {
+        rule.replace(&format!("\"{}.", candidate.table.name.schema), "\"")
+    };
+    let keys = |rule: &str| -> Vec<String> {
+        rule.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+    };
+    let mut all = rules.iter().map(general);
+    let first = all.next()?;
+    all.all(|other| keys(&other) == keys(&first)).then_some(first)
+}
+
 fn write_rule(
     draft: &mut PolicyText,
     candidate: &Candidate,
     age: &AgeColumn,
     others: &[AgeColumn],
 ) {
-    draft.set_text("table", &candidate.table.label);
     draft.set_text("action", "archive");
     if !others.is_empty() {
         let names: Vec<_> = others.iter().map(|other| other.name.as_str()).collect();
@@ -93,6 +146,9 @@ fn write_rule(
     }
     if candidate.table.key.is_empty() {
         draft.comment("The table has no key. `ebbtide plan` says how it is walked instead.");
+    }
+    if age.is_unnamed {
+        draft.comment("Only its values suggest that this column is a Unix time. Check that it is.");
     }
     if !age.indexed {
         draft.comment("No index starts with this column, so each run reads the whole table.");
@@ -129,8 +185,31 @@ fn write_rule(
         draft.comment(format!("count_from = {}", quoted("end of year")));
         draft.comment(format!("year_ends = {}", quoted("12-31")));
     }
-    let Dependants { children, doubtful, survivors, polymorphic, chains, large_objects } =
-        &candidate.dependants;
+    write_dependants(draft, &candidate.dependants);
+    if !candidate.triggers.is_empty() {
+        draft.comment("A delete fires these triggers, so a run is refused until you allow them.");
+        draft.comment(format!("allow_triggers = {}", list(&candidate.triggers)));
+    }
+    if let Some(key) = &candidate.partition_key {
+        let Dependants { children, polymorphic, .. } = &candidate.dependants;
+        let mut words = key.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        draft.comment(format!("The table is partitioned by {}.", key.trim()));
+        if words.any(|word| word.eq_ignore_ascii_case(&age.name))
+            && children.is_empty()
+            && polymorphic.is_empty()
+        {
+            draft.comment(
+                "Dropping a range partition that has expired costs far less than batches.",
+            );
+            draft.comment("drop_partitions = true");
+        }
+    }
+    draft.comment(format!("schedule = {}", quoted("0 2 * * *")));
+}
+
+fn write_dependants(draft: &mut PolicyText, dependants: &Dependants) {
+    let Dependants { children, doubtful, survivors, taken, polymorphic, .. } = dependants;
+    let Dependants { likely, chains, large_objects, .. } = dependants;
     if !children.is_empty() {
         draft.comment(
             "Rows of these tables leave with the rows that they reference. Move a table to",
@@ -151,9 +230,22 @@ fn write_rule(
     if !listed.is_empty() {
         draft.set("children", format!("[{}]", listed.join(", ")));
     }
+    for LikelyChild { table, on: (own, theirs) } in likely {
+        draft.comment(format!("{table}.{own} has no foreign key, and may point here. If its rows"));
+        let [table, own, theirs] = [table, own, theirs].map(|text| quoted(text));
+        let child = format!("{{ table = {table}, on = {{ {own} = {theirs} }} }}");
+        draft.comment(format!("should leave too, add to children: {child}"));
+    }
     if !survivors.is_empty() {
         draft.comment("A delete would change rows of these tables, so what they reference stays.");
-        draft.set("keep_referenced_by", list(survivors));
+    }
+    if !taken.is_empty() {
+        let names = taken.join(", ");
+        draft.comment(format!("Another policy removes the rows of {names}. Until it has, what"));
+        draft.comment("they reference stays.");
+    }
+    if !survivors.is_empty() || !taken.is_empty() {
+        draft.set("keep_referenced_by", list(&[&survivors[..], taken].concat()));
     }
     if !chains.is_empty() {
         draft.comment(
@@ -166,7 +258,6 @@ fn write_rule(
         draft.comment("These columns name large objects, which leave with their rows.");
         draft.set("large_objects", list(large_objects));
     }
-    draft.comment(format!("schedule = {}", quoted("0 2 * * *")));
 }
 
 fn size(candidate: &Candidate) -> String {

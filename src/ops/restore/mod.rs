@@ -21,7 +21,7 @@ mod sieve;
 mod transaction;
 
 use jiff::Timestamp;
-pub use order::RestoreOrder;
+pub use order::{RestoreOrder, policies_to_restore};
 
 pub use shape::{SUFFIX, Shape};
 

@@ -10,11 +10,62 @@ use super::hold::RestoreHome;
 use super::report::Report;
 use super::request::Restore;
 use super::settled_log::{log_as_it_is, settled_log};
-use crate::archive::{Archive, Log};
+use crate::archive::{Archive, Inventory, Log};
 use crate::model::error::{Error, Result};
 use crate::monitor::{self, Progress};
+use crate::ops::archived::runs::{RunList, no_such_run};
 use crate::ops::choice::RowChoice;
 use crate::policy::{Config, Endpoint, Policy};
+
+/// The policies that a restore of `typed` is for. Where it means several, those with nothing to
+/// give back are left out.
+pub async fn policies_to_restore(
+    config: &Config,
+    typed: &str,
+    database: Option<&str>,
+    runs: &[String],
+) -> Result<Vec<(String, Vec<String>)>> {
+    let policies = config.select(&[typed.to_owned()])?;
+    if let Some(first) = policies.first()
+        && policies.iter().all(|policy| policy.name == first.name)
+    {
+        return Ok(vec![(first.name.clone(), runs.to_vec())]);
+    }
+    let (archive, mut found) = (Archive::for_reading(config)?, Vec::<(String, Vec<String>)>::new());
+    let is_here = |it: &&Arc<Policy>| database.is_none_or(|name| name == it.database.name);
+    if database.is_none()
+        && let Some(policy) = policies.iter().find(|it| it.shards.len() > 1)
+    {
+        let (name, names) = (policy.section_name(), policy.shards.join(", "));
+        let message = format!("choose one of policy {name}'s databases with --database: {names}");
+        return Err(Error::refused(message));
+    }
+    for policy in policies.iter().filter(is_here) {
+        let table = crate::run::locate_in(&archive.store, policy).await?;
+        let log = archive.log(&policy.database.name, &table).await?;
+        let is_ours = |name: &str| name == policy.name;
+        let past = RunList::read(&log).await?;
+        let own = runs.iter().filter(|typed| past.find(typed, is_ours).is_some());
+        let own: Vec<_> = own.cloned().collect();
+        let has_rows = Inventory::read(&log).await?.segments().any(|it| {
+            it.info.action.archives()
+                && (is_ours(&it.info.policy)
+                    || config.policies.iter().all(|other| other.name != it.info.policy))
+                && (!it.files.is_empty() || it.info.into.is_some())
+        });
+        if has_rows && own.is_empty() == runs.is_empty() {
+            found.push((policy.name.clone(), own));
+        }
+    }
+    if let Some(run) = runs.iter().find(|run| found.iter().all(|(_, own)| !own.contains(run))) {
+        return Err(no_such_run(run, typed));
+    }
+    if found.is_empty() {
+        return Err(Error::refused(format!("the archive holds no rows of {typed}"))
+            .advise("Nothing was changed. Purged, redacted and copied rows cannot be restored."));
+    }
+    Ok(found)
+}
 
 /// A restore as a person asked for it.
 pub struct RestoreOrder {

@@ -18,7 +18,7 @@ use crate::model::words::shell_word;
 use crate::ops::archived::returned::{RowMark, whole_row};
 use crate::ops::archived::{Found, ValueHasher};
 
-pub const SUFFIX: &str = "_restored";
+pub const SUFFIX: &str = TableName::RESTORED_SUFFIX;
 
 #[derive(Clone, Debug, Default)]
 pub struct Shape {

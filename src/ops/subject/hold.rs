@@ -24,8 +24,9 @@ pub async fn hold(
     let (mut parts, mut number) = (Vec::new(), 0);
     for (position, map) in maps.iter().enumerate() {
         // A block's shards are next to each other, and share their part of the hold.
-        let is_shard =
-            position > 0 && map.block.policy.shards.first() != Some(&map.database().name);
+        let is_shard = position > 0
+            && map.block.policy.shards.first() != Some(&map.database().name)
+            && maps[position - 1].block.policy.name == map.block.policy.name;
         number += usize::from(!is_shard);
         let selector = Selector {
             matches: vec![(map.block.column.clone(), vec![person.value.clone()])],
@@ -43,6 +44,7 @@ pub async fn hold(
             selector,
             number: Some(number),
             family,
+            every_table_of: None,
         });
     }
     let added = hold::add_parts(config, &parts, (&reason, until), true, patience).await;

@@ -6,7 +6,7 @@ use crate::model::error::Result;
 use crate::policy::document::{Field, Section};
 use crate::policy::endpoint::anchored;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct EncryptionFiles {
     /// The key of new files.
     pub key: Option<PathBuf>,

@@ -85,6 +85,16 @@ impl Retention {
             .or_kind(Kind::Refused, format_args!("cannot count {self} back from {now}"))
     }
 
+    /// The instant at which the period ends if it starts now.
+    pub fn after(self, now: Timestamp) -> Result<Timestamp> {
+        let end = || {
+            let start = TimeZone::UTC.to_datetime(whole_seconds(now));
+            let end = start.checked_add(Span::new().try_months(self.months())?)?;
+            TimeZone::UTC.to_timestamp(end.checked_add(SignedDuration::from_secs(self.seconds()))?)
+        };
+        end().or_kind(Kind::Refused, format_args!("cannot count {self} on from {now}"))
+    }
+
     pub(super) fn back_from(self, now: DateTime) -> Result<DateTime, jiff::Error> {
         let months = Span::new().try_months(self.months())?;
         let rest = SignedDuration::from_secs(self.seconds());

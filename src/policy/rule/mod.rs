@@ -23,6 +23,8 @@ const MAX_NOTE_CHARACTERS: usize = 1000;
 pub const KEYS: &[&str] = &[
     "database",
     "table",
+    "tables",
+    "exclude",
     "action",
     "age_column",
     "age_format",
@@ -58,26 +60,34 @@ pub const KEYS: &[&str] = &[
     "legal_basis",
     "throttle",
 ];
-const ACTIONS: [(&str, Action); 4] = [
+pub const ACTIONS: [(&str, Action); 4] = [
     ("archive", Action::Archive),
     ("purge", Action::Purge),
     ("copy", Action::Copy),
     ("redact", Action::Redact),
 ];
-const FORMATS: [(&str, Format); 3] =
+pub const FORMATS: [(&str, Format); 3] =
     [("parquet", Format::Parquet), ("jsonl", Format::Jsonl), ("csv", Format::Csv)];
 type Databases = BTreeMap<String, Arc<Database>>;
 
 /// Returns the policy with the default throttle, and the databases that it runs on.
 pub fn read(section: &Section<'_>, databases: &Databases) -> Result<(Policy, Vec<Arc<Database>>)> {
     section.need("database")?;
-    section.need("table")?;
+    read_table(section)?;
     let (policy, shards) =
         read_keys(section, databases, section.need("action")?.choice(&ACTIONS)?)?;
     check_redaction(section, &policy)?;
     check_keys_fit_action(section, &policy)?;
     check_keys_agree(section, &policy)?;
     Ok((policy, shards))
+}
+
+/// Empty for `tables`, each of which gets a policy of its own.
+fn read_table(section: &Section<'_>) -> Result<String> {
+    match section.one_of(&["table", "tables"])? {
+        Some(field) if field.key == "tables" => Ok(String::new()),
+        _ => section.need("table")?.text(),
+    }
 }
 
 /// Reads each key alone, with no check that they make a rule together.
@@ -94,7 +104,7 @@ pub fn read_keys(
     };
     let names = |key| section.read(key, Field::names).map(Option::unwrap_or_default);
     let flag = |key, default| section.read(key, Field::flag).map(|flag| flag.unwrap_or(default));
-    let table = section.need("table")?.text()?;
+    let table = read_table(section)?;
     let AgeKeys { age, expiry, has_own_expiry, count_from } = keys::read(section)?;
     let policy = Policy {
         name: section.header.key.to_owned(),
@@ -132,6 +142,7 @@ pub fn read_keys(
         legal_basis: section.read("legal_basis", read_note)?,
         schedule: read_schedule(section)?,
         throttle: Arc::default(),
+        matched: None,
         table,
     };
     Ok((policy, shards))

@@ -2,7 +2,7 @@
 
 use crate::model::error::{Kind, Result};
 use crate::model::schema::Family;
-use crate::policy::Config;
+use crate::policy::{Config, MatchState};
 use crate::preflight::Finding;
 use crate::preflight::context::Checks;
 
@@ -15,6 +15,10 @@ pub async fn check(checks: &mut Checks<'_>, config: &Config, family: &Family) ->
             (true, false) if is_shared => (&other.name, &own.name),
             _ => continue,
         };
+        let runs = !matches!(other.state(), Some(MatchState::MinimumOnly { .. }));
+        if !runs || !family.tables().any(|table| other.may_reach(&table.name)) {
+            continue;
+        }
         let children = other.children.iter().map(|child| &child.table);
         for spelling in [&other.table].into_iter().chain(children) {
             // Only a likely name is worth a look in the catalog.

@@ -10,10 +10,10 @@ use super::records::{self, IndexedMinimum};
 use crate::archive::{Archive, MinimumRecord, sha256};
 use crate::db::{Driver, ServerId};
 use crate::holds::index::DatabaseNames;
-use crate::model::error::{Kind, Result};
+use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
 use crate::model::selector::Hold;
-use crate::policy::{Config, Expiry, Policy};
+use crate::policy::{Config, Expiry, MatchState, Policy};
 use crate::preflight::family;
 
 #[derive(Clone, Debug, Default)]
@@ -97,6 +97,14 @@ impl Minimums {
             }
         }
         for policy in policies {
+            if policy.state() == Some(&MatchState::Unlisted) && driver.is_some() {
+                let name = &policy.name;
+                let cause = format!("the tables that keep_at_least of policy {name} binds");
+                return Err(Error::failed(format!("{cause} could not be listed")));
+            }
+            if !names.iter().flatten().any(|name| policy.may_reach(name)) {
+                continue;
+            }
             // Only a likely name is worth a look in the catalog.
             let is_likely = |spelling: &String| {
                 let spelling = spelling.to_lowercase().replace(['"', '`'], "");
@@ -116,6 +124,9 @@ impl Minimums {
         }
         for (record, is_here) in recorded {
             if found.declared.iter().any(|(_, declared)| records::covers(declared, &record)) {
+                continue;
+            }
+            if found.is_of_a_sibling(config, &record, &names) {
                 continue;
             }
             let mut gone = Vec::new();
@@ -139,6 +150,25 @@ impl Minimums {
         }
         found.drop_implied(family);
         Ok(found)
+    }
+
+    /// Whether it is about another table of the same `tables`, and this one is kept as long.
+    /// The two have the same columns, so a dropped one would pass for renamed.
+    fn is_of_a_sibling(
+        &self,
+        config: &Config,
+        record: &MinimumRecord,
+        names: &[Vec<TableName>],
+    ) -> bool {
+        let is_set = |set: &str| {
+            config.declared.0.iter().any(|it| it.matched.is_some() && it.section_name() == set)
+        };
+        let covers = |(_, own): &(String, MinimumRecord)| {
+            let [own_set, set] = [own, record].map(|it| it.rule.policy.split_once('/').unzip().0);
+            own_set == set && set.is_some_and(is_set) && own.rule.covers(&record.rule)
+        };
+        self.declared.iter().any(covers)
+            && !record.family.tables().any(|it| names.iter().flatten().any(|name| *name == it.name))
     }
 
     fn bind(

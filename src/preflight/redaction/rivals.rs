@@ -14,7 +14,7 @@ pub async fn check(checks: &mut Checks<'_>, config: &Config, family: &Family) ->
     let (own, table) = (checks.policy, family.root());
     let is_other =
         |other: &Policy| other.database.name == own.database.name && other.name != own.name;
-    for other in config.policies.iter().filter(|other| is_other(other)) {
+    for other in config.policies.iter().filter(|it| is_other(it) && it.may_reach(&table.name)) {
         let spellings =
             [&other.table].into_iter().chain(other.children.iter().map(|child| &child.table));
         // Only a likely name is worth a look in the catalog.

@@ -49,6 +49,7 @@ pub struct Totals {
     /// How many batches took each number of milliseconds.
     pub batch_times: BTreeMap<u64, u64>,
     pub waived: Vec<String>,
+    pub is_new_table: bool,
 
     /// The table's log, once this run has held the table's lock.
     pub log: Option<Arc<Log>>,

@@ -17,7 +17,7 @@ use crate::model::error::{Kind, Result};
 use crate::model::failpoint;
 use crate::monitor::Gate;
 use crate::policy::Action;
-use crate::preflight::{Minimums, Plan};
+use crate::preflight::{Minimums, NEW_TABLE, Plan};
 use crate::run::action::{Evidence, steps_of};
 use crate::run::attempt::Attempt;
 use crate::run::batch::pool::{PoolSetup, WorkerPool};
@@ -79,6 +79,7 @@ async fn lock_and_settle(run: &RunState, plan: &Plan, leader: &mut dyn Source) -
     run.environment.owns_table(true);
     let is_first = run.stats.totals(|totals| {
         totals.waived = plan.waived().to_vec();
+        totals.is_new_table |= plan.warnings().iter().any(|it| it.check == NEW_TABLE);
         totals.server = Some(server.identity.to_string());
         totals.log.replace(log.clone()).is_none()
     });

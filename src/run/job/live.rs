@@ -10,7 +10,7 @@ use crate::archive::Store;
 use crate::db::source::{Session, Source};
 use crate::db::{Role, Selection};
 use crate::destination::Destination;
-use crate::destination::table::Witness;
+use crate::destination::table::{Witness, register};
 use crate::holds::erasures::{ErasureScreen, Erasures};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::Family;
@@ -71,7 +71,12 @@ impl Environment for LiveEnvironment {
         family: &Family,
         source: &mut dyn Source,
     ) -> Result<Arc<dyn Destination>> {
-        crate::destination::open(&self.policy, family, source, self.witness.clone()).await
+        let opened = crate::destination::open(&self.policy, family, source, self.witness.clone());
+        let opened = opened.await?;
+        if let Some((into, record)) = self.policy.into.as_ref().zip(opened.record()) {
+            register::record(&self.store, &into.database, family, &record.table).await?;
+        }
+        Ok(opened)
     }
 
     async fn gate(&self, table: &str) -> Result<Arc<dyn Gate>> {

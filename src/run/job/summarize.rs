@@ -32,6 +32,7 @@ pub fn summarize(
         reason,
         message,
         table: totals.table.clone(),
+        newly_matches: policy.pattern().filter(|_| totals.is_new_table).map(str::to_owned),
         cutoff: totals.cutoff,
         archived: if policy.action.archives() { totals.deleted } else { 0 },
         deleted: totals.deleted,

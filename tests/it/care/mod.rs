@@ -7,4 +7,4 @@ mod mounts;
 mod notify;
 mod reclaim;
 mod space;
-mod webhook;
+pub mod webhook;

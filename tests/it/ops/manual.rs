@@ -128,6 +128,21 @@ fn the_readme_and_getting_started_work_from_top_to_bottom() {
 }
 
 #[test]
+fn an_empty_folder_becomes_forty_scheduled_tables_with_a_chat_alert() {
+    let (page, mut terminal) = ("docs/many-tables.md", Terminal::new());
+    let chat = crate::care::webhook::Webhook::start();
+    fs::write(terminal.folder.join("chat-url"), &chat.url).unwrap();
+    terminal.follow(page, &read(page));
+    assert_eq!(chat.events()[1..], ["new_table"]);
+    assert!(chat.last()["text"].as_str().unwrap().contains("log_41"));
+
+    let steps = markdown::steps(&read(page)).unwrap();
+    let is_short =
+        |step: &Step| matches!(step, Step::Save { text, .. } if text.lines().count() <= 25);
+    assert!(steps.iter().any(is_short));
+}
+
+#[test]
 fn each_recipe_works() {
     for page in PAGES_OF_RECIPES {
         assert!(follow_sections(page, |text| !needs_duckdb(text)) > 0, "{page} has no commands");

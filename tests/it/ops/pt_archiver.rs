@@ -37,6 +37,22 @@ fn a_translated_job_moves_the_rows_that_it_named() {
 }
 
 #[test]
+fn an_age_test_takes_the_rows_that_it_took_as_a_clause() {
+    let sandbox = Sandbox::with_events(Engine::Mariadb, 200);
+    let (port, database, password) = (sandbox.server().port, &sandbox.database, admin_password());
+    let clause = "id % 2 = 0 AND created_at < DATE_SUB(NOW(), INTERVAL 90 DAY)";
+    let left = sandbox.ints(&format!("SELECT id FROM events WHERE NOT ({clause}) ORDER BY id"));
+    let line = format!(
+        "pt-archiver --source h=127.0.0.1,P={port},u=admin,p={password},D={database},t=events \
+         --purge --where '{clause}'"
+    );
+    translate(&sandbox, &line).exits(0).says("retain = \"90 days\"\nwhere = \"id % 2 = 0\"");
+    let variable = format!("EBBTIDE_{}_URL", database.to_uppercase());
+    sandbox.command("run").env(&variable, &sandbox.url).run().exits(0);
+    assert_eq!((sandbox.ints("SELECT id FROM events ORDER BY id"), left.len()), (left, 150));
+}
+
+#[test]
 fn a_crontab_line_keeps_its_schedule_and_limits_and_loses_its_passwords() {
     let (file, output) = translated(
         "30 2 * * 1-5 nice /usr/bin/pt-archiver -uops -pSECRET1 --source h=127.0.0.1,D=shop,t=orders \\\r\n\
@@ -46,7 +62,7 @@ fn a_crontab_line_keeps_its_schedule_and_limits_and_loses_its_passwords() {
     );
     let policy = json!({
         "database": "shop", "table": "orders", "action": "purge", "schedule": "30 2 * * 1-5",
-        "where": "created_at < now() - interval 90 day",
+        "age_column": "created_at", "retain": "90 days",
         "throttle": { "max_batch": 500, "max_rows_per_second": 250, "max_lag": "120s" },
     });
     assert_eq!(file["policies"]["orders"], policy);

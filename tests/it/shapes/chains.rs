@@ -205,7 +205,7 @@ fn clearing_a_reference_leaves_the_row_s_time_alone(engine: Engine) {
 fn init_proposes_unlink(engine: Engine) {
     let s = chain(engine, 5, |n| n, "");
     s.sql("ALTER TABLE states RENAME COLUMN clock TO created_at");
-    assert!(adopt_draft(&s).contains("unlink = [\"states.previous\"]"));
+    assert!(adopt_draft(&s, "").contains("unlink = [\"states.previous\"]"));
 }
 
 /// Three expired states. `first` and `at` are generated from the reference.

@@ -60,7 +60,7 @@ fn init_drafts_each_postgres_heir_where_one_has_more_columns() {
         "CREATE TABLE wide (note text) INHERITS (logs); INSERT INTO wide VALUES (1, {OLD}, 'x')"
     ));
     s.ebbtide("run").exits(2).says("Replace this policy with one for each table");
-    let draft = adopt_draft(&s);
+    let draft = adopt_draft(&s, "");
     assert!(draft.contains("each heir needs a policy of its own"), "{draft}");
     assert_eq!(draft.matches("[policies.").count(), 3);
     s.ebbtide("run").exits(0);
@@ -139,6 +139,6 @@ fn duckdb_counts_the_twins_of_postgres_heirs() {
 fn init_drafts_a_postgres_parent_and_not_its_heirs() {
     let s = monthly();
     s.sql("ALTER TABLE logs RENAME clock TO created_at");
-    assert_eq!(adopt_draft(&s).matches("[policies.").count(), 1);
+    assert_eq!(adopt_draft(&s, "").matches("[policies.").count(), 1);
     assert_eq!(s.run()["archived"], 31);
 }

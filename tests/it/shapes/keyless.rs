@@ -109,7 +109,7 @@ fn holds_and_limits_count_twins(engine: Engine) {
 
 fn init_drafts_a_table_with_no_key(engine: Engine) {
     let s = samples(engine, "item, clock");
-    adopt_draft(&s);
+    adopt_draft(&s, "");
     assert_eq!(s.run()["archived"], 90);
 }
 

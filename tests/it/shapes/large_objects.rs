@@ -81,7 +81,7 @@ fn postgres_objects_are_named_by_the_refusal_and_by_init() {
     connect_with_planned_grants(&s, "docs");
     s.ebbtide("run").exits(2).says("only their owner can unlink them");
     s.sql("ALTER TABLE docs RENAME clock TO created_at");
-    assert!(adopt_draft(&s).contains("large_objects = [\"body\", \"pages.scan\"]"));
+    assert!(adopt_draft(&s, "").contains("large_objects = [\"body\", \"pages.scan\"]"));
     assert_eq!(s.run()["archived"], 5);
 }
 

@@ -74,8 +74,8 @@ fn hold_through(sandbox: &Sandbox, table: &str, id: i64) {
 }
 
 /// Replaces the policy file with what `init` drafts, with a retention of one year.
-fn adopt_draft(sandbox: &Sandbox) -> String {
-    let draft = sandbox.command("init").arg(&sandbox.url).run().exits(0).stdout;
+fn adopt_draft(sandbox: &Sandbox, options: &str) -> String {
+    let draft = sandbox.command(&format!("init {options}")).arg(&sandbox.url).run().exits(0).stdout;
     let mut file: toml::Table =
         draft.replace("retain = \"\"", "retain = \"1 year\"").parse().unwrap();
     for (_, database) in file["databases"].as_table_mut().unwrap() {

@@ -104,7 +104,7 @@ fn init_proposes_the_condition(engine: Engine) {
     s.sql(
         "UPDATE posts SET created_at = CASE state WHEN 'old' THEN 1000000000 ELSE 3000000000 END",
     );
-    adopt_draft(&s);
+    adopt_draft(&s, "");
     s.ebbtide("run old-posts").exits(0);
     assert_eq!(media(&s), [11, 12, 30]);
 }
@@ -153,7 +153,7 @@ fn init_never_joins_on_a_sqlite_rowid() {
              CREATE TABLE media (id integer PRIMARY KEY, owner_type text, owner_id int);
              INSERT INTO media VALUES (1, 'Post', 1), (2, 'Post', 2)"
         ));
-        let draft = adopt_draft(&s);
+        let draft = adopt_draft(&s, "");
         for join in ["\"owner_id\" = \"id\"", "\"tenant_id\" = \"id\""] {
             assert!(draft.contains(join), "{draft}");
         }

@@ -173,9 +173,11 @@ fn a_drafted_policy_is_refused_or_moves_exactly_what_plan_said(engine: Engine) {
         let (s, mut random) = (Sandbox::new(engine), Rng::with_seed(seed));
         let tables = random_tables(&mut random);
         let script = create(&s, &tables, &mut random);
-        let (before, draft) = (rows_of(&s, &tables, ""), adopt_draft(&s));
-        s.batches_of(random.usize(1..20));
-        let policy = format!("old-t{}", random.usize(..2));
+        let (batch, root) = (random.usize(1..20), format!("t{}", random.usize(..2)));
+        let (before, draft) =
+            (rows_of(&s, &tables, ""), adopt_draft(&s, &format!("--table {root}")));
+        s.batches_of(batch);
+        let policy = format!("old-{root}");
         println!("schema {seed}, policy {policy}:\n{script}\n{draft}");
 
         let plan = s.ebbtide(&format!("plan {policy} --json")).json();

@@ -11,8 +11,8 @@ use super::client::Mysql;
 use super::dialect::named;
 use super::grants::Grants;
 use crate::db::driver::{
-    Catalog, Client, ForeignKey, Index, PendingIndex, TableProperties, TableSize, TriggerEvent,
-    UpdateFacts, Visible, cell, first_cells, first_row,
+    Catalog, Client, ForeignKey, Index, ListedTable, PendingIndex, TableProperties, TableSize,
+    TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row, table_name,
 };
 use crate::model::error::Result;
 use crate::model::schema::{Engine, Family, Table, TableName};
@@ -142,6 +142,32 @@ impl Catalog for Mysql {
 
     async fn relatives(&mut self, _family: &Family) -> Result<Vec<TableName>> {
         Ok(Vec::new())
+    }
+
+    async fn list_tables(&mut self, in_all_schemas: bool) -> Result<Vec<ListedTable>> {
+        let schemas = match in_all_schemas {
+            true => "NOT IN ('mysql', 'sys', 'information_schema', 'performance_schema')",
+            false => "= DATABASE()",
+        };
+        let sql = format!(
+            "SELECT table_schema, table_name FROM information_schema.tables
+             WHERE table_schema {schemas} AND table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')"
+        );
+        let rows = self.query(&sql).await?;
+        Ok(rows.iter().map(|row| ListedTable::new(table_name(row), &self.database)).collect())
+    }
+
+    async fn table_size(&mut self, table: &TableName) -> Result<TableSize> {
+        // MySQL would otherwise answer with figures that are up to a day old.
+        if self.dialect.engine == Engine::Mysql {
+            self.execute("SET information_schema_stats_expiry = 0").await?;
+        }
+        let sql = format!(
+            "SELECT table_schema, table_name, table_rows, data_length + index_length
+             FROM information_schema.tables WHERE {}",
+            named(&self.dialect, "table_schema", "table_name", table)
+        );
+        Ok(TableSize::from_row(first_row(&self.query(&sql).await?)))
     }
 
     async fn table_sizes(&mut self) -> Result<Vec<TableSize>> {

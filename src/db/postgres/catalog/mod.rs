@@ -11,9 +11,9 @@ use super::tables;
 use super::updates;
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, ForeignKey, Index, OidColumn, OnDelete, PendingIndex, Publication,
-    TableProperties, TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row,
-    table_name,
+    Catalog, Client, ForeignKey, Index, ListedTable, OidColumn, OnDelete, PendingIndex,
+    Publication, TableProperties, TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells,
+    first_row, table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -317,6 +317,34 @@ impl Catalog for Postgres {
 
     /// Partitions and heirs count towards the table at their top. A parent cannot be archived if
     /// an heir has more columns, so the heirs of such a parent are listed by themselves too.
+    async fn list_tables(&mut self, _in_all_schemas: bool) -> Result<Vec<ListedTable>> {
+        let sql = "
+    SELECT nspname, relname, pg_table_is_visible(c.oid),
+      (SELECT min(inhparent::regclass::text) FROM pg_inherits WHERE inhrelid = c.oid)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p') AND relpersistence <> 't'
+      AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+      AND NOT EXISTS (SELECT FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')";
+        let listed = |row: &Vec<Option<String>>| ListedTable {
+            is_visible: cell(row, 2) == "t",
+            parent: row.get(3).cloned().flatten(),
+            ..ListedTable::new(table_name(row), "public")
+        };
+        Ok(self.query(sql).await?.iter().map(listed).collect())
+    }
+
+    async fn table_size(&mut self, table: &TableName) -> Result<TableSize> {
+        let sql = format!(
+            "{} SELECT '', '', sum(greatest(reltuples, pg_stat_get_live_tuples(oid)))::bigint,
+               sum(pg_total_relation_size(oid))::bigint
+             FROM pg_class WHERE oid IN (TABLE tree) AND relkind = 'r'",
+            with_tree(table)
+        );
+        let size = TableSize::from_row(first_row(&self.query(&sql).await?));
+        Ok(TableSize { name: table.clone(), ..size })
+    }
+
     async fn table_sizes(&mut self) -> Result<Vec<TableSize>> {
         let sql = &format!(
             "WITH RECURSIVE below (parent, heir) AS (

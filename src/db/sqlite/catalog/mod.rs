@@ -11,8 +11,9 @@ use super::dialect::tokens;
 use super::tables::{self, in_main};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
-    Catalog, Client, Driver, ForeignKey, Index, OnDelete, PendingIndex, TableProperties, TableSize,
-    TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row, table_name,
+    Catalog, Client, Driver, ForeignKey, Index, ListedTable, OnDelete, PendingIndex, Settings,
+    TableProperties, TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row,
+    table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -178,13 +179,33 @@ impl Catalog for Sqlite {
         Ok(Vec::new())
     }
 
-    async fn table_sizes(&mut self) -> Result<Vec<TableSize>> {
+    async fn list_tables(&mut self, _in_all_schemas: bool) -> Result<Vec<ListedTable>> {
         let sql = "
     SELECT schema, name FROM pragma_table_list
     WHERE schema = 'main' AND type = 'table' AND substr(name, 1, 7) <> 'sqlite_'";
+        let rows = self.query(sql).await?;
+        Ok(rows.iter().map(|row| ListedTable::new(table_name(row), "main")).collect())
+    }
+
+    async fn table_size(&mut self, table: &TableName) -> Result<TableSize> {
+        /// Where a reader blocks writers, the pages of a larger file are not counted.
+        const QUICK_TO_READ: u64 = 64 << 20;
+        let file = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+        if self.reads_block_writes().await? && self.count(file).await? > QUICK_TO_READ {
+            return Ok(TableSize { name: table.clone(), rows: 0, bytes: None });
+        }
+        let (text, from) = (self.dialect.text(&table.name), self.dialect.table(table));
+        let sql = format!(
+            "SELECT 'main', {text}, (SELECT count(*) FROM {from}), sum(pgsize)
+             FROM sqlite_schema s JOIN dbstat d ON d.name = s.name AND aggregate = 1
+             WHERE tbl_name = {text} AND rootpage > 0"
+        );
+        Ok(TableSize::from_row(first_row(&self.query(&sql).await?)))
+    }
+
+    async fn table_sizes(&mut self) -> Result<Vec<TableSize>> {
         let mut sizes = Vec::new();
-        for row in self.query(sql).await? {
-            let name = table_name(&row);
+        for ListedTable { name, .. } in self.list_tables(false).await? {
             let rows =
                 self.count(&format!("SELECT count(*) FROM {}", self.dialect.table(&name))).await?;
             sizes.push(TableSize { name, rows, bytes: None });

@@ -245,7 +245,10 @@ impl PolicyReport {
                 Err(error) => return Err(error),
             }
         }
-        self.judge_runs(policy, now);
+        match policy.is_gone() {
+            true => self.basis.push("The table is gone, and only its archive is left.".into()),
+            false => self.judge_runs(policy, now),
+        }
         let members = ours.clone().flat_map(|segment| segment.info.family.tables());
         let mut children: BTreeSet<_> = members.map(|table| &table.label).collect();
         children.extend(policy.children.iter().map(|child| &child.table));
@@ -257,7 +260,9 @@ impl PolicyReport {
         if verdict.tables.iter().filter(is_own).any(|log| log.is_damaged) {
             self.fail("What it archived, or its log, is damaged. See Verification.".into());
         }
-        self.judge_holds(&log, children, now).await?;
+        if !policy.is_gone() {
+            self.judge_holds(&log, children, now).await?;
+        }
 
         let Some(period) = policy.keep_archive else { return Ok(()) };
 

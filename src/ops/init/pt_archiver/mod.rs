@@ -1,5 +1,6 @@
 //! `init --from-pt-archiver`: each job as a policy, with all that was dropped and why.
 
+mod age_test;
 mod line;
 mod options;
 mod script;
@@ -219,11 +220,7 @@ impl ArchiverJob {
             }
             None => draft.set_text("action", self.action),
         }
-        draft.comment(
-            "If this tests an age, age_column and retain do it better: they use the column's",
-        );
-        draft.comment("index, and report how overdue the oldest row is.");
-        draft.set_text("where", clause);
+        write_selection(draft, clause);
         if self.action == "copy" {
             draft.set_text("format", if self.line.has("file") { "csv" } else { "parquet" });
         } else if !self.line.has("no-safe-auto-increment") {
@@ -289,6 +286,29 @@ impl ArchiverJob {
             dropped.extend(parts.map(|(key, why)| (format!("{key}= in --{option}"), *why)));
         }
         dropped
+    }
+}
+
+fn write_selection(draft: &mut PolicyText, clause: &str) {
+    let Some(test) = age_test::find(clause) else {
+        draft.comment(
+            "If this tests an age, age_column and retain do it better: they use the column's",
+        );
+        draft.comment("index, and report how overdue the oldest row is.");
+        return draft.set_text("where", clause);
+    };
+    draft.comment(format!("From --where {clause}"));
+    draft.set_text("age_column", &test.column);
+    match test.is_unix {
+        true => draft.set_text("age_format", "unix_seconds"),
+        false => draft.comment("A DATETIME that is not in UTC needs age_zone."),
+    }
+    if test.is_from_midnight {
+        draft.comment("The job counted from midnight. With one day more, no row leaves sooner.");
+    }
+    draft.set_text("retain", &test.retain);
+    if let Some(rest) = &test.rest {
+        draft.set_text("where", rest);
     }
 }
 

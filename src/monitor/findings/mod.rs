@@ -1,6 +1,10 @@
 //! What the throttle can and cannot see, for `plan`.
 
+mod grants;
+
 use std::sync::Arc;
+
+pub use grants::grants;
 
 use super::connection::{self, MonitorConnection, protocol};
 use super::flow_control::FlowWatcher;

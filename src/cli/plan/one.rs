@@ -1,64 +1,13 @@
-//! `ebbtide plan`
+//! The plan of one table, in full.
 
-use super::globals::Globals;
-use super::output::{self, count};
-use super::summary;
-use crate::model::error::{Kind, Result};
-use crate::model::outcome::Outcome;
-use crate::ops::plan::{Preview, preview};
-use crate::policy::{Action, Config};
+use indicatif::HumanBytes;
+
+use crate::cli::output::count;
+use crate::cli::summary;
+use crate::model::words::counted;
+use crate::ops::plan::Preview;
+use crate::policy::Action;
 use crate::preflight::Level;
-
-#[derive(clap::Args)]
-pub struct Args {
-    /// The policies to plan [default: all]
-    #[arg(value_name = "POLICY")]
-    policies: Vec<String>,
-}
-
-pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
-    plan(&*globals.load()?, &args.policies, globals.json, true).await
-}
-
-pub async fn plan(config: &Config, policies: &[String], json: bool, shows_sql: bool) -> Result<u8> {
-    let mut worst = Outcome::Complete;
-    for (index, policy) in config.select(policies)?.iter().enumerate() {
-        let mut preview = match preview(config, policy).await {
-            Ok(preview) => preview,
-            Err(error) => {
-                worst = worst.max(if error.kind == Kind::Refused {
-                    Outcome::Refused
-                } else {
-                    Outcome::Failed
-                });
-                super::logging::complain(
-                    &error.during(format!("policy {} on {}", policy.name, policy.database.name)),
-                );
-                continue;
-            }
-        };
-        if !shows_sql {
-            preview.sql.clear();
-        }
-        if json {
-            output::json_line(&preview);
-        } else {
-            output::line(format!(
-                "{}{}",
-                if index > 0 { "\n" } else { "" },
-                describe(&preview).join("\n")
-            ));
-        }
-        if preview.is_refused() {
-            worst = worst.max(Outcome::Refused);
-            super::logging::alert(&format!(
-                "refused: policy {} would not run on {}",
-                policy.name, policy.database.name
-            ));
-        }
-    }
-    Ok(worst.exit_code())
-}
 
 pub fn verb(action: Action) -> &'static str {
     match action {
@@ -69,7 +18,16 @@ pub fn verb(action: Action) -> &'static str {
     }
 }
 
-fn describe(preview: &Preview) -> Vec<String> {
+pub fn level_word(level: Level) -> &'static str {
+    match level {
+        Level::Refusal => "REFUSED",
+        Level::Warning => "warning",
+        Level::Note => "note",
+        Level::Waived => "waived",
+    }
+}
+
+pub fn describe(preview: &Preview, shows_sql: bool) -> String {
     let table = preview.table.as_deref().unwrap_or("its table");
     let mut lines = vec![format!(
         "{}: {} {table} in {} ({})",
@@ -83,32 +41,41 @@ fn describe(preview: &Preview) -> Vec<String> {
             lines.push(format!("  {:<9}{value}", if index == 0 { name } else { "" }));
         }
     };
+    field("matches", Vec::from_iter(preview.pattern.clone()));
+    let left_out = preview.left_out.iter().map(|it| format!("{}, since {}", it.table, it.why));
+    field("left out", left_out.collect());
+    field("as of", Vec::from_iter(preview.as_of.map(|as_of| as_of.to_string())));
     field("cutoff", Vec::from_iter(preview.cutoff.map(|cutoff| cutoff.to_string())));
     field("through", Vec::from_iter(preview.last_to_go.map(|period| period.to_string())));
     let mut tree = vec![amount(preview, preview.rows, table)];
     branches(preview, table, "", &mut tree);
     field("rows", tree);
+    let bytes = preview.bytes.map(|bytes| format!("about {}, with indexes", HumanBytes(bytes)));
+    field("bytes", Vec::from_iter(bytes));
     field("periods", Vec::from_iter(summary::periods(&preview.periods)));
     field("kept", Vec::from_iter(summary::kept(&preview.kept)));
     field("index", Vec::from_iter(preview.index.clone()));
-    field("sql", preview.sql.clone());
+    field("windows", preview.windows.clone());
+    field("sql", if shows_sql { preview.sql.clone() } else { Vec::new() });
+    // These lock the table, so they are shown even without --sql.
+    let shown = if shows_sql { preview.partitions.len() } else { 1 };
+    for partition in preview.partitions.iter().take(shown) {
+        field("drop", partition.sql.clone());
+    }
+    if let more @ 1.. = preview.partitions.len().saturating_sub(shown) as u64 {
+        field("drop", vec![format!("the same for {}", counted(more, "more partition"))]);
+    }
     field("grants", preview.grants.clone());
     for finding in &preview.findings {
-        let level = match finding.level {
-            Level::Refusal => "REFUSED",
-            Level::Warning => "warning",
-            Level::Note => "note",
-            Level::Waived => "waived",
-        };
         field(
-            level,
+            level_word(finding.level),
             [format!("{} [{}]", finding.message, finding.check)]
                 .into_iter()
                 .chain(finding.remedy.clone())
                 .collect(),
         );
     }
-    lines
+    lines.join("\n")
 }
 
 fn amount(preview: &Preview, rows: Option<u64>, table: &str) -> String {

@@ -1,8 +1,12 @@
 //! What a run would do, found without changing anything.
 
+mod forecast;
+pub mod grants;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use forecast::AsOf;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -17,7 +21,7 @@ use crate::holds::index::DatabaseNames;
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::Rows;
 use crate::monitor;
-use crate::policy::{Action, Config, EndedPeriod, Expiry, Policy};
+use crate::policy::{Action, Config, EndedPeriod, Expiry, LeftOut, Policy};
 use crate::preflight::{self, Finding, Level, Minimums};
 use crate::run::Kept;
 use crate::run::context::sizes::Sizes;
@@ -36,6 +40,17 @@ pub struct Preview {
     pub action: Action,
     pub server: String,
     pub table: Option<String>,
+    /// The pattern of `tables` that matches it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    /// The tables that the policy's patterns match and do not take. Only its first preview has them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Timestamp>,
+    /// With `as_of`: about how much room `rows` and their children take, with their indexes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
     pub cutoff: Option<Timestamp>,
     /// Under `count_from`, the last year, quarter or month whose rows go.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,6 +68,16 @@ pub struct Preview {
     pub sql: Vec<String>,
     pub findings: Vec<Finding>,
     pub grants: Vec<String>,
+    pub windows: Vec<String>,
+    /// Those that `drop_partitions` would drop.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<PartitionPreview>,
+}
+
+#[derive(Serialize)]
+pub struct PartitionPreview {
+    pub name: String,
+    pub sql: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -60,11 +85,24 @@ pub struct ChildPreview {
     pub table: String,
     pub parent: String,
     pub rows: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
 }
 
 impl Preview {
     pub fn is_refused(&self) -> bool {
         self.findings.iter().any(|finding| finding.level == Level::Refusal)
+    }
+
+    /// Adds what the policy's patterns met beside this table.
+    pub fn add_remarks(&mut self, policy: &Policy) {
+        let Some(matched) = &policy.matched else { return };
+        self.left_out.clone_from(&matched.remarks.left_out);
+        for (key, pattern) in &matched.remarks.unused {
+            let message =
+                format!("{pattern} in `{key}` of policy {} matches no table", matched.set.name);
+            self.findings.push(Finding::warning("tables", message));
+        }
     }
 
     /// Turns a refusal into a finding, so that `plan` shows it beside the others.
@@ -80,9 +118,14 @@ impl Preview {
     }
 }
 
-pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
-    let inspection = preflight::inspect(config, policy).await?;
-    let cutoff = policy.cutoff(inspection.server.now)?;
+pub async fn preview(config: &Config, policy: &Policy, as_of: Option<&AsOf>) -> Result<Preview> {
+    let mut inspection = preflight::inspect(config, policy).await?;
+    let as_of = as_of.map(|as_of| as_of.instant(policy, inspection.server.now)).transpose()?;
+    let now = as_of.unwrap_or(inspection.server.now);
+    if let Some(rule) = inspection.draft.as_mut().and_then(|draft| draft.periods.as_mut()) {
+        rule.now = now;
+    }
+    let cutoff = policy.cutoff(now)?;
     let count_from =
         policy.count_from.as_ref().filter(|_| matches!(policy.expiry, Some(Expiry::Retain(_))));
     let mut preview = Preview {
@@ -91,6 +134,10 @@ pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
         action: policy.action,
         server: format!("{} {}", inspection.server.engine, inspection.server.version),
         table: inspection.label,
+        pattern: policy.pattern().map(str::to_owned),
+        left_out: Vec::new(),
+        as_of,
+        bytes: None,
         cutoff,
         last_to_go: count_from.zip(cutoff).and_then(|(from, cutoff)| from.ended_at(cutoff)),
         rows: None,
@@ -102,7 +149,10 @@ pub async fn preview(config: &Config, policy: &Policy) -> Result<Preview> {
         sql: Vec::new(),
         findings: inspection.findings,
         grants: inspection.grants,
+        windows: policy.throttle.windows_in_words(),
+        partitions: Vec::new(),
     };
+    preview.findings.extend(as_of.and(forecast::caveat(policy)));
     for finding in monitor::inspect(policy).await {
         preview.grants.extend(finding.grant.clone());
         preview.findings.push(finding);
@@ -135,20 +185,22 @@ async fn look(
             table: member.table.label.clone(),
             parent,
             rows: None,
+            bytes: None,
         });
     }
     if config.signing_key.is_none() {
         let log = store.log(&policy.database.name, &family.root().label).await?;
         preview.note("signing", log.check_signer())?;
     }
-    let index = HoldIndex::read(&store, HoldIndex::clock(server)).await?;
+    let now = preview.as_of.unwrap_or(HoldIndex::clock(server));
+    let index = HoldIndex::read(&store, now).await?;
     let naming = &DatabaseNames::of(config, &policy.database.name);
     let reach = TablesInUse { naming, family, server: &server.identity };
     preview.note("holds", reach.refuse_escapes(&index, policy, session.driver()).await)?;
     let (kin, mut holds) = (index.kin(naming, policy, family, &[reach.server]), Vec::new());
     for table in family.tables().filter(|_| policy.action.changes_source()) {
         let log = store.log(&policy.database.name, &table.label).await?;
-        holds.push(kin.holds(&store, &log, HoldIndex::clock(server)).await?);
+        holds.push(kin.holds(&store, &log, now).await?);
         for (partition, _) in log.detached_partitions() {
             let message = format!(
                 "the partition {partition} may be detached, and the application then misses its rows"
@@ -160,7 +212,7 @@ async fn look(
     if policy.destroys() {
         let minimums =
             Minimums::load(config, &policy.database.name, family, Some(session.driver()));
-        let minimums = minimums.await?.holds_against(policy, HoldIndex::clock(server))?;
+        let minimums = minimums.await?.holds_against(policy, now)?;
         holds.iter_mut().zip(minimums).for_each(|(holds, more)| holds.extend(more));
     }
     session.set_scope(&Scope { cutoff: preview.cutoff, holds, ..Scope::default() }).await?;
@@ -200,8 +252,23 @@ async fn look(
             (!names.is_empty())
                 .then(|| if policy.drop_partitions { finding } else { finding.remedy(remedy) }),
         );
+        for partition in expired.iter().filter(|_| policy.drop_partitions) {
+            let sql = session.driver().statements_to_drop(partition);
+            preview.partitions.push(PartitionPreview { name: partition.name.name.clone(), sql });
+        }
     }
-    count(policy, selection, order, session, preview).await
+    count(policy, selection, order, session, preview).await?;
+    if preview.as_of.is_some() && !policy.action.updates_rows() {
+        let rows = preview.children.iter().map(|child| child.rows);
+        let (rows, mut sizes) =
+            (Vec::from_iter([preview.rows].into_iter().chain(rows)), Vec::new());
+        for (table, rows) in family.tables().zip(rows) {
+            sizes.push(forecast::bytes(session.driver(), table, rows.unwrap_or(0)).await?);
+        }
+        preview.children.iter_mut().zip(&sizes[1..]).for_each(|(child, size)| child.bytes = *size);
+        preview.bytes = sizes.into_iter().sum();
+    }
+    Ok(())
 }
 
 async fn count(
@@ -255,7 +322,9 @@ async fn count(
     if let Some((message, remedy)) =
         limits.breach(preview.table.as_deref().unwrap_or_default()).filter(|_| limits.is_decided())
     {
-        preview.findings.push(Finding::refusal("limits", message).remedy(remedy));
+        // Runs before that day would have taken some of the rows.
+        let level = if preview.as_of.is_some() { Level::Warning } else { Level::Refusal };
+        preview.findings.push(Finding::new("limits", level, message).remedy(remedy));
     }
     Ok(())
 }

@@ -1,17 +1,19 @@
 //! The `throttle` sections, merged key by key.
 
+mod window;
+
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use self::window::Window;
 use super::document::{Field, Section};
 use super::lookup::find_database;
 use super::units::{parse_bytes, parse_duration, parse_positive, parse_share, parse_slowdown};
-use super::{Database, WebAddress, Window, clause};
+use super::{Database, WebAddress, clause};
 use crate::model::error::Result;
 use crate::model::health::Signal;
 
@@ -232,6 +234,26 @@ impl Throttle {
         test(&self.limits) || self.windows.iter().any(|(_, limits)| test(limits))
     }
 
+    /// Each window, with the settings in which it differs from the hours outside it.
+    pub fn windows_in_words(&self) -> Vec<String> {
+        let outside = self.limits.describe();
+        let setting = |(key, value): (&String, &Value)| match value {
+            Value::Null => format!("{key} = off"),
+            Value::String(text) => format!("{key} = {text}"),
+            number => format!("{key} = {}", number.as_f64().unwrap_or_default()),
+        };
+        let window = |(window, limits): &(Window, Limits)| {
+            let own = limits.describe();
+            let changed = own.as_object().into_iter().flatten().filter(|it| outside[it.0] != *it.1);
+            match Vec::from_iter(changed.map(setting)).join(", ") {
+                _ if limits.pause => format!("{window}: no runs"),
+                settings if settings.is_empty() => format!("{window}: the usual limits"),
+                settings => format!("{window}: {settings}"),
+            }
+        };
+        self.windows.iter().map(window).collect()
+    }
+
     /// Every setting, for `check`.
     pub fn describe(&self) -> Value {
         let window = |(window, limits): &(Window, Limits)| json!({ "when": window.to_string(), "pause": limits.pause, "limits": limits.describe() });
@@ -260,7 +282,6 @@ impl Throttle {
         layers: &[&Section<'_>],
         source: &Database,
         databases: &BTreeMap<String, Arc<Database>>,
-        base: &Path,
     ) -> Result<Self> {
         let last = |key: &str| layers.iter().rev().find_map(|layer| layer.get(key));
         let on = |key: &str| last(key).filter(|field| !field.is_off());
@@ -274,7 +295,7 @@ impl Throttle {
         if let Some(field) = prometheus.filter(|_| database.is_some()) {
             return Err(field.refuse("`probe_prometheus` and `probe_database` exclude each other"));
         }
-        let prometheus = prometheus.map(|url| WebAddress::read(url, base)).transpose()?;
+        let prometheus = prometheus.map(|url| WebAddress::read(url, url.folder())).transpose()?;
         let check = |query: &str| match prometheus {
             Some(_) => Ok(query.to_owned()),
             None => clause::check_offline(query.trim_end_matches(';'), engines),

@@ -1,10 +1,14 @@
 //! Results, on standard output.
 
+pub mod digest;
+mod text;
+
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
+pub use text::{printable, table};
 
 use super::logging;
 

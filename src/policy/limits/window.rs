@@ -5,9 +5,9 @@ use std::fmt;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::document::{Field, Section, shown};
-use super::units::parse_zone;
 use crate::model::error::{Error, Result};
+use crate::policy::document::{Field, Section, shown};
+use crate::policy::units::parse_zone;
 
 const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
