@@ -29,6 +29,7 @@ impl TablesInUse<'_> {
         }
         let mut relatives = driver.relatives(self.family).await?;
         self.refuse_shared(index, &relatives)?;
+        self.refuse_moved(index)?;
         // A run reads only the holds of its family, so it must not change another held table.
         for (spelling, _) in policy.unlink.iter().filter_map(|name| name.rsplit_once('.')) {
             let table = driver.find_table(spelling.trim()).await?;
@@ -53,6 +54,29 @@ impl TablesInUse<'_> {
         self.refuse_renamed(index, policy, driver).await?;
         self.refuse_lost(index, policy).await?;
         Ok(Some(relatives))
+    }
+
+    /// A history table may have the only copy of a row that is held under its source's name.
+    fn refuse_moved(&self, index: &HoldIndex) -> Result<()> {
+        for (mover, table) in self
+            .naming
+            .movers
+            .iter()
+            .flat_map(|mover| self.family.tables().map(move |table| (mover, table)))
+        {
+            let Some(source) = mover.source_of(table) else { continue };
+            for place in index.places.iter().filter(|it| it.database == mover.database.name) {
+                if let Some(held) = place.tables.iter().find(|held| held.may_be_called(source)) {
+                    let cause =
+                        format!("whose rows policy {} moves to {}", mover.name, table.label);
+                    return Err(refusal(place, held, &cause).advise(
+                        "Nothing was changed. Wait until the hold ends, or use `keep_archive` and \
+                         `erase` of that policy, which leave held rows alone.",
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub async fn refuse_lost(&self, index: &HoldIndex, policy: &Policy) -> Result<()> {

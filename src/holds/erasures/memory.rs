@@ -10,8 +10,8 @@ use super::record::{self, ErasureFile, ErasureNote, LinkValues, MarkedRows, Subj
 use crate::archive::Store;
 use crate::model::error::{Error, Result};
 use crate::model::privacy::PrivacyKey;
-use crate::model::row::Row;
-use crate::model::schema::Table;
+use crate::model::row::{Row, Value};
+use crate::model::schema::{Column, Table, Type};
 use crate::model::selector::AgeReader;
 use crate::policy::Config;
 
@@ -156,31 +156,81 @@ impl Erasures {
         row: Row<'_>,
     ) -> Result<Recognition> {
         let (recall, marked) = (self.recall()?, self.mark_of(&link.table, table, row)?);
+        let is_spared = self.is_spared(link, table, row)?;
         match marked {
+            _ if is_spared && !is_dated(link, table, row) => return Ok(Recognition::Other),
             Some((_, erasure, true)) => return Ok(Recognition::Delayed(erasure)),
             Some((_, erasure, false)) if is_telling(table, &link.column, row) => {
                 return Ok(Recognition::Erased(erasure));
             }
             _ => {}
         }
-        let identity = self.marker.identity(&link.table, table, &link.column, row);
-        if !link.is_subject || identity.is_some_and(|it| recall.spared.contains(&it)) {
+        if !link.is_subject || is_spared {
             return Ok(Recognition::Other);
         }
         if let Some((_, erasure, _)) = marked {
             return Ok(Recognition::Alike(erasure));
         }
-        let value = table.find(&link.column).and_then(|column| row.get(column));
-        let erasure = value.and_then(|value| {
-            recall.newest_of(&link.kind, self.marker.value(value, &mut Vec::new()))
-        });
-        let Some(erasure) = erasure else { return Ok(Recognition::Other) };
-        let reader = link.age.as_ref().map(|age| AgeReader::new(table, age)).transpose()?.flatten();
-        Ok(match reader.and_then(|reader| reader.of_row(row)) {
+        let Some(erasure) = self.erasure_of_value(link, table, row)? else {
+            return Ok(Recognition::Other);
+        };
+        Ok(match age_of(link, table, row) {
             Some(age) if age > recall.erasures[erasure].at.as_microsecond() => Recognition::Other,
             _ => Recognition::Doubtful(erasure),
         })
     }
+
+    /// The erasure whose value this row has, if the row may have been made since for somebody else.
+    pub fn reused_by(
+        &self,
+        link: &SubjectLink,
+        table: &Table,
+        row: Row<'_>,
+    ) -> Result<Option<usize>> {
+        if !link.is_subject || self.mark_of(&link.table, table, row)?.is_some() {
+            return Ok(None);
+        }
+        let erasures = &self.recall()?.erasures;
+        // A redacted row that kept the value has no mark either.
+        Ok(self.erasure_of_value(link, table, row)?.filter(|erasure| {
+            match age_of(link, table, row) {
+                Some(age) => age > erasures[*erasure].at.as_microsecond(),
+                None => !link.is_redacted,
+            }
+        }))
+    }
+
+    /// Whether somebody has decided to keep the row.
+    fn is_spared(&self, link: &SubjectLink, table: &Table, row: Row<'_>) -> Result<bool> {
+        let spared = &self.recall()?.spared;
+        let identity = || self.marker.identity(&link.table, table, &link.column, row);
+        Ok(!spared.is_empty() && identity().is_some_and(|it| spared.contains(&it)))
+    }
+
+    fn erasure_of_value(
+        &self,
+        link: &SubjectLink,
+        table: &Table,
+        row: Row<'_>,
+    ) -> Result<Option<usize>> {
+        let (recall, value) = (self.recall()?, table.find(&link.column).and_then(|at| row.get(at)));
+        Ok(value
+            .and_then(|it| recall.newest_of(&link.kind, self.marker.value(it, &mut Vec::new()))))
+    }
+}
+
+fn age_of(link: &SubjectLink, table: &Table, row: Row<'_>) -> Option<i64> {
+    AgeReader::new(table, link.age.as_ref()?).ok()??.of_row(row)
+}
+
+/// Whether the row says when it was made, so that no row made since can equal it.
+pub fn is_dated(link: &SubjectLink, table: &Table, row: Row<'_>) -> bool {
+    let is_moment = |(value, column): (Value<'_>, &Column)| {
+        value != Value::Null
+            && matches!(column.kind, Type::Timestamp | Type::TimestampUtc)
+            && !column.is_bookkeeping()
+    };
+    age_of(link, table, row).is_some() || row.values().zip(&table.columns).any(is_moment)
 }
 
 impl Recall {

@@ -6,6 +6,6 @@ mod record;
 mod screen;
 
 pub use marks::{Mark, Marker, is_telling, marked_columns};
-pub use memory::{Erasures, Recognition, refuse_forgotten};
+pub use memory::{Erasures, Recognition, is_dated, refuse_forgotten};
 pub use record::{ErasureNote, LinkValues, MarkedRows, SubjectLink, encrypt};
 pub use screen::ErasureScreen;

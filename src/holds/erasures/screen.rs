@@ -102,6 +102,11 @@ impl ErasureScreen {
         Ok(erased)
     }
 
+    fn has_subject_in(&self, family: &Family, kind: &str) -> bool {
+        let mut links = self.links.iter().map(|(at, _)| &self.erasures.links[*at].link);
+        links.any(|it| it.is_subject && it.kind == kind && it.table == family.root().label)
+    }
+
     /// Takes out the families that have an erased person's row, or may. Returns where their roots were.
     pub fn withhold(&self, family: &Family, chunk: &mut Chunk) -> Result<HashSet<usize>> {
         let (mut families, mut scratch) = (HashSet::new(), Vec::new());
@@ -117,6 +122,10 @@ impl ErasureScreen {
         };
         for (member, (table, rows)) in family.tables().zip(&chunk.tables).enumerate() {
             for (_, row, link) in self.suspects(&table.label, table, rows.iter()) {
+                // A child is whoever's its parent is, as in a replay.
+                if !link.is_subject && self.has_subject_in(family, &link.kind) {
+                    continue;
+                }
                 let stays = match self.erasures.recognize(link, table, row)? {
                     Recognition::Erased(_) | Recognition::Alike(_) => true,
                     // A redacted row keeps the person's value, and is free to go.

@@ -63,6 +63,12 @@ impl HeldTable {
         Self { label: table.label.clone(), name: table.name.clone(), columns }
     }
 
+    pub fn may_be_called(&self, spelling: &str) -> bool {
+        let spelling = spelling.replace(['"', '`'], "").to_lowercase();
+        let qualified = format!("{}.{}", self.name.schema, self.name.name);
+        [&self.label, &qualified].iter().any(|name| name.to_lowercase() == spelling)
+    }
+
     pub fn is_in(&self, family: &Family) -> bool {
         family.tables().any(|table| table.label == self.label)
     }
@@ -101,6 +107,8 @@ pub struct DatabaseNames {
     policies: Vec<String>,
     /// Its own, and those with its address. These outlast a server's ids, as in a failover.
     names: Vec<String>,
+    /// The policies whose `into` is here.
+    pub(super) movers: Vec<Arc<Policy>>,
 }
 
 impl DatabaseNames {
@@ -113,9 +121,14 @@ impl DatabaseNames {
         let alike = config.databases.values().filter(|other| {
             other.name == database || place.is_some() && db::place(&other.url) == place
         });
+        let names: Vec<_> = alike.map(|other| other.name.clone()).collect();
+        let movers = config.policies.iter().filter(|policy| {
+            policy.into.as_ref().is_some_and(|into| names.contains(&into.database.name))
+        });
         Self {
             policies: here.map(|policy| policy.name.clone()).collect(),
-            names: alike.map(|other| other.name.clone()).collect(),
+            movers: movers.cloned().collect(),
+            names,
         }
     }
 }

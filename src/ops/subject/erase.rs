@@ -56,6 +56,7 @@ pub async fn erase(
         Search { config, maps: &maps, marker: &marker, quest: Quest::Person(person), judges: true };
     let survey = search.run().await.map_err(|error| person.scrub_error(error))?;
     let mut notes = unreached(&maps, &survey);
+    notes.extend(maps.iter().flat_map(|map| map.blind_spots(config)));
     notes.extend(
         (reason != given)
             .then(|| format!("the log may not hold the value, so its reason is: {reason}")),

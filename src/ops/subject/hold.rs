@@ -21,6 +21,8 @@ pub async fn hold(
 ) -> Result<Added> {
     let reason = person.scrub(&checked_reason(reason)?);
     let maps = map::resolve(config, &config.blocks_of(&person.kind)?).await?;
+    let key =
+        config.privacy_key_file.as_ref().map(|_| config.privacy_key("a subject")).transpose()?;
     let (mut parts, mut number) = (Vec::new(), 0);
     for (position, map) in maps.iter().enumerate() {
         // A block's shards are next to each other, and share their part of the hold.
@@ -29,7 +31,10 @@ pub async fn hold(
             && maps[position - 1].block.policy.name == map.block.policy.name;
         number += usize::from(!is_shard);
         let selector = Selector {
-            matches: vec![(map.block.column.clone(), vec![person.value.clone()])],
+            matches: vec![(
+                map.block.column.clone(),
+                map.values_for(&person.value, key.as_deref()),
+            )],
             ..Selector::default()
         };
         let family = map

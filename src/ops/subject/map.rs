@@ -6,8 +6,9 @@ use std::sync::Arc;
 use crate::archive::{Archive, Inventory, Store, SubjectPlace, SubjectStore};
 use crate::db::{self, Driver, Role};
 use crate::holds::erasures::SubjectLink;
+use crate::holds::index::DatabaseNames;
 use crate::model::error::{Error, Result};
-use crate::model::privacy::RedactRules;
+use crate::model::privacy::{PrivacyKey, RedactRule, RedactRules};
 use crate::model::schema::{Family, Member, Table, TableName, Type};
 use crate::model::selector::age_column::Age;
 use crate::ops::archived::restored::RestoredTables;
@@ -62,6 +63,39 @@ impl BlockMap {
             place,
             name,
         }
+    }
+
+    /// The values that name the person in the block's column. A policy may have put the value's
+    /// hash in its place.
+    pub fn values_for(&self, value: &str, key: Option<&PrivacyKey>) -> Vec<String> {
+        let takes_hash = |root: &MappedTable| {
+            let hashed = [(root.link.column.clone(), RedactRule::Hash)];
+            db::dialect::redaction::resolve(&root.member.table, &hashed).is_ok()
+        };
+        let key = key.filter(|_| self.tables.first().is_some_and(takes_hash));
+        [value.to_owned()].into_iter().chain(key.map(|it| it.pseudonym(value.as_bytes()))).collect()
+    }
+
+    /// Warns of the policies that redact the block's column, and so hide whose a row is.
+    pub fn blind_spots(&self, config: &Config) -> Vec<String> {
+        let Some(root) = self.tables.first() else { return Vec::new() };
+        let (table, column) = (&root.member.table, &root.link.column);
+        let policies = config.policies.iter().filter(|it| {
+            it.database.name == self.database().name
+                && it.tables().any(|it| table.may_be_called(it))
+        });
+        let spot = |policy: &Arc<Policy>| {
+            let is_link = |name: &str| table.find_qualified(name) == table.find(column);
+            let reach = match policy.redact.iter().find(|(name, _)| is_link(name))?.1 {
+                RedactRule::Hash => "are found only if the value was spelt exactly as it is here",
+                _ => "cannot be found",
+            };
+            let (name, table) = (&policy.name, &table.label);
+            Some(format!(
+                "policy {name} redacts {table}.{column}, so the rows that it has changed {reach}"
+            ))
+        };
+        policies.filter_map(spot).collect()
     }
 
     /// The labels of a table's parent, grandparent and so on.
@@ -155,6 +189,7 @@ async fn resolve_block(
         members => members?,
     };
 
+    refuse_history_tables(config, policy, &members)?;
     let root = members[0].0.table.clone();
     let column = root.find(&block.column).ok_or_else(|| {
         let names: Vec<_> = root.columns.iter().map(|column| column.name.as_str()).collect();
@@ -194,6 +229,28 @@ async fn resolve_block(
         map.tables.push(MappedTable { member, is_live, link, rules, restored });
     }
     Ok(map)
+}
+
+/// Deleting from one directly would pass over its source's holds, and break its receipts.
+fn refuse_history_tables(config: &Config, own: &Policy, members: &[(Member, bool)]) -> Result<()> {
+    let names = DatabaseNames::of(config, &own.database.name);
+    let is_here =
+        |it: &&Arc<Policy>| it.into.as_ref().is_some_and(|it| names.includes(&it.database.name));
+    for mover in config.policies.iter().filter(is_here) {
+        for (member, _) in members {
+            if let Some(source) = mover.source_of(&member.table) {
+                let (table, policy) = (&member.table.label, &mover.name);
+                return Err(Error::refused(format!(
+                    "{table} is a history table of policy {policy}"
+                ))
+                .advise(format!(
+                    "Name {source} of {} instead. An erasure reaches its history from there.",
+                    mover.database.name
+                )));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Each with whether its table exists.

@@ -25,17 +25,18 @@ impl Person {
 
     /// The text without the value. A short value is taken out only where it stands alone.
     pub(super) fn scrub(&self, text: &str) -> String {
-        let (lower, value) = (text.to_ascii_lowercase(), self.value.to_ascii_lowercase());
-        let is_long = value.chars().count() >= crate::ops::hold::SHORTEST_REDACTED;
-        let mut scrubbed = text.to_owned();
-        for (start, _) in lower.rmatch_indices(&value) {
-            let end = start + value.len();
-            if is_long
-                || !(text[..start].ends_with(char::is_alphanumeric)
-                    || text[end..].starts_with(char::is_alphanumeric))
-            {
-                scrubbed.replace_range(start..end, "[…]");
-            }
+        let folded = |text: &str| Vec::from_iter(text.chars().flat_map(char::to_lowercase));
+        let (value, length) = (folded(&self.value), self.value.chars().count());
+        let (mut scrubbed, mut rest) = (String::new(), text);
+        while let Some(first) = rest.chars().next() {
+            let end = rest.char_indices().nth(length).map_or(rest.len(), |(at, _)| at);
+            let stands_alone = !scrubbed.ends_with(char::is_alphanumeric)
+                && !rest[end..].starts_with(char::is_alphanumeric);
+            let is_value = (stands_alone || length >= crate::ops::hold::SHORTEST_REDACTED)
+                && folded(&rest[..end]) == value;
+            let taken = if is_value { end } else { first.len_utf8() };
+            scrubbed.push_str(if is_value { "[…]" } else { &rest[..taken] });
+            rest = &rest[taken..];
         }
         scrubbed
     }

@@ -65,9 +65,15 @@ pub async fn replay(
         config.subjects.iter().filter(|block| kinds.contains(&block.kind)).collect();
     let maps = map::resolve(config, &blocks).await?;
 
-    let (values, troubles) = discover(config, &erasures, &maps).await?;
-    let mut recurrence =
-        Recurrence { erasures: &erasures, values, returned: HashSet::new(), decided: &to_erase };
+    let (values, mut troubles) = discover(config, &erasures, &maps).await?;
+    troubles.extend(without_kind(config, &erasures));
+    let mut recurrence = Recurrence {
+        erasures: &erasures,
+        values,
+        returned: HashSet::new(),
+        reused: Mutex::default(),
+        decided: &to_erase,
+    };
     let glance = Search {
         config,
         maps: &maps,
@@ -196,6 +202,22 @@ fn spared(
         notes.push(ErasureNote { spared: Vec::from_iter(identity), ..note(&past.id, &past.kind) });
     }
     Ok(notes)
+}
+
+/// With no block of their kind, the erased people cannot be looked for anywhere.
+fn without_kind(config: &Config, erasures: &Erasures) -> Vec<(SubjectPlace, String)> {
+    let links = erasures.links.iter().map(|it| &it.link).filter(|link| link.is_subject);
+    let lost = links.filter(|link| config.subjects.iter().all(|block| block.kind != link.kind));
+    lost.map(|link| {
+        let place = SubjectPlace {
+            database: link.databases.first().cloned().unwrap_or_default(),
+            table: link.table.clone(),
+            place: SubjectStore::Live,
+            name: String::new(),
+        };
+        (place, format!("not searched: the policy file has no [[subjects.{}]] block", link.kind))
+    })
+    .collect()
 }
 
 fn without_block(erasures: &Erasures, maps: &[BlockMap]) -> Vec<String> {

@@ -14,10 +14,10 @@ use super::person::Person;
 use super::references::{self, ReferenceCheck};
 use super::sight::{RowFate, SearchSite, Sight, Survey};
 use crate::archive::{SubjectPlace, SubjectStore};
-use crate::db;
-use crate::holds::erasures::{Erasures, Mark, Marker, Recognition, is_telling, marked_columns};
+use crate::holds::erasures::{
+    Erasures, Mark, Marker, Recognition, is_dated, is_telling, marked_columns,
+};
 use crate::model::error::{Error, Result};
-use crate::model::privacy::RedactRule;
 use crate::model::row::{Row, Rows, Value, family_id, family_of_child};
 use crate::model::schema::Table;
 use crate::model::selector::{Filter, Selector};
@@ -44,6 +44,8 @@ pub struct Recurrence<'a> {
     pub values: HashMap<(usize, usize), BTreeSet<String>>,
     /// The erasures whose rows have surely come back.
     pub returned: HashSet<usize>,
+    /// The erasures whose value somebody else may have now. Each search adds to them.
+    pub reused: Mutex<HashSet<usize>>,
     /// The ids of the rows that a person has decided to erase.
     pub decided: &'a [String],
 }
@@ -254,10 +256,19 @@ impl Search<'_> {
             })
         };
         Ok(match (&self.quest, own.member.parent) {
-            (Quest::Replay(replay), _) => replay
-                .values
-                .get(&(position, table))
-                .and_then(|it| of(it.iter().cloned().collect())),
+            (Quest::Replay(replay), parent) => {
+                let mut values = replay.values.get(&(position, table)).cloned().unwrap_or_default();
+                // Where no child goes with its parent, it must be looked for under each that is back.
+                if let Some((parent, (_, column))) =
+                    parent.zip(own.member.join.last()).filter(|_| self.is_flat(map))
+                {
+                    let back = self.parents_in(survey, position, parent);
+                    let back = back.filter(|it| it.fate != RowFate::Unchanged);
+                    let keys = back.filter_map(|it| it.row.row().get(it.table.find(column)?));
+                    values.extend(keys.filter(|it| *it != Value::Null).map(|it| it.to_string()));
+                }
+                of(Vec::from_iter(values)).filter(|it| !it.matches[0].1.is_empty())
+            }
             (Quest::Person(person), None) => {
                 let selector = of(vec![person.value.clone()]);
                 if selector
@@ -270,7 +281,7 @@ impl Search<'_> {
                     );
                     return Err(Error::refused(message).advise("Nothing was changed."));
                 }
-                of([person.value.clone()].into_iter().chain(self.pseudonym(map, person)).collect())
+                of(map.values_for(&person.value, Some(&self.marker.key)))
             }
             (Quest::Person(_), Some(parent)) => {
                 let pairs: Vec<_> =
@@ -286,15 +297,6 @@ impl Search<'_> {
                 selector_for(&pairs, parents.map(|it| (&*it.table, it.row.row())))
             }
         })
-    }
-
-    /// A policy may have put the value's hash in its place, and that still names the person.
-    fn pseudonym(&self, map: &BlockMap, person: &Person) -> Option<String> {
-        let root = &map.tables[0];
-        let hashed = [(root.link.column.clone(), RedactRule::Hash)];
-        db::dialect::redaction::resolve(&root.member.table, &hashed)
-            .ok()
-            .map(|_| self.marker.key.pseudonym(person.value.as_bytes()))
     }
 
     /// Looks up the parents of these child rows, whoever they belong to.
@@ -412,9 +414,31 @@ impl Search<'_> {
                 let is_open = |erasure: usize| {
                     replay.erasures.recall().is_ok_and(|it| !it.erasures[erasure].is_finished)
                 };
+                let undecided = |due, erasure| {
+                    (if is_decided { due } else { RowFate::Undecided }, Some(erasure))
+                };
+                let is_with_parent = self.is_flat(map)
+                    && matches!(inherited, Some(RowFate::Due | RowFate::Kept(_)))
+                    && !parents.others.contains(&tuple);
                 let due = inherited.unwrap_or(RowFate::Due);
+                let mut reused = replay.reused.lock().unwrap_or_else(PoisonError::into_inner);
+                if is_live {
+                    reused.extend(replay.erasures.reused_by(&own.link, table, row)?);
+                }
+                let may_be_anothers = |erasure: usize| {
+                    is_live && parents.others_live.contains(&tuple)
+                        || reused.contains(&erasure) && !is_dated(&own.link, table, row)
+                };
                 match replay.erasures.recognize(&own.link, table, row)? {
+                    Recognition::Other if is_with_parent => (due, None),
                     Recognition::Other => return Ok(None),
+                    Recognition::Erased(erasure)
+                    | Recognition::Delayed(erasure)
+                    | Recognition::Alike(erasure)
+                        if may_be_anothers(erasure) =>
+                    {
+                        undecided(due, erasure)
+                    }
                     Recognition::Erased(erasure) | Recognition::Delayed(erasure) => {
                         (due, Some(erasure))
                     }
@@ -424,7 +448,7 @@ impl Search<'_> {
                         (due, Some(erasure))
                     }
                     Recognition::Alike(erasure) | Recognition::Doubtful(erasure) => {
-                        (if is_decided { due } else { RowFate::Undecided }, Some(erasure))
+                        undecided(due, erasure)
                     }
                 }
             }

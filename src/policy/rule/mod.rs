@@ -1,5 +1,6 @@
 //! One `[policies.NAME]` section.
 
+mod into;
 pub mod redact;
 
 use std::collections::BTreeMap;

@@ -18,6 +18,7 @@ pub(in crate::preflight) async fn check(
     server: &Server,
 ) -> Result<Minimums> {
     let policy = checks.policy;
+    check_unlinked(checks, config, family).await?;
     if !policy.destroys() && policy.keep_at_least.is_none() && policy.keep_archive.is_none() {
         return Ok(Minimums::default());
     }
@@ -44,6 +45,31 @@ pub(in crate::preflight) async fn check(
         }
     }
     Ok(minimums)
+}
+
+/// A run reads only the minimums of its family, so it must not change another table that has one.
+async fn check_unlinked(checks: &mut Checks<'_>, config: &Config, family: &Family) -> Result<()> {
+    let policy = checks.policy;
+    for (spelling, _) in policy.unlink.iter().filter_map(|name| name.rsplit_once('.')) {
+        let table = checks.driver.find_table(spelling.trim()).await?;
+        let Some(table) = table.filter(|it| family.position_of(&it.name).is_none()) else {
+            continue;
+        };
+        let (label, other) = (table.label.clone(), Family::lone(table));
+        let minimums =
+            Minimums::load(config, &policy.database.name, &other, Some(checks.driver)).await?;
+        if let Some(binding) = minimums.binding(0).next() {
+            let (period, name) = (binding.minimum.describe(), &binding.minimum.policy);
+            let message = format!(
+                "`unlink` would change rows of {label} that keep_at_least = \"{period}\" of policy \
+                 {name} keeps"
+            );
+            let remedy =
+                format!("Take {label} out of `unlink`. Its rows then keep what they reference.");
+            checks.add(Finding::refusal(CHECK, message).remedy(remedy));
+        }
+    }
+    Ok(())
 }
 
 /// The conflicts of one policy that the file's own spellings show.

@@ -19,20 +19,9 @@ pub async fn bindings(
             continue;
         };
         for (table, bindings) in family.tables().zip(&mut found) {
-            let is_root = table.may_be_called(&into.table);
-            let is_filled = |child: &String| {
-                let name =
-                    Policy::history_name(&bare(&mover.table), &bare(&into.table), &bare(child));
-                table.name.name.to_lowercase() == name
-            };
-            if !is_root && !mover.tables().skip(1).any(is_filled) {
-                continue;
-            }
-            let database = &mover.database.name;
-            let is_twin = |it: &&Policy| {
-                it.database.name == *database && bare(&it.table) == bare(&mover.table)
-            };
-            let twins = config.policies.iter().map(|policy| &**policy).filter(is_twin);
+            let Some(source) = mover.source_of(table) else { continue };
+            let (is_root, database) = (*source == mover.table, &mover.database.name);
+            let twins = config.policies.iter().map(|it| &**it).filter(|it| it.has_table_of(mover));
             let mut minimums: Vec<_> = twins.filter_map(Policy::minimum).collect();
             let log = Archive::for_reading(config)?.log(database, &mover.table).await?;
             for record in log.minimums() {
@@ -46,9 +35,4 @@ pub async fn bindings(
         }
     }
     Ok(found)
-}
-
-/// Without its schema, its quotes and its capitals.
-fn bare(spelling: &str) -> String {
-    spelling.rsplit('.').next().unwrap_or(spelling).replace(['"', '`'], "").to_lowercase()
 }

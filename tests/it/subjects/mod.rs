@@ -3,6 +3,7 @@
 mod backups;
 mod erasing;
 mod reaching;
+mod strangers;
 
 use std::collections::BTreeMap;
 use std::fs;
