@@ -6,6 +6,7 @@ use super::waivers;
 use crate::db::Server;
 use crate::db::driver::platform::superseded_by;
 use crate::model::error::Result;
+use crate::model::schema::Engine;
 use crate::preflight::context::Checks;
 use crate::preflight::{Finding, Level};
 
@@ -57,6 +58,9 @@ fn platform(checks: &mut Checks<'_>, Server { engine, version, .. }: &Server) ->
     if let Some(newer) = superseded_by(*engine, version).filter(|_| !is_aurora_3) {
         let message = format!("{name}, which is no longer maintained, and not tested with Ebbtide");
         checks.add(match waivers::is_waived(checks, waivers::VERSION) {
+            // An earlier release of Ebbtide supported MySQL 8.0, so its jobs must go on working.
+            false if *engine == Engine::Mysql => Finding::warning(waivers::VERSION, message)
+                .remedy(format!("Upgrade it to {newer} or later.")),
             true => Finding::new(waivers::VERSION, Level::Waived, message),
             false => Finding::refusal(waivers::VERSION, message).remedy(format!(
                 "Upgrade it to {newer} or later. Or take the risk, and add: waive = [\"version\"]"

@@ -25,13 +25,13 @@ fn products_that_only_speak_mysql_and_old_releases_are_refused_by_name() {
         ("8.4.6-Vitess", "hides foreign keys"),
         ("5.7.44-log", "MySQL 5.7.44 is too old"),
         ("10.3.39-MariaDB", "Upgrade the server to MariaDB 10.11"),
-        ("8.0.42", "MySQL 8.0.42, which is no longer maintained"),
     ] {
         let _proxy = calling_itself(&s, version, &[]);
         refused(&s, words);
     }
     let _proxy = calling_itself(&s, "8.0.42", &[]);
-    assert_eq!(s.policy("waive = ['version']").run()["deleted"], 2);
+    s.ebbtide("plan").exits(0).says("MySQL 8.0.42, which is no longer maintained");
+    assert_eq!(s.run()["deleted"], 2);
 }
 
 #[test]
@@ -51,15 +51,17 @@ fn products_that_only_speak_postgres_and_old_releases_are_refused_by_name() {
     }
 }
 
-on_engines!([postgres, mysql]: an_unmaintained_release_needs_a_waiver);
+on_engines!([postgres, mysql]: an_unmaintained_release_is_named);
 
 /// `tests/slow` also runs this on the releases just below the oldest that is supported.
-fn an_unmaintained_release_needs_a_waiver(engine: Engine) {
+fn an_unmaintained_release_is_named(engine: Engine) {
     let s = Sandbox::with_events(engine, 4);
     let version = s.text(engine.pick("SHOW server_version", "SELECT VERSION()", ""));
-    if version.starts_with(engine.pick("14.", "8.0.", "")) {
-        refused(&s, engine.pick("Upgrade it to PostgreSQL 15", "Upgrade it to MySQL 8.4", ""));
+    if engine == Engine::Postgres && version.starts_with("14.") {
+        refused(&s, "Upgrade it to PostgreSQL 15");
         s.policy("waive = ['version']");
+    } else if version.starts_with("8.0.") {
+        s.ebbtide("plan").exits(0).says("Upgrade it to MySQL 8.4");
     }
     assert_eq!(s.run()["deleted"], 2);
     // A restore needs no waiver.
