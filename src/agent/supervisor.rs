@@ -93,7 +93,10 @@ pub async fn supervise(
         erasure_watch: JoinSet::new(),
         erased_rows_met: Arc::default(),
     };
-    systemd.ready(&agent.adopt(config).await?);
+    systemd.ready(&agent.adopt(config.clone()).await?);
+    if config.notify.url.is_some() {
+        agent.notifier.announce_tables(&config, &matching::newcomers::not_yet_run(&config).await);
+    }
 
     let mut draining = false;
     let mut result = Ok(());

@@ -22,7 +22,7 @@ use clap::Parser;
 
 use self::globals::Globals;
 use self::logging::complain;
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 
 /// Archives and purges expired rows from live MySQL, MariaDB, PostgreSQL and SQLite databases.
 #[derive(Parser)]
@@ -73,8 +73,19 @@ async fn execute(Cli { globals, command }: Cli) -> Result<u8> {
 }
 
 /// Runs the command line of this process.
-#[tokio::main]
-pub async fn main() -> ExitCode {
+pub fn main() -> ExitCode {
+    match tokio::runtime::Runtime::new() {
+        Ok(runtime) => {
+            let code = runtime.block_on(parse_and_execute());
+            // A read that was given up, as of a pipe with no writer, may never return.
+            runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+            code
+        }
+        Err(cause) => ExitCode::from(complain(&Error::failed(format!("cannot start: {cause}")))),
+    }
+}
+
+async fn parse_and_execute() -> ExitCode {
     let code = match Cli::try_parse() {
         Ok(cli) => {
             logging::start(cli.globals.log_format);

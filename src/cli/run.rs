@@ -1,6 +1,5 @@
 //! `ebbtide run`
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +9,7 @@ use super::{logging, output, plan, progress, signals, summary};
 use crate::agent::{Meters, Notifier};
 use crate::model::error::Result;
 use crate::model::outcome::Outcome;
+use crate::ops::matching::newcomers;
 use crate::policy::Config;
 use crate::run::{self, Job, Summary};
 
@@ -58,6 +58,11 @@ pub async fn run_all(
 ) -> Result<Vec<Summary>> {
     let (started, stop) = (Instant::now(), signals::on_termination());
     let (mut summaries, mut notifier) = (Vec::new(), Notifier::start());
+    let established = match config.notify.url {
+        Some(_) => newcomers::established(config).await,
+        None => Default::default(),
+    };
+    let mut latecomers = Vec::new();
     for policy in config.select_to_run(policies)? {
         let progress = meters.start(&policy);
         let job = Job {
@@ -71,6 +76,9 @@ pub async fn run_all(
         let summary = progress::show(&policy.name, &progress, run::run(job)).await;
         meters.finish(&policy, &summary);
         notifier.run_ended(config, &policy, &summary);
+        if summary.newly_matches.is_some() && established.contains(policy.section_name()) {
+            latecomers.extend(policy.announcement());
+        }
         if json {
             output::json_line(&summary);
         } else if summary.outcome != Outcome::Refused {
@@ -83,22 +91,10 @@ pub async fn run_all(
         summary::complaint(&summary).inspect(|complaint| logging::alert(complaint));
         summaries.push(summary);
     }
-    notifier.announce_tables(config, &latecomers(config, &summaries));
+    notifier.announce_tables(config, &latecomers);
     if worst(&summaries) == Outcome::Complete {
         notifier.ping(config);
     }
     notifier.finish(&stop).await;
     Ok(summaries)
-}
-
-/// The tables that newly match a pattern. On a policy's first run all do, which is no news.
-fn latecomers(config: &Config, summaries: &[Summary]) -> Vec<String> {
-    let new = summaries.iter().filter(|summary| summary.newly_matches.is_some());
-    let new: HashSet<_> = new.map(|summary| (&summary.policy, &summary.database)).collect();
-    let matched = config.policies.iter().filter(|policy| policy.pattern().is_some());
-    let (new, known): (Vec<_>, Vec<_>) =
-        matched.partition(|policy| new.contains(&(&policy.name, &policy.database.name)));
-    let known: HashSet<_> = known.iter().map(|policy| policy.section_name()).collect();
-    let late = new.iter().filter(|policy| known.contains(policy.section_name()));
-    late.filter_map(|policy| policy.announcement()).collect()
 }

@@ -1,13 +1,14 @@
 //! Refusing to destroy held rows that are reached by a name which their hold does not bind.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::index::{DatabaseNames, HeldTable, HoldIndex, HoldPlace};
 use crate::db::{Driver, ServerId};
 use crate::model::error::{Error, Result};
 use crate::model::schema::{Family, Table, TableName};
 use crate::model::selector::Hold;
-use crate::policy::Policy;
+use crate::policy::{MatchState, Policy};
 
 /// The tables that a command works on, and where.
 pub struct TablesInUse<'a> {
@@ -50,7 +51,7 @@ impl TablesInUse<'_> {
             self.refuse_shared(index, &names)?;
             relatives.extend(names);
         }
-        self.refuse_latecomer(index, policy)?;
+        self.refuse_latecomers(index)?;
         self.refuse_renamed(index, policy, driver).await?;
         self.refuse_lost(index, policy).await?;
         Ok(Some(relatives))
@@ -91,7 +92,7 @@ impl TablesInUse<'_> {
             let is_next_door = !is_here
                 && place.server.as_ref().is_some_and(|it| it.shares_tables_with(self.server));
             let is_reached = |held: &&HeldTable| {
-                (is_here || is_next_door) && relatives.contains(&held.name)
+                (is_here || is_next_door) && !place.archive_only && relatives.contains(&held.name)
                     || is_next_door && self.family.tables().any(|table| table.name == held.name)
             };
             if let Some(held) = place.tables.iter().find(is_reached) {
@@ -114,22 +115,43 @@ impl TablesInUse<'_> {
         index.places.iter().filter(is_here).map(whole_id).collect()
     }
 
-    /// Finds a hold on all of a policy's tables that was placed before this one matched.
-    fn refuse_latecomer(&self, index: &HoldIndex, policy: &Policy) -> Result<()> {
-        let (name, here) = (policy.section_name(), self.holds_here(index));
-        let misses = |place: &&HoldPlace| {
-            place.every_table_of.as_deref() == Some(name)
-                && (policy.shards.contains(&place.database)
-                    || place.may_be_on(self.naming, self.server))
-                && !here.contains(whole_id(place))
+    /// Finds a hold on all the tables of a policy or a subject that was placed before one of these
+    /// matched.
+    fn refuse_latecomers(&self, index: &HoldIndex) -> Result<()> {
+        let members = &self.naming.members;
+        let is_here = |place: &HoldPlace| place.may_be_on(self.naming, self.server);
+        let is_reached = |(_, member): &&(String, Arc<Policy>)| {
+            self.family.tables().any(|table| member.tables().any(|it| table.may_be_called(it)))
         };
-        let Some(hold) = index.places.iter().find(misses).map(whole_id) else { return Ok(()) };
-        let table = &self.family.root().label;
-        let message =
-            format!("hold {hold} is on every table of policy {name}, and {table} matched later");
-        Err(Error::refused(message).advise(format!(
-            "Nothing was changed. Add the hold again through {name}. Then release the old one."
-        )))
+        let whole: Vec<_> =
+            index.places.iter().filter_map(|it| Some((it, it.every_table_of.as_ref()?))).collect();
+        for (set, member) in members.iter().filter(|_| !whole.is_empty()).filter(is_reached) {
+            let binding = index.places.iter().filter(|it| is_here(it) && is_on(it, member));
+            let binding: HashSet<_> = binding.map(whole_id).collect();
+            let misses = |(place, name): &&(&HoldPlace, &String)| {
+                // A policy that was renamed still has the held table.
+                let is_renamed = || {
+                    is_here(place)
+                        && members.iter().all(|(other, _)| other != *name)
+                        && members.iter().any(|(other, it)| other == set && is_on(place, it))
+                };
+                let is_same =
+                    *name == set && (is_here(place) || member.shards.contains(&place.database));
+                !binding.contains(whole_id(place)) && (is_same || is_renamed())
+            };
+            let Some((place, _)) = whole.iter().find(misses) else { continue };
+            let (hold, table) = (whole_id(place), &member.table);
+            let (owner, remedy) = match set.strip_prefix("subject:") {
+                Some(kind) => (format!("subject {kind}"), "with `subject hold`".to_owned()),
+                None => (format!("policy {set}"), format!("through {set}")),
+            };
+            let message =
+                format!("hold {hold} is on every table of {owner}, and {table} matched later");
+            return Err(Error::refused(message).advise(format!(
+                "Nothing was changed. Add the hold again {remedy}. Then release the old one."
+            )));
+        }
+        Ok(())
     }
 
     /// Finds a table that may be a held one under a new name.
@@ -164,6 +186,12 @@ impl TablesInUse<'_> {
                     Some(alike) if is_here && is_gone(held, driver).await? => {
                         format!("which is gone, and {} has its columns", alike.label)
                     }
+                    Some(alike) if is_here && is_rotated(held, alike, policy, driver).await? => {
+                        format!(
+                            "which was replaced or rebuilt, and {} has its columns",
+                            alike.label
+                        )
+                    }
                     _ => continue,
                 };
                 return Err(refusal(place, held, &cause).advise(
@@ -181,6 +209,14 @@ fn whole_id(place: &HoldPlace) -> &str {
     Hold::group_id(&place.hold)
 }
 
+/// Whether it was placed on that policy's own table.
+fn is_on(place: &HoldPlace, policy: &Policy) -> bool {
+    place.tables.first().is_some_and(|held| match policy.state().and_then(MatchState::table) {
+        Some(name) => held.name == *name,
+        None => held.may_be_called(&policy.table),
+    })
+}
+
 fn refusal(place: &HoldPlace, held: &HeldTable, cause: &str) -> Error {
     let (HoldPlace { hold, policy, database, .. }, table) = (place, &held.label);
     Error::refused(format!("hold {hold} of policy {policy} is on {database}/{table}, {cause}"))
@@ -190,6 +226,21 @@ fn refusal(place: &HoldPlace, held: &HeldTable, cause: &str) -> Error {
 async fn is_gone(held: &HeldTable, driver: &mut dyn Driver) -> Result<bool> {
     Ok(driver.describe(&held.name).await?.is_none()
         || driver.properties(&held.name).await?.not_a_table.is_some())
+}
+
+/// Whether another table has the held one's name, and `alike` may have its rows. A rebuild changes
+/// the number too, so a table that only a pattern chose is suspected whatever its own number.
+async fn is_rotated(
+    held: &HeldTable,
+    alike: &Table,
+    policy: &Policy,
+    driver: &mut dyn Driver,
+) -> Result<bool> {
+    let Some(then) = &held.number else { return Ok(false) };
+    if driver.table_number(&held.name).await?.is_none_or(|now| now == *then) {
+        return Ok(false);
+    }
+    Ok(policy.pattern().is_some() || driver.table_number(&alike.name).await? == held.number)
 }
 
 /// The migration that renames a table may add columns, or change some.

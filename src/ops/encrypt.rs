@@ -24,6 +24,8 @@ pub struct Encryption {
     pub tables: Vec<TableEncryption>,
     /// Files of `.erasures/`.
     pub erasure_files: u64,
+    /// What a versioned bucket may still keep of them.
+    pub not_covered: Vec<String>,
     /// The ids of the keys that are no longer needed.
     pub retired_keys: Vec<String>,
 }
@@ -74,12 +76,25 @@ pub async fn encrypt(config: &Config, confirmed: bool) -> Result<Encryption> {
         tables.push(TableEncryption { error, ..done });
     }
     let erasure_files = erasures::encrypt(&store, &key, confirmed).await?;
+    let mut not_covered = Vec::new();
+    if confirmed && let Err(error) = erasures::remove_old_versions(&store).await {
+        not_covered
+            .push(format!("old versions of the record of erasures may remain: {}", error.message));
+    }
     let is_done = |table: &TableEncryption| table.error.is_none() && table.files.cold.is_empty();
     let complete = confirmed && tables.iter().all(is_done);
     failpoint::reach("encrypt-finished").await;
     let retired_keys = if complete { store.unlist_keys(&key.id).await? } else { Vec::new() };
     let (encryption_key, dry_run) = (key.id.clone(), !confirmed);
-    Ok(Encryption { encryption_key, dry_run, complete, tables, erasure_files, retired_keys })
+    Ok(Encryption {
+        encryption_key,
+        dry_run,
+        complete,
+        tables,
+        erasure_files,
+        not_covered,
+        retired_keys,
+    })
 }
 
 async fn encrypt_table(

@@ -50,7 +50,18 @@ impl<'a> Document<'a> {
     fn locate(self, mut error: Error, at: Option<usize>) -> Error {
         let Some(at) = at else { return error.during(self.path.display()) };
         let breaks = self.line_index(at);
-        let line = without_secrets(self.text.lines().nth(breaks).unwrap_or_default().trim());
+        let lines: Vec<_> = self.text.lines().take(breaks + 1).map(str::trim).collect();
+        // A list can go on for many lines after its key.
+        let in_command =
+            lines.iter().rfind(|line| bare_key(line).is_some() || line.starts_with('['));
+        let line = match lines.get(breaks).copied().unwrap_or_default() {
+            line if bare_key(line).is_none()
+                && in_command.is_some_and(|it| it.starts_with("password_command")) =>
+            {
+                "…".to_owned()
+            }
+            line => without_secrets(line),
+        };
         let (path, number) = (self.path.display(), breaks + 1);
         error.message = format!("{path}, line {number}: {}\n  {number} | {line}", error.message);
         error
@@ -69,9 +80,13 @@ fn clipped(text: &str) -> String {
     start
 }
 
-fn without_secrets(line: &str) -> String {
+fn bare_key(line: &str) -> Option<&str> {
     let is_bare = |key: &&str| key.chars().all(|c| c.is_alphanumeric() || "_-. \t".contains(c));
-    let key = line.split_once('=').map(|(key, _)| key).filter(is_bare);
+    line.split_once('=').map(|(key, _)| key).filter(is_bare)
+}
+
+fn without_secrets(line: &str) -> String {
+    let key = bare_key(line);
     let names_secret = has_any(line.rsplit_once('=').map_or("", |(keys, _)| keys), &SECRET_KEYS);
     match key {
         _ if !names_secret && !has_any(line, &SECRET_MARKS) => clipped(line),
@@ -136,7 +151,7 @@ impl<'a> Field<'a> {
 
     /// Where a relative path in it starts.
     pub fn folder(self) -> &'a Path {
-        self.file().parent().unwrap_or(self.file())
+        self.file().parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
     pub fn is_false(self) -> bool {

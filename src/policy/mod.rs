@@ -77,6 +77,11 @@ pub struct SubjectBlock {
 }
 
 impl SubjectBlock {
+    /// What all the blocks of its kind are called where a policy's name would stand.
+    pub fn group_name(&self) -> String {
+        format!("subject:{}", self.kind)
+    }
+
     /// The same block on the table of another policy.
     pub fn on(&self, policy: &Policy) -> Self {
         let name = Self::policy_name(&self.kind, &policy.table);

@@ -22,9 +22,12 @@ pub async fn check(checks: &mut Checks<'_>, config: &Config, root: &Table) -> Re
         Err(error) if error.kind == Kind::Damage => return Ok(()),
         log => log?,
     };
-    if log.recent_runs().iter().all(|run| run.policy != policy.name) {
-        let message =
+    let runs = log.recent_runs();
+    if runs.iter().all(|run| run.policy != policy.name) {
+        let mut message =
             format!("{} newly matches {pattern} of policy {}", root.label, matched.set.name);
+        message
+            .extend(runs.last().map(|run| format!(", and policy {} ran on it last", run.policy)));
         let remedy = "If the policy is not meant for it, add it to `exclude`.";
         checks.add(Finding::warning(NEW_TABLE, message).remedy(remedy));
     }

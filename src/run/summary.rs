@@ -130,3 +130,10 @@ pub struct Summary {
     #[serde(skip)]
     pub was_shut_out: bool,
 }
+
+impl Summary {
+    /// It failed, was refused or got stuck.
+    pub fn has_gone_wrong(&self) -> bool {
+        self.outcome > Outcome::Stopped
+    }
+}

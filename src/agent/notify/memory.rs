@@ -14,7 +14,7 @@ use crate::agent::{MeterKey, key};
 use crate::archive::{Archive, Control, escape};
 use crate::db::driver::digest;
 use crate::model::outcome::Reason;
-use crate::policy::{Config, Policy};
+use crate::policy::{Config, MatchState, Policy};
 use crate::run::{self, Summary};
 
 const VERSION: u32 = 1;
@@ -31,7 +31,17 @@ pub struct Failure {
 impl Failure {
     /// Words with digits are left out, since counts, times and file names differ from run to run.
     pub fn of(summary: &Summary) -> Self {
+        Self::without(summary, |_| false)
+    }
+
+    /// The same for all the tables that fail alike.
+    pub fn on_any_table(summary: &Summary, table: &str) -> Self {
+        Self::without(summary, |word| word.contains(table))
+    }
+
+    fn without(summary: &Summary, is_left_out: impl Fn(&str) -> bool) -> Self {
         let words = summary.cause.as_deref().unwrap_or_default().split_whitespace();
+        let words = words.filter(|word| !is_left_out(word));
         let lasting: Vec<_> =
             words.filter(|it| !it.contains(|c: char| c.is_ascii_digit())).collect();
         Self { reason: summary.reason, cause: digest(&lasting.join(" ")) }
@@ -90,6 +100,9 @@ fn shared_name(policy: &Policy) -> String {
 
 /// Only beside a log: where there is none, the archive may be unmounted.
 async fn control(config: &Config, policy: &Policy) -> Option<Control> {
+    if policy.state().is_some_and(MatchState::is_stand_in) {
+        return None;
+    }
     let (store, database) = (Archive::for_reading(config).ok()?.store, &policy.database.name);
     let table = run::archived_as(&store, database, &policy.table).await.ok()??;
     Some(store.control(database, &table))

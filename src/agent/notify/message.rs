@@ -12,15 +12,19 @@ use crate::run::Summary;
 const LONGEST_DETAIL: usize = 2500;
 const ZERO_WIDTH_SPACE: char = '\u{200b}';
 
-pub fn of_run(occasion: Occasion, summary: &Summary) -> Value {
-    let ending = match occasion {
+fn ending(occasion: Occasion) -> &'static str {
+    match occasion {
         Occasion::Recovered => "has recovered",
         Occasion::Ended(Outcome::Complete) => "is complete",
         Occasion::Ended(Outcome::Stopped) => "stopped with work left",
         Occasion::Ended(Outcome::Stuck) => "is stuck",
         Occasion::Ended(Outcome::Refused) => "was refused",
         Occasion::Ended(Outcome::Failed) => "failed",
-    };
+    }
+}
+
+pub fn of_run(occasion: Occasion, summary: &Summary) -> Value {
+    let ending = ending(occasion);
     let (verb, rows) = match (summary.archived, summary.copied, summary.redacted) {
         (0, 0, 0) => ("deleted", summary.deleted),
         (0, 0, redacted) => ("redacted", redacted),
@@ -44,6 +48,27 @@ pub fn of_run(occasion: Occasion, summary: &Summary) -> Value {
         "outcome": summary.outcome,
         "head": summary.head,
         "summary": Summary { message: summary.cause.clone(), ..summary.clone() },
+    })
+}
+
+/// The other tables of a policy that ended as one that was told, each with its head.
+pub fn of_others(
+    occasion: Occasion,
+    (policy, database): (&str, &str),
+    others: &[(String, Option<String>)],
+) -> Value {
+    let (ending, tables) = (ending(occasion), counted(others.len() as u64, "more table"));
+    let headline =
+        format!("policy {} on {} {ending} on {tables} too.", name(policy), name(database));
+    let names: Vec<_> = others.iter().map(|(policy, _)| &**policy).collect();
+    let heads = others.iter().map(|(policy, head)| (policy.clone(), json!(head)));
+    json!({
+        "text": compose(&headline, &names.join(", ")),
+        "event": occasion.word(),
+        "host": host_name(),
+        "policy": policy,
+        "database": database,
+        "heads": serde_json::Map::from_iter(heads),
     })
 }
 

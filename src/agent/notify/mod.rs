@@ -5,6 +5,7 @@ mod memory;
 mod message;
 mod outbox;
 mod post;
+mod repeats;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -47,7 +48,7 @@ impl Notifier {
     }
 
     pub fn run_ended(&mut self, config: &Arc<Config>, policy: &Arc<Policy>, summary: &Summary) {
-        if summary.outcome > Outcome::Stopped {
+        if summary.has_gone_wrong() {
             self.failing.insert(key(policy));
         } else if shows_recovery(summary) {
             self.failing.remove(&key(policy));

@@ -30,6 +30,10 @@ impl Log {
     /// The key for new files. A new one is logged first, which also shuts out older releases.
     pub async fn writing_key(&self) -> Result<Option<Arc<EncryptionKey>>> {
         let newest = self.newest_key()?;
+        if newest.is_none() {
+            // The archive may have been encrypted since this command began, before this log did.
+            self.store.check_keys().await?;
+        }
         let is_new = |key: &Arc<EncryptionKey>| newest.as_ref().is_none_or(|it| it.id != key.id);
         let Some(key) = self.store.keys().current()?.filter(is_new) else { return Ok(newest) };
         self.check_signer()?;

@@ -52,6 +52,7 @@ fn print(outcome: &Encryption) {
     if outcome.erasure_files > 0 {
         say(format!(".erasures: {verb} {}", counted(outcome.erasure_files, "file")));
     }
+    outcome.not_covered.iter().for_each(|gap| say(format!("not covered: {gap}")));
     let key = &outcome.encryption_key;
     say(match (outcome.dry_run, outcome.complete) {
         (true, _) => format!("Nothing was changed. To give these files key {key}, add --yes."),

@@ -72,6 +72,9 @@ impl Printer {
                 "Nothing is worth doing. New rows will reuse what space is free.".to_owned()
             }
             (true, true) => format!("Returned {total} to the file system."),
+            (true, false) if self.total == 0 => {
+                "Nothing was changed. With --yes, each of these would be refused.".to_owned()
+            }
             (true, false) => {
                 format!("Nothing was changed. With --yes, about {total} would be returned.")
             }

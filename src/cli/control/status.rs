@@ -45,7 +45,10 @@ pub async fn execute(args: Args, globals: &Globals) -> Result<u8> {
             };
         }
     }
-    Ok(if args.check { super::health::verdict(&reports, code) } else { code })
+    if !args.check {
+        return Ok(code);
+    }
+    Ok(super::health::verdict(&reports, &config.select_to_run(&args.targets.policies)?, code))
 }
 
 pub fn describe_overrides(overrides: &Overrides) -> Option<String> {
@@ -87,7 +90,7 @@ fn describe(report: &Status) -> String {
         row("backlog", &backlog);
     }
     if let Some(space) = crate::cli::summary::space(&report.space) {
-        row("space", &space);
+        row("space", &format!("{space}, after the last run"));
     }
     if report.last_runs.is_empty() {
         row("last runs", "none");

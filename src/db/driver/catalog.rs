@@ -231,6 +231,9 @@ pub trait Catalog: Client {
     /// can turn into one whose DELETE cannot be rolled back.
     async fn lock_definitions(&mut self, tables: &[&TableName]) -> Result<Option<String>>;
 
+    /// The server's own number for a table. A rename keeps it, and a rebuild may not.
+    async fn table_number(&mut self, table: &TableName) -> Result<Option<String>>;
+
     /// Where a table is that is named without a schema.
     async fn current_schema(&mut self) -> Result<Option<String>>;
 

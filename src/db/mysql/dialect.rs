@@ -161,3 +161,13 @@ impl Dialect for MysqlDialect {
 pub fn named(dialect: &dyn Dialect, schema: &str, name: &str, table: &TableName) -> String {
     format!("{schema} = {} AND {name} = {}", dialect.text(&table.schema), dialect.text(&table.name))
 }
+
+/// How the names of InnoDB's views begin, and the arguments of a CONCAT that names a table in them.
+pub fn innodb_name(dialect: &dyn Dialect, table: &TableName) -> (&'static str, String) {
+    let (schema, name) = (dialect.text(&table.schema), dialect.text(&table.name));
+    let encoded = |name| format!("CAST(CONVERT({name} USING filename) AS BINARY)");
+    match dialect.engine() {
+        Engine::Mariadb => ("innodb_sys", format!("{}, '/', {}", encoded(schema), encoded(name))),
+        _ => ("innodb", format!("{schema}, '/', {name}")),
+    }
+}

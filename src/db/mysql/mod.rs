@@ -18,6 +18,7 @@ mod values;
 pub use client::Mysql;
 #[cfg(test)]
 pub use dialect::MysqlDialect;
+pub use dialect::innodb_name;
 pub use history::exact_collation;
 
 use super::driver::Driver;

@@ -39,17 +39,10 @@ fn condition(driver: &dyn Driver, table: &TableName) -> String {
 
 async fn files(driver: &mut dyn Driver, table: &TableName) -> Result<Files> {
     let dialect = driver.dialect();
-    let (schema, name) = (dialect.text(&table.schema), dialect.text(&table.name));
-    let (view, path) = match dialect.engine() {
-        Engine::Mariadb => {
-            let encoded = |name| format!("CAST(CONVERT({name} USING filename) AS BINARY)");
-            ("innodb_sys_tablespaces", format!("{}, '/', {}", encoded(schema), encoded(name)))
-        }
-        _ => {
-            driver.execute("SET information_schema_stats_expiry = 0").await?;
-            ("innodb_tablespaces", format!("{schema}, '/', {name}"))
-        }
-    };
+    let (views, path) = crate::db::mysql::innodb_name(&*dialect, table);
+    if dialect.engine() == Engine::Mysql {
+        driver.execute("SET information_schema_stats_expiry = 0").await?;
+    }
     let sql = format!(
         "SELECT table_rows, avg_row_length, data_length + index_length, data_free,
            @@innodb_file_per_table, (SELECT count(*) FROM information_schema.partitions WHERE {0})
@@ -59,7 +52,7 @@ async fn files(driver: &mut dyn Driver, table: &TableName) -> Result<Files> {
     let stats = driver.query(&sql).await?;
     let stats = first_row(&stats);
     let sql = format!(
-        "SELECT count(*), sum(file_size) FROM information_schema.{view}
+        "SELECT count(*), sum(file_size) FROM information_schema.{views}_tablespaces
          WHERE SUBSTRING_INDEX(CAST(name AS BINARY), '#', 1) = CAST(CONCAT({path}) AS BINARY)"
     );
     // The files' true sizes need PROCESS. The statistics lag behind a purge by some seconds.

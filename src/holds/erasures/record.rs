@@ -221,6 +221,20 @@ pub async fn encrypt(store: &Store, key: &EncryptionKey, writes: bool) -> Result
     store.within(FOLDER).encrypt_side_files(key, writes).await
 }
 
+/// Deletes what a versioned bucket keeps of the record's earlier files, if today's are sound.
+pub async fn remove_old_versions(store: &Store) -> Result<()> {
+    let folder = store.within(FOLDER);
+    let Some(file) = read(store).await?.pop().filter(|_| !store.is_folder()) else { return Ok(()) };
+    let versions = match store.old_versions(FOLDER).await {
+        Err(_) if !folder.is_versioned(&file.name).await? => return Ok(()),
+        versions => versions?,
+    };
+    for version in versions {
+        store.remove_version(&version).await?;
+    }
+    Ok(())
+}
+
 async fn write(store: &Store, key: &str, links: Vec<LinkValues>, notes: Vec<u8>) -> Result<String> {
     let header = ErasureHeader {
         version: VERSION,

@@ -16,7 +16,7 @@ use crate::db::{self, Server, ServerId};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
 use crate::model::selector::Hold;
-use crate::policy::{Config, Policy};
+use crate::policy::{Config, MatchState, Policy};
 
 const VERSION: u32 = 1;
 const READS_IN_FLIGHT: usize = 16;
@@ -35,7 +35,7 @@ pub struct HoldPlace {
     /// The logs may not have it yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pending: bool,
-    /// The policy with `tables`, if the hold was meant for every one of them.
+    /// The policy with `tables` or the `subject:KIND`, if the hold was meant for all its tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub every_table_of: Option<String>,
     /// The table was gone when the hold was placed, so no new name can hide its rows.
@@ -55,12 +55,15 @@ pub struct HeldTable {
     pub label: String,
     pub name: TableName,
     pub columns: Vec<String>,
+    /// The server's number for it, which shows whether another table has taken its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub number: Option<String>,
 }
 
 impl HeldTable {
-    pub fn of(table: &Table) -> Self {
+    pub fn of(table: &Table, number: Option<String>) -> Self {
         let columns = table.columns.iter().map(|column| column.name.clone()).collect();
-        Self { label: table.label.clone(), name: table.name.clone(), columns }
+        Self { label: table.label.clone(), name: table.name.clone(), columns, number }
     }
 
     pub fn may_be_called(&self, spelling: &str) -> bool {
@@ -109,6 +112,8 @@ pub struct DatabaseNames {
     names: Vec<String>,
     /// The policies whose `into` is here.
     pub(super) movers: Vec<Arc<Policy>>,
+    /// The tables here that `tables` gives, each with what a hold on all of them calls them.
+    pub(super) members: Vec<(String, Arc<Policy>)>,
 }
 
 impl DatabaseNames {
@@ -125,7 +130,14 @@ impl DatabaseNames {
         let movers = config.policies.iter().filter(|policy| {
             policy.into.as_ref().is_some_and(|into| names.contains(&into.database.name))
         });
+        let of_policies = config.policies.iter().map(|it| (it.section_name().to_owned(), it));
+        let of_subjects = config.subjects.iter().map(|it| (it.group_name(), &it.policy));
+        let members = of_policies.chain(of_subjects).filter(|(_, policy)| {
+            matches!(policy.state(), Some(MatchState::Named | MatchState::Live { .. }))
+                && names.contains(&policy.database.name)
+        });
         Self {
+            members: members.map(|(set, policy)| (set, policy.clone())).collect(),
             policies: here.map(|policy| policy.name.clone()).collect(),
             movers: movers.cloned().collect(),
             names,

@@ -121,6 +121,7 @@ async fn lock(
         Error::refused(format!(
             "the policy file has no database {name}, which has the lock of {table}"
         ))
+        .advise(format!("Add [databases.{name}] again. If its server is gone for good, give it the url of an empty SQLite file."))
     })?;
     log.store().check_create_if_absent(name, table).await?;
     TableLock::take_archive(config, database, policy, archived).await

@@ -45,7 +45,7 @@ pub struct HoldPart {
     pub number: Option<usize>,
     /// As the archive knows it, if the table is gone.
     pub family: Option<Family>,
-    /// The policy with `tables`, if the hold is meant for every one of them.
+    /// The policy with `tables` or the `subject:KIND`, if the hold is meant for all its tables.
     pub every_table_of: Option<String>,
 }
 
@@ -141,7 +141,7 @@ pub async fn add_by_name(
             selector,
             number: names.binary_search(&&policy.name).ok().filter(|_| names.len() > 1),
             family,
-            every_table_of: set.filter(|set| fits_name(typed, set)).cloned(),
+            every_table_of: set.filter(|set| fits_name(typed.trim_end_matches("/*"), set)).cloned(),
         });
     }
     if parts.is_empty() {
@@ -193,7 +193,7 @@ pub async fn add_parts(
             policy: site.policy.name.clone(),
             database: site.policy.database.name.clone(),
             server: site.server.clone(),
-            tables: site.family.tables().map(HeldTable::of).collect(),
+            tables: site.tables.clone(),
             until,
             pending: true,
             every_table_of: part.every_table_of.clone(),
@@ -284,6 +284,7 @@ pub(super) fn on_root(
 struct Site {
     policy: Arc<Policy>,
     family: Arc<Family>,
+    tables: Vec<HeldTable>,
     hold: Hold,
     live_rows: u64,
     server: Option<ServerId>,
@@ -326,8 +327,13 @@ impl Site {
                 )));
             }
         }
-        let mut open = Vec::new();
+        let (mut open, mut tables) = (Vec::new(), Vec::new());
         for table in family.tables() {
+            let number = match &mut driver {
+                Ok(driver) => driver.table_number(&table.name).await?,
+                Err(_) => None,
+            };
+            tables.push(HeldTable::of(table, number));
             let log = logs.open(&policy.database.name, &table.label).await?;
             log.check_signer().map_err(|error| error.during("the hold is not placed"))?;
             open.push(with_room(log)?);
@@ -336,6 +342,7 @@ impl Site {
             policy: policy.clone(),
             logs: open,
             family,
+            tables,
             hold,
             live_rows,
             server,

@@ -122,6 +122,8 @@ pub async fn release(config: &Config, id: &str, reason: &str) -> Result<Released
     let (mut released, mut heads) = (Vec::new(), Heads::default());
     let logs = HoldLogs::new(config).await?;
     let store = &logs.archive.store;
+    // Without the key, the held values could not be taken out of the reason.
+    store.check_keys().await?;
     let lost = match readable_index(store).await? {
         Some(index) => index.lost(|_, _| true).await?,
         None => Vec::new(),

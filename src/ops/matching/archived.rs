@@ -79,7 +79,9 @@ fn candidates(listing: &Listing, stand_in: &Policy, in_any_schema: bool) -> Resu
     let Some(set) = stand_in.matched.as_ref().map(|matched| &matched.set) else {
         return Ok(Vec::new());
     };
-    let live = listing.tables.iter().flatten().map(|table| &table.label);
+    // A table that became a partition is no policy's any more, but its archive is still there.
+    let live = listing.tables.iter().flatten().filter(|table| table.parent.is_none());
+    let live = live.map(|table| &table.label);
     let taken: HashSet<_> = live.chain(&set.named).collect();
     let mut labels: Vec<_> = listing.folders.as_ref().map_err(Error::clone)?.iter().collect();
     labels.sort();

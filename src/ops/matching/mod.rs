@@ -3,6 +3,7 @@
 mod archived;
 mod claims;
 mod listing;
+pub mod newcomers;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use super::outcome::distinct;
 use super::person::Person;
 use super::search::{Quest, Search};
 use crate::archive::files::text::{json_row, spell};
-use crate::archive::{SubjectPlace, escape, sha256};
+use crate::archive::{Archive, SubjectPlace, escape, sha256};
 use crate::model::error::{Context, Error, Kind, Result};
 use crate::model::row::{Rows, Value};
 use crate::model::schema::Type;
@@ -71,6 +71,7 @@ impl DossierPart {
 }
 
 pub async fn find(config: &Config, person: &Person) -> Result<Dossier> {
+    Archive::for_reading(config)?.store.check_keys().await?;
     let (maps, marker) =
         (map::resolve(config, &config.blocks_of(&person.kind)?).await?, any_marker(config)?);
     let search = Search {

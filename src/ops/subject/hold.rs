@@ -49,7 +49,7 @@ pub async fn hold(
             selector,
             number: Some(number),
             family,
-            every_table_of: None,
+            every_table_of: map.block.policy.matched.as_ref().map(|_| map.block.group_name()),
         });
     }
     let added = hold::add_parts(config, &parts, (&reason, until), true, patience).await;

@@ -57,6 +57,16 @@ impl LiveTable {
         let is_own = table == 0
             && database.name == own.database.name
             && *name == map.tables[0].member.table.name;
+        let source = &map.tables[table].member.table;
+        let in_copy = |spelling: &String| {
+            let is_own = table == 0 || source.find(spelling.trim()).is_none();
+            let column =
+                &source.columns[source.find_qualified(spelling.trim()).filter(|_| is_own)?];
+            let copy = &found.columns[found.find(&column.name)?];
+            (found.engine == source.engine && copy.declared == column.declared)
+                .then(|| copy.name.clone())
+        };
+        let large_objects = own.large_objects.iter().filter_map(in_copy).collect();
         let policy = Policy {
             name: if is_own {
                 own.name.clone()
@@ -74,7 +84,7 @@ impl LiveTable {
             redact: rules,
             children: Vec::new(),
             unlink: Vec::new(),
-            large_objects: Vec::new(),
+            large_objects,
             ..(**own).clone()
         };
         Self::open(Arc::new(policy)).await.map(Some)

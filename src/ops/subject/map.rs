@@ -273,7 +273,8 @@ async fn members(
             ))
         })
     };
-    let (mut children, root) = (Vec::new(), find(driver, &policy.table).await?);
+    let root = find(driver, &policy.table).await?.filter(|_| !policy.is_gone());
+    let mut children = Vec::new();
     for child in &policy.children {
         children.push((child, find(driver, &child.table).await?));
     }

@@ -73,7 +73,12 @@ fn cancels(field: Field<'_>) -> bool {
     }
 }
 
-fn overrides(own: &str, default: &str) -> bool {
+fn overrides(own: Field<'_>, default: &str) -> bool {
+    // Lists of exclusions add up, so that a new entry never exposes a table.
+    if own.key == "exclude" && !cancels(own) {
+        return false;
+    }
+    let own = own.key;
     own == default || RIVALS.contains(&(own, default)) || RIVALS.contains(&(default, own))
 }
 
@@ -82,13 +87,14 @@ fn overrides(own: &str, default: &str) -> bool {
 pub fn apply<'a>(own: &Section<'a>, layers: &[&Section<'a>]) -> Result<Section<'a>> {
     let mut offered: Vec<Field<'a>> = Vec::new();
     for layer in layers {
-        offered.retain(|old| layer.fields().all(|new| !overrides(new.key, old.key)));
+        offered.retain(|old| layer.fields().all(|new| !overrides(new, old.key)));
         offered.extend(layer.fields().filter(|it| it.key != "throttle" && !cancels(*it)));
     }
     let is_offered = |key: &str| offered.iter().any(|field| field.key == key);
     let cancelled = own.fields().filter(|field| cancels(*field) && is_offered(field.key));
     let cancelled: Vec<&str> = cancelled.map(|field| field.key).collect();
-    offered.retain(|default| own.fields().all(|field| !overrides(field.key, default.key)));
+    offered.retain(|default| own.fields().all(|field| !overrides(field, default.key)));
+    offered.retain(|default| default.key != "exclude" || own.get("table").is_none());
     let own = own.without(&cancelled);
 
     let all = own.with(offered.iter().map(|field| field.as_default_of(own.header.key)));

@@ -122,7 +122,8 @@ pub fn read(section: &Section<'_>) -> Result<Option<Arc<TableSet>>> {
             _ => {}
         }
     }
-    let exclude = section.get("exclude").map(Field::items).unwrap_or_default();
+    let exclude = section.fields().filter(|field| field.key == "exclude");
+    let exclude: Vec<_> = exclude.flat_map(Field::items).collect();
     if patterns.len().max(exclude.len()) > MAX_PATTERNS {
         return Err(field.refuse(format!("a policy takes at most {MAX_PATTERNS} patterns")));
     }

@@ -17,7 +17,7 @@ use crate::archive::Archive;
 use crate::checkpoint::known_logs::Logs;
 use crate::holds::index::DatabaseNames;
 use crate::monitor::Progress;
-use crate::policy::{Config, Policy};
+use crate::policy::{Config, MatchState, Policy};
 use crate::run::context::backoff;
 use crate::run::context::sizes::Sizes;
 use crate::run::context::stats::{Stats, Totals};
@@ -69,7 +69,7 @@ async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
     };
     let names = Arc::new(DatabaseNames::of(&config, &policy.database.name));
     let environment = Arc::new(LiveEnvironment {
-        config,
+        config: config.clone(),
         policy: policy.clone(),
         store: logs.archive.store.clone(),
         progress: progress.clone(),
@@ -82,7 +82,7 @@ async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
     let run = RunState {
         environment: environment.clone(),
         stats: Arc::new(Stats::new(policy.action, progress)),
-        policy,
+        policy: policy.clone(),
         logs,
         names,
         stop: StopSignal::new(stop, deadline),
@@ -92,6 +92,9 @@ async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
         chosen,
     };
     let summary = drive(Arc::new(run)).await;
+    if summary.has_gone_wrong() && policy.state() == Some(&MatchState::Unlisted) {
+        unlogged::save_for_members(&environment.store, &config, &policy, &summary).await;
+    }
     if let Some((monitor, _)) =
         Arc::into_inner(environment).and_then(|environment| environment.monitor.into_inner())
     {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::archive::{Control, Store, escape};
 use crate::model::error::{Kind, Result};
-use crate::policy::Policy;
+use crate::policy::{Config, MatchState, Policy};
 use crate::run::Summary;
 use crate::run::locate::archived_as;
 
@@ -46,6 +46,24 @@ pub async fn save(store: &Store, policy: &Policy, summary: &Summary) {
     };
     if let Err(error) = saving.await {
         tracing::warn!("`status` will not show this run: {error}");
+    }
+}
+
+/// A run of patterns that could not list their tables counts for each that the archive knows.
+pub async fn save_for_members(
+    store: &Store,
+    config: &Config,
+    stand_in: &Policy,
+    summary: &Summary,
+) {
+    let summary = Summary { message: summary.cause.clone(), ..summary.clone() };
+    for policy in &config.policies {
+        if let Some(MatchState::Unconfirmed { label }) = policy.state()
+            && (policy.section_name(), &policy.database.name)
+                == (&stand_in.name, &stand_in.database.name)
+        {
+            save(store, policy, &Summary { table: Some(label.clone()), ..summary.clone() }).await;
+        }
     }
 }
 

@@ -169,6 +169,7 @@ fn a_wrong_or_missing_key_is_refused_before_any_row_goes() {
             "run old",
             "run fresh",
             "hold add fresh --reason r",
+            "hold release 0123456789ab --reason r",
             "find old",
             "restore old",
             "erase old --match id=1 --reason r --yes",
@@ -251,4 +252,31 @@ fn an_archive_in_the_fourth_format_still_verifies_and_reads() {
     );
     ebbtide("hold list").run().exits(0).says("id=4");
     assert_eq!(found_ids(ebbtide("find main/orders")), [1, 2, 3]);
+}
+
+#[test]
+fn a_run_with_no_key_stops_once_the_archive_is_encrypted() {
+    let s = shop(Engine::Sqlite);
+    s.write("clear.toml", s.read("ebbtide.toml"));
+    let mut run = s.command("run -c clear.toml").hold_at("settled").spawn();
+    run.wait_at("settled");
+    s.encrypt_with("a.key").ebbtide("encrypt --yes").exits(0);
+    run.release("settled");
+    run.wait().exits(2).says("no encryption_key is set");
+    assert_eq!((s.count("orders"), in_the_clear(&s)), (24, vec![]));
+}
+
+#[test]
+fn the_archive_of_a_server_that_is_gone_can_be_encrypted() {
+    let s = shop(Engine::Postgres);
+    s.run();
+    s.write("empty.db", "");
+    let file =
+        "archive = 'archive'\nencryption_key = 'a.key'\ndatabases.other.url = 'sqlite:empty.db'
+        policies.p = { database = 'other', table = 't', action = 'purge', where = 'id > 0' }";
+    s.encrypt_with("a.key").write("ebbtide.toml", file);
+    s.ebbtide("encrypt --yes").exits(2).says("an empty SQLite file");
+    s.configure("databases.main.url = 'sqlite:empty.db'").ebbtide("encrypt --yes").exits(0);
+    assert!(in_the_clear(&s).is_empty());
+    s.ebbtide("verify --archive archive --encryption-key a.key").exits(0);
 }

@@ -59,6 +59,21 @@ fn encrypting_on_s3_leaves_no_version_in_the_clear() {
 }
 
 #[test]
+fn encrypting_on_s3_leaves_no_version_of_the_record_of_erasures_in_the_clear() {
+    let (s, bucket) = versioned();
+    s.ebbtide("keygen --secret privacy.key").exits(0);
+    s.configure(
+        "privacy_key = 'privacy.key'\n[[subjects.buyer]]\ndatabase = 'main'\ntable = 'orders'
+        column = 'email'\nchildren = ['items']",
+    );
+    s.ebbtide("subject erase buyer=user1@example.org --reason r --yes").exits(0);
+    let files = versions(&bucket, ".erasures/");
+    s.encrypt_with("a.key").ebbtide("encrypt --yes").exits(0).says(".erasures: encrypted");
+    assert_eq!(versions(&bucket, ".erasures/"), files);
+    s.unset("encryption_key").ebbtide("subject find buyer=user2@example.org").exits(2);
+}
+
+#[test]
 fn under_object_lock_on_s3_the_log_says_that_versions_remain() {
     let (s, mut bucket) = versioned();
     bucket.name += "-locked";

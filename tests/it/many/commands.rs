@@ -120,3 +120,85 @@ fn policies_run_in_the_order_of_their_files() {
     s.write("conf.d/2.toml", "[policies.second]\ntable = 'a'\nretain = 'soon'");
     s.ebbtide("run").exits(2).says("conf.d/2.toml, line 3");
 }
+
+#[test]
+fn a_newcomer_is_stopped_whichever_policy_meets_it_and_whatever_its_policy_is_called() {
+    let s = Sandbox::new(Engine::Sqlite);
+    create(&s, &["log_a", "log_b"]);
+    with_tables(&s, &["log_*"]).ebbtide("hold add 'old/*' --match person=7 --reason case").exits(0);
+    create(&s, &["log_c"]);
+    s.configure(
+        "[policies.blank]\ndatabase = 'main'\ntable = 'log_c'\naction = 'redact'\nwhere = 'id > 0'
+        redact = { person = 'null' }",
+    );
+    s.ebbtide("run blank").exits(2).says("log_c matched later");
+    s.write("ebbtide.toml", s.read("ebbtide.toml").replace("policies.old", "policies.logs"));
+    s.ebbtide("run logs").exits(2).says("log_c matched later");
+    assert_eq!(counts(&s, &["log_a", "log_b", "log_c"]), [2, 2, 3]);
+    assert_eq!(s.ints("SELECT person FROM log_c ORDER BY id"), [7, 8, 7]);
+}
+
+fn with_subject(s: &Sandbox) -> &Sandbox {
+    s.ebbtide("keygen --secret privacy.key").exits(0);
+    s.configure(
+        "privacy_key = 'privacy.key'
+        [[subjects.person]]\ndatabase = 'main'\ntables = ['log_*']\ncolumn = 'person'",
+    )
+}
+
+#[test]
+fn a_hold_on_a_person_stops_a_table_that_matches_later() {
+    let s = Sandbox::new(Engine::Sqlite);
+    create(&s, &["log_a"]);
+    with_subject(with_tables(&s, &["log_*"]));
+    let hold = || s.ebbtide("subject hold person=7 --reason case --json").exits(0).json();
+    let first = hold();
+    create(&s, &["log_b"]);
+    s.ebbtide("run").exits(2).says("on every table of subject person, and log_b matched later");
+    assert_eq!(counts(&s, &["log_a", "log_b"]), [2, 3]);
+    hold();
+    s.ebbtide(&format!("hold release {} --reason again", first["id"])).exits(0);
+    s.ebbtide("run").exits(0);
+    assert_eq!(s.ints("SELECT id FROM log_b ORDER BY id"), [1, 3]);
+}
+
+each_engine!(a_held_table_that_is_rotated_keeps_its_rows);
+fn a_held_table_that_is_rotated_keeps_its_rows(engine: Engine) {
+    let s = Sandbox::new(engine);
+    create(&s, &["log_a"]);
+    let hold = |policy: &str| {
+        s.ebbtide(&format!("hold add {policy} --match person=7 --reason case --json"))
+            .exits(0)
+            .json()
+    };
+    with_tables(&s, &["log_*"]);
+    let first = hold("old/log_a");
+    create(&s, &["log_b"]);
+    s.ebbtide("run").exits(0);
+
+    s.sql("ALTER TABLE log_a RENAME TO log_before");
+    s.sql("CREATE TABLE log_a (id INT, person INT, created_at DATE, CONSTRAINT again PRIMARY KEY (id))");
+    s.ebbtide("run old/log_before").exits(2).says("which was replaced or rebuilt");
+    with_tables(&s, &["log_before", "log_b"]).ebbtide("run old/log_b").exits(0);
+    s.ebbtide("run old/log_before").exits(2).says("log_before has its columns");
+    hold("old/log_before");
+    s.ebbtide(&format!("hold release {} --reason moved", first["id"])).exits(0);
+    s.ebbtide("run").exits(0);
+    assert_eq!(s.ints("SELECT id FROM log_before ORDER BY id"), [1, 3]);
+}
+
+#[test]
+fn the_archive_of_a_table_that_became_a_partition_is_still_reached() {
+    let s = Sandbox::new(Engine::Postgres);
+    create(&s, &["log_a"]);
+    with_subject(with_tables(&s, &["log_*"])).ebbtide("run").exits(0);
+    s.sql(
+        "CREATE TABLE log_all (id INT PRIMARY KEY, person INT, created_at DATE) PARTITION BY RANGE (id);
+         ALTER TABLE log_all ATTACH PARTITION log_a DEFAULT",
+    );
+    s.ebbtide("subject hold person=8 --reason case").exits(0);
+    s.ebbtide("run").exits(0);
+    assert_eq!(s.ebbtide("find old/log_a --json").exits(0).json_lines().len(), 2);
+    s.ebbtide("subject erase person=7 --reason request --yes").exits(0);
+    assert_eq!((s.archived("main/log_a", "id"), s.count("log_all")), (vec![2], 0));
+}

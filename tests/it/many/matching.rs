@@ -180,3 +180,16 @@ fn a_database_out_of_reach_fails_its_run_and_leaves_its_archive_readable() {
     assert_eq!(column(&status, "state"), json!(["idle", "idle"]));
     assert_eq!(s.ebbtide("find old/log_b --json").exits(0).json_lines().len(), 2);
 }
+
+#[test]
+fn a_policys_exclusions_add_to_those_of_the_defaults() {
+    let s = Sandbox::new(Engine::Sqlite);
+    create(&s, &["log_a", "log_b", "log_c"]);
+    with_tables(&s, &["log_*"])
+        .policy("exclude = ['log_a']")
+        .configure("defaults.exclude = ['log_b']");
+    s.ebbtide("run").exits(0);
+    assert_eq!(counts(&s, &["log_a", "log_b", "log_c"]), [3, 3, 1]);
+    s.policy("exclude = false").ebbtide("run").exits(0);
+    assert_eq!(counts(&s, &["log_a", "log_b"]), [1, 1]);
+}

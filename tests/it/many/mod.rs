@@ -3,6 +3,7 @@
 mod commands;
 mod grants;
 mod matching;
+mod messages;
 mod plans;
 
 pub use grants::create_partitioned;

@@ -106,6 +106,7 @@ fn a_password_that_cannot_be_had_is_explained_and_never_shown() {
     s.write("empty", "\r\n");
     s.write("lines", "hunter2\nhunter2\n");
     s.write("utf16", b"\xff\xfeh\0u\0");
+    crate::support::tool(std::process::Command::new("mkfifo").arg(s.path("pipe")));
     let cases = [
         ("password_file = 'missing'", 2, "cannot read password_file"),
         ("password_file = 'empty'", 2, "gives no password"),
@@ -117,6 +118,8 @@ fn a_password_that_cannot_be_had_is_explained_and_never_shown() {
         ("password_command = ['./fails', 'hunter2']", 1, "exit status: 7"),
         ("password_command = ['./hangs']\npassword_timeout = '1s'", 1, "no password within 1s"),
         ("password_command = 'echo hunter2'", 2, "No shell"),
+        ("password_command = ['echo hunter2']", 2, "No shell"),
+        ("password_file = 'pipe'\npassword_timeout = '1s'", 1, "no password within 1s"),
         ("password_command = []", 2, "a list of a program"),
         ("password_command = ['echo']\npassword_file = 'lines'", 2, "not both"),
         ("password_timeout = '1s'", 2, "needs `password_file`"),
@@ -134,6 +137,8 @@ fn a_password_that_cannot_be_had_is_explained_and_never_shown() {
     database(&s, "password_file = 'lines'");
     s.connect_by(&s.url).ebbtide("run").exits(2).says("the URL has a password");
     s.connect_by("sqlite:x.db").ebbtide("check").exits(2).says("does not apply to SQLite");
+    s.write("ebbtide.toml", "[databases.main]\npassword_command = [\n'echo',\n'hunter2' 'x'\n]");
+    assert!(!s.ebbtide("check").exits(2).says("line 4").mentions("hunter2"));
     assert_eq!(s.count("events"), 4);
 }
 

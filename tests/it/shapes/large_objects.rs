@@ -102,3 +102,19 @@ fn a_shared_postgres_object_that_has_changed_is_named_or_gets_a_new_number() {
         assert_eq!(objects(&s).len(), 2);
     }
 }
+
+#[test]
+fn an_erasure_takes_the_postgres_objects_of_restored_rows() {
+    let s = documents();
+    s.sql("DELETE FROM docs WHERE id > 1; SELECT lo_unlink(102)");
+    s.run();
+    s.ebbtide("restore old").exits(0);
+    assert_eq!(objects(&s).len(), 2);
+    s.ebbtide("keygen --secret privacy.key").exits(0);
+    s.configure(
+        "privacy_key = 'privacy.key'\n[[subjects.author]]\ndatabase = 'main'\ntable = 'docs'
+        column = 'id'\nchildren = ['pages']\nlarge_objects = ['body', 'pages.scan']",
+    );
+    s.ebbtide("subject erase author=1 --reason request --yes").exits(0);
+    assert_eq!((s.count("docs_restored"), objects(&s).len()), (0, 0));
+}

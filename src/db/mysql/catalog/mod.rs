@@ -14,7 +14,7 @@ use crate::db::driver::{
     Catalog, Client, ForeignKey, Index, ListedTable, PendingIndex, TableProperties, TableSize,
     TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row, table_name,
 };
-use crate::model::error::Result;
+use crate::model::error::{Kind, Result};
 use crate::model::schema::{Engine, Family, Table, TableName};
 
 #[async_trait]
@@ -33,6 +33,18 @@ impl Catalog for Mysql {
 
     async fn lock_definitions(&mut self, tables: &[&TableName]) -> Result<Option<String>> {
         tables::lock_definitions(self, tables).await.map(Some)
+    }
+
+    /// A partitioned table has none, and an account without PROCESS is shown none.
+    async fn table_number(&mut self, table: &TableName) -> Result<Option<String>> {
+        let (views, path) = super::innodb_name(&*self.dialect(), table);
+        let sql = format!(
+            "SELECT table_id FROM information_schema.{views}_tables WHERE name = CONCAT({path})"
+        );
+        match self.query(&sql).await {
+            Err(error) if error.kind == Kind::Denied => Ok(None),
+            rows => Ok(rows?.into_iter().flatten().flatten().next()),
+        }
     }
 
     async fn current_schema(&mut self) -> Result<Option<String>> {

@@ -36,6 +36,11 @@ impl Catalog for Postgres {
         Ok(None)
     }
 
+    async fn table_number(&mut self, table: &TableName) -> Result<Option<String>> {
+        let sql = format!("SELECT {}", oid(table));
+        Ok(self.query(&sql).await?.into_iter().flatten().flatten().next())
+    }
+
     async fn current_schema(&mut self) -> Result<Option<String>> {
         Ok(self.query("SELECT current_schema()").await?.into_iter().flatten().flatten().next())
     }

@@ -43,6 +43,13 @@ impl Catalog for Sqlite {
         Ok(None)
     }
 
+    async fn table_number(&mut self, table: &TableName) -> Result<Option<String>> {
+        let name = self.dialect().text(&table.name);
+        let sql =
+            format!("SELECT rootpage FROM sqlite_schema WHERE type = 'table' AND name = {name}");
+        Ok(self.query(&sql).await?.into_iter().flatten().flatten().next())
+    }
+
     async fn current_schema(&mut self) -> Result<Option<String>> {
         Ok(self.query("SELECT 'main'").await?.into_iter().flatten().flatten().next())
     }
