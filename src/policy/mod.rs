@@ -74,9 +74,16 @@ pub struct SubjectBlock {
     pub rules: crate::model::privacy::RedactRules,
     /// A purge with no rule, which says what the table's family is. It runs only on listed rows.
     pub policy: Arc<Policy>,
+    /// How its table came under a block with `tables`.
+    pub state: Option<MatchState>,
 }
 
 impl SubjectBlock {
+    /// Whether a pattern gave its table, of which only the archive is left.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.state, Some(MatchState::Gone { .. }))
+    }
+
     /// What all the blocks of its kind are called where a policy's name would stand.
     pub fn group_name(&self) -> String {
         format!("subject:{}", self.kind)
@@ -87,7 +94,8 @@ impl SubjectBlock {
         let name = Self::policy_name(&self.kind, &policy.table);
         // An erasure derives policies for other tables from this one, so it keeps no match.
         let matched = policy.matched.clone().filter(|it| it.state.is_stand_in());
-        Self { policy: Arc::new(Policy { name, matched, ..policy.clone() }), ..self.clone() }
+        let state = policy.state().cloned();
+        Self { policy: Arc::new(Policy { name, matched, ..policy.clone() }), state, ..self.clone() }
     }
 
     /// What the log calls the runs and holds of a subject on a table.

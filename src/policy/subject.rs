@@ -63,6 +63,7 @@ pub fn read(
         column: section.need("column")?.text()?,
         age: read_age(section)?,
         rules,
+        state: None,
         policy: Arc::new(Policy { name, ..policy }),
     };
     Ok((block, shards))

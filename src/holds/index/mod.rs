@@ -130,14 +130,16 @@ impl DatabaseNames {
         let movers = config.policies.iter().filter(|policy| {
             policy.into.as_ref().is_some_and(|into| names.contains(&into.database.name))
         });
-        let of_policies = config.policies.iter().map(|it| (it.section_name().to_owned(), it));
-        let of_subjects = config.subjects.iter().map(|it| (it.group_name(), &it.policy));
-        let members = of_policies.chain(of_subjects).filter(|(_, policy)| {
-            matches!(policy.state(), Some(MatchState::Named | MatchState::Live { .. }))
+        let of_policies =
+            config.policies.iter().map(|it| (it.section_name().to_owned(), it.state(), it));
+        let of_subjects =
+            config.subjects.iter().map(|it| (it.group_name(), it.state.as_ref(), &it.policy));
+        let members = of_policies.chain(of_subjects).filter(|(_, state, policy)| {
+            matches!(state, Some(MatchState::Named | MatchState::Live { .. }))
                 && names.contains(&policy.database.name)
         });
         Self {
-            members: members.map(|(set, policy)| (set, policy.clone())).collect(),
+            members: members.map(|(set, _, policy)| (set, policy.clone())).collect(),
             policies: here.map(|policy| policy.name.clone()).collect(),
             movers: movers.cloned().collect(),
             names,

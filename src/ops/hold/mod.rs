@@ -45,6 +45,8 @@ pub struct HoldPart {
     pub number: Option<usize>,
     /// As the archive knows it, if the table is gone.
     pub family: Option<Family>,
+    /// A pattern gave the table, and only its archive is left.
+    pub is_gone: bool,
     /// The policy with `tables` or the `subject:KIND`, if the hold is meant for all its tables.
     pub every_table_of: Option<String>,
 }
@@ -99,6 +101,7 @@ pub async fn add(
         selector: order.selector.clone(),
         number: None,
         family: None,
+        is_gone: false,
         every_table_of: None,
     };
     add_parts(
@@ -141,6 +144,7 @@ pub async fn add_by_name(
             selector,
             number: names.binary_search(&&policy.name).ok().filter(|_| names.len() > 1),
             family,
+            is_gone: policy.is_gone(),
             every_table_of: set.filter(|set| fits_name(typed.trim_end_matches("/*"), set)).cloned(),
         });
     }
@@ -197,7 +201,7 @@ pub async fn add_parts(
             until,
             pending: true,
             every_table_of: part.every_table_of.clone(),
-            archive_only: part.policy.is_gone(),
+            archive_only: part.is_gone,
         };
         let record = HoldRecord {
             hold: site.hold.id.clone(),
@@ -285,6 +289,7 @@ struct Site {
     policy: Arc<Policy>,
     family: Arc<Family>,
     tables: Vec<HeldTable>,
+    is_gone: bool,
     hold: Hold,
     live_rows: u64,
     server: Option<ServerId>,
@@ -343,6 +348,7 @@ impl Site {
             logs: open,
             family,
             tables,
+            is_gone: part.is_gone,
             hold,
             live_rows,
             server,
@@ -395,7 +401,7 @@ impl Site {
             log.confirm_hold(placed).await?;
         }
         // A runner on a partition or its parent stops once it sees the hold.
-        let relatives = match self.policy.is_gone() {
+        let relatives = match self.is_gone {
             true => Vec::new(),
             false => driver.relatives(&self.family).await?,
         };

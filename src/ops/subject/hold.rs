@@ -49,7 +49,8 @@ pub async fn hold(
             selector,
             number: Some(number),
             family,
-            every_table_of: map.block.policy.matched.as_ref().map(|_| map.block.group_name()),
+            is_gone: map.block.is_gone(),
+            every_table_of: map.block.state.as_ref().map(|_| map.block.group_name()),
         });
     }
     let added = hold::add_parts(config, &parts, (&reason, until), true, patience).await;

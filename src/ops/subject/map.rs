@@ -273,7 +273,7 @@ async fn members(
             ))
         })
     };
-    let root = find(driver, &policy.table).await?.filter(|_| !policy.is_gone());
+    let root = find(driver, &policy.table).await?.filter(|_| !map.block.is_gone());
     let mut children = Vec::new();
     for child in &policy.children {
         children.push((child, find(driver, &child.table).await?));

@@ -66,7 +66,7 @@ async fn obstacle(
         "so an archived child could not name its parent"
     } else if policy.drop_partitions {
         "so a partition that changes while it is dropped could not be put back"
-    } else if !policy.large_objects.is_empty() {
+    } else if policy.action.reads_rows() && !policy.large_objects.is_empty() {
         "so a row cannot be locked by itself while its large objects are read"
     } else if policy.action.archives() && keyless.in_restore.is_empty() {
         "and no column by which a restore could look for a row"

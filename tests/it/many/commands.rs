@@ -98,7 +98,8 @@ fn the_agent_takes_up_a_new_table_and_expires_the_archive_of_a_dropped_one() {
     agent.wait_until("the new table", || s.count("log_c") == 1);
     wait_until("the expiry", || column(&s.ebbtide("find old/log_a --json"), "id") == json!([2]));
     let output = agent.terminate().exits(0);
-    assert_eq!(chat.events(), ["new_table"]);
+    // The policy had not run on log_b when the agent started.
+    assert_eq!(chat.events(), ["new_table"; 2]);
     assert!(output.json_lines().iter().all(|run| run["policy"] != "old/log_a"), "{output}");
 }
 
@@ -196,8 +197,9 @@ fn the_archive_of_a_table_that_became_a_partition_is_still_reached() {
         "CREATE TABLE log_all (id INT PRIMARY KEY, person INT, created_at DATE) PARTITION BY RANGE (id);
          ALTER TABLE log_all ATTACH PARTITION log_a DEFAULT",
     );
-    s.ebbtide("subject hold person=8 --reason case").exits(0);
+    let hold = s.ebbtide("subject hold person=8 --reason case --json").exits(0).json();
     s.ebbtide("run").exits(0);
+    s.ebbtide(&format!("hold release {} --reason over", hold["id"])).exits(0);
     assert_eq!(s.ebbtide("find old/log_a --json").exits(0).json_lines().len(), 2);
     s.ebbtide("subject erase person=7 --reason request --yes").exits(0);
     assert_eq!((s.archived("main/log_a", "id"), s.count("log_all")), (vec![2], 0));

@@ -210,7 +210,7 @@ fn a_large_run_says_that_disk_space_is_not_returned() {
         .ebbtide("run")
         .exits(0)
         .says("disk space")
-        .says("VACUUM FULL");
+        .says("ebbtide reclaim old");
 }
 
 #[test]

@@ -118,3 +118,17 @@ fn an_erasure_takes_the_postgres_objects_of_restored_rows() {
     s.ebbtide("subject erase author=1 --reason request --yes").exits(0);
     assert_eq!((s.count("docs_restored"), objects(&s).len()), (0, 0));
 }
+
+#[test]
+fn a_postgres_table_with_no_key_is_purged_with_its_objects() {
+    let s = documents();
+    s.sql("DROP TABLE pages; ALTER TABLE docs DROP COLUMN id");
+    s.unset("policies.old.children").policy("large_objects = ['body']");
+    s.ebbtide("run").exits(2).says("has no key");
+    let before = objects(&s);
+    s.policy(PURGE);
+    crash_at(&s, "before-commit");
+    assert_eq!((s.count("docs"), &objects(&s)), (6, &before));
+    assert_eq!(s.run()["deleted"], 5);
+    assert_eq!((s.count("docs"), &objects(&s)[..]), (1, &before[1..]));
+}
