@@ -12,6 +12,8 @@ use crate::model::error::{Error, Kind, Result};
 use crate::model::schema::{Engine, Family, TableName};
 
 const HANDLERS: &[&str] = &["Handler_delete", "Handler_update"];
+/// MariaDB leaves a statement out of the status while somebody reads it for the process list.
+const STATUS_TRIES: usize = 20;
 
 #[async_trait]
 impl ChangeCounters for Mysql {
@@ -92,11 +94,14 @@ async fn handlers(driver: &mut dyn Driver, names: &[&str]) -> Result<i64> {
 async fn undo_records(driver: &mut dyn Driver) -> Result<i64> {
     // The status quotes each transaction's statement, so this one marks our own entry.
     let mark = format!("ebbtide {:016x}", fastrand::u64(..));
-    let rows = driver.query(&format!("SHOW /* {mark} */ ENGINE INNODB STATUS")).await?;
-    undo_records_in(cell(first_row(&rows), 2), &mark).ok_or_else(|| {
-        Error::failed("InnoDB's status was cut short, so the batch could not be checked")
-            .advise("If that keeps happening, add: waive = [\"changes\"]")
-    })
+    for _ in 0..STATUS_TRIES {
+        let rows = driver.query(&format!("SHOW /* {mark} */ ENGINE INNODB STATUS")).await?;
+        if let Some(records) = undo_records_in(cell(first_row(&rows), 2), &mark) {
+            return Ok(records);
+        }
+    }
+    Err(Error::failed("InnoDB's status was cut short, so the batch could not be checked")
+        .advise("If that keeps happening, add: waive = [\"changes\"]"))
 }
 
 fn undo_records_in(status: &str, mark: &str) -> Option<i64> {

@@ -375,6 +375,27 @@ fn a_batch_does_not_list_the_servers_foreign_keys(engine: Engine) {
 }
 
 #[test]
+fn mariadb_batches_are_counted_while_others_read_the_process_list() {
+    let s = Sandbox::on(&Server::private(Engine::Mariadb, &[]));
+    s.load_events(6000);
+    let is_over = std::sync::atomic::AtomicBool::new(false);
+    let output = std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                let session = s.session();
+                while !is_over.load(std::sync::atomic::Ordering::Relaxed) {
+                    session.sql(&"SHOW PROCESSLIST;".repeat(50));
+                }
+            });
+        }
+        let output = s.batches_of(1).policy("action = 'purge'").ebbtide("run --json");
+        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
+        output
+    });
+    assert_eq!(output.exits(0).json()["deleted"], 3000);
+}
+
+#[test]
 fn postgres_large_objects_refuse_an_archive_and_warn_of_a_purge() {
     let s = small_table(Engine::Postgres);
     s.sql("CREATE DOMAIN blob AS oid; ALTER TABLE t ADD body blob, ADD parts oid[], ADD class oid DEFAULT 1259");

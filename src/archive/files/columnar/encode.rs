@@ -51,6 +51,8 @@ impl ParquetEncoder {
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(Vec::new(), layout.schema.clone(), options);
         let writer = writer.or_kind(Kind::Failed, ACTIVITY)?;
+        // An encrypted column is one page for each group, and is copied whole several times.
+        let group_limit = if key.is_some() { group_limit / 4 } else { group_limit };
         Ok(Self { layout, writer, group_bytes: 0, group_limit, is_encrypted: key.is_some() })
     }
 
