@@ -148,7 +148,8 @@ impl TablesInUse<'_> {
             let message =
                 format!("hold {hold} is on every table of {owner}, and {table} matched later");
             return Err(Error::refused(message).advise(format!(
-                "Nothing was changed. Add the hold again {remedy}. Then release the old one."
+                "Nothing was changed. Add the hold again {remedy}. Then release the old one. \
+                 If the hold cannot be meant for {table}, add that to `exclude`."
             )));
         }
         Ok(())

@@ -152,6 +152,14 @@ pub async fn add_by_name(
         return Err(Error::refused(format!("{typed} has no table, and no archived row")));
     }
     let added = add_parts(config, &parts, (&reason, until), true, patience).await?;
+    let whole = parts.iter().filter(|part| part.every_table_of.is_some());
+    let mut remarks: Vec<_> =
+        whole.flat_map(|it| &it.policy.matched).map(|it| &it.remarks).collect();
+    remarks.dedup_by(|one, other| Arc::ptr_eq(one, other));
+    let is_bound = |table: &str| added.tables.iter().any(|it| it.ends_with(&format!("/{table}")));
+    for left in remarks.iter().flat_map(|it| &it.left_out).filter(|it| !is_bound(&it.table)) {
+        tracing::warn!("the hold is not on {}, since {}", left.table, left.why);
+    }
     Ok(Added { policy: typed.to_owned(), ..added })
 }
 

@@ -66,16 +66,13 @@ fn read_command(field: Field<'_>, base: &Path, anchor: Anchor) -> Result<Passwor
     };
     // The line of an item would be shown whole, so the key takes the blame.
     let program = match program.text().map_err(|_| mistake())? {
-        // Errors show the program's name, which must not turn out to be a whole command line.
-        line if line
-            .split_once(' ')
-            .is_some_and(|(first, rest)| !first.contains('/') || !rest.contains('/')) =>
-        {
-            return Err(mistake());
-        }
         name if !name.contains('/') => PathBuf::from(name),
         path => anchor(&path, base).map_err(|error| field.blame(error))?,
     };
+    // Errors show the program's name, which must not turn out to be a whole command line.
+    if items[0].text()?.contains(' ') && !program.is_file() {
+        return Err(mistake());
+    }
     let argument =
         |item: &Field<'_>| item.verbatim().map(SecretString::from).map_err(|_| mistake());
     let arguments = arguments.iter().map(argument).collect::<Result<_>>()?;

@@ -56,6 +56,7 @@ impl Config {
                 let may_be_meant = policy.state() == Some(&MatchState::Unlisted)
                     && typed.starts_with(&format!("{}/", policy.name));
                 is_called(policy)
+                    || policy.matched.is_some() && typed.strip_suffix("/*") == Some(&policy.name)
                     || may_be_meant
                     || pattern.as_ref().is_some_and(|it| names.iter().any(|name| it.matches(name)))
             };

@@ -204,3 +204,28 @@ fn the_archive_of_a_table_that_became_a_partition_is_still_reached() {
     s.ebbtide("subject erase person=7 --reason request --yes").exits(0);
     assert_eq!((s.archived("main/log_a", "id"), s.count("log_all")), (vec![2], 0));
 }
+
+#[test]
+fn a_vacuum_of_sqlite_does_not_hide_a_rotation() {
+    let s = Sandbox::new(Engine::Sqlite);
+    create(&s, &["junk", "log_a"]);
+    with_tables(&s, &["log_*"]).ebbtide("hold add old/log_a --reason case").exits(0);
+    let first_page = || s.int("SELECT rootpage FROM sqlite_schema WHERE name = 'log_a'");
+    let before = first_page();
+    s.sql("ALTER TABLE log_a RENAME TO log_before; DROP TABLE junk");
+    create(&s, &["log_a"]);
+    s.sql("VACUUM");
+    assert_eq!(first_page(), before);
+    s.ebbtide("run old/log_before").exits(2).says("which was replaced or rebuilt");
+}
+
+#[test]
+fn a_hold_on_a_pattern_names_the_tables_that_it_leaves_out() {
+    let s = Sandbox::new(Engine::Sqlite);
+    create(&s, &["log_a", "log_b"]);
+    with_tables(&s, &["log_*"]).configure(
+        "policies.own = { database = 'main', table = 'log_b', action = 'purge', where = 'id > 0' }",
+    );
+    let added = s.ebbtide("hold add old --reason case").exits(0);
+    added.says("the hold is not on log_b, since policy own names it");
+}

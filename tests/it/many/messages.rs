@@ -26,7 +26,9 @@ fn each_outage_of_the_database_is_told_and_fails_the_check() {
     }
     assert_eq!(chat.events(), ["refused", "recovered", "refused", "recovered"]);
     s.sql("DROP TABLE log_a; DROP TABLE log_b; DROP TABLE log_c");
-    s.ebbtide("status --check").exits(5).says("it matches no table");
+    for policies in ["", "'old/*'"] {
+        s.ebbtide(&format!("status --check {policies}")).exits(5).says("it matches no table");
+    }
 }
 
 #[test]

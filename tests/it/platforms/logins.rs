@@ -102,6 +102,7 @@ fn replicas_and_the_destination_have_passwords_too() {
 fn a_password_that_cannot_be_had_is_explained_and_never_shown() {
     let s = Sandbox::with_events(Engine::Postgres, 4);
     script(&s, "fails", "echo hunter2; echo hunter2 >&2; exit 7");
+    script(&s, "also fails", "exit 8");
     script(&s, "hangs", "echo hunter2; sleep 600 & echo $! >child; wait");
     s.write("empty", "\r\n");
     s.write("lines", "hunter2\nhunter2\n");
@@ -119,6 +120,8 @@ fn a_password_that_cannot_be_had_is_explained_and_never_shown() {
         ("password_command = ['./hangs']\npassword_timeout = '1s'", 1, "no password within 1s"),
         ("password_command = 'echo hunter2'", 2, "No shell"),
         ("password_command = ['echo hunter2']", 2, "No shell"),
+        ("password_command = ['/bin/echo hunter2/x']", 2, "No shell"),
+        ("password_command = ['./also fails']", 1, "exit status: 8"),
         ("password_file = 'pipe'\npassword_timeout = '1s'", 1, "no password within 1s"),
         ("password_command = []", 2, "a list of a program"),
         ("password_command = ['echo']\npassword_file = 'lines'", 2, "not both"),

@@ -12,8 +12,8 @@ use super::tables::{self, in_main};
 use crate::db::dialect::Dialect;
 use crate::db::driver::{
     Catalog, Client, Driver, ForeignKey, Index, ListedTable, OnDelete, PendingIndex, Settings,
-    TableProperties, TableSize, TriggerEvent, UpdateFacts, Visible, cell, first_cells, first_row,
-    table_name,
+    TableProperties, TableSize, TriggerEvent, UpdateFacts, Visible, cell, digest, first_cells,
+    first_row, table_name,
 };
 use crate::model::error::{Kind, Result};
 use crate::model::schema::{Family, Table, TableName};
@@ -43,11 +43,16 @@ impl Catalog for Sqlite {
         Ok(None)
     }
 
+    /// VACUUM can give a table another's first page, but it keeps the order of their creation.
     async fn table_number(&mut self, table: &TableName) -> Result<Option<String>> {
-        let name = self.dialect().text(&table.name);
-        let sql =
-            format!("SELECT rootpage FROM sqlite_schema WHERE type = 'table' AND name = {name}");
-        Ok(self.query(&sql).await?.into_iter().flatten().flatten().next())
+        let sql = format!(
+            "SELECT rootpage, (SELECT group_concat(name) FROM sqlite_schema
+                               WHERE type = 'table' AND rowid < own.rowid)
+             FROM sqlite_schema own WHERE type = 'table' AND name = {}",
+            self.dialect().text(&table.name)
+        );
+        let rows = self.query(&sql).await?;
+        Ok(rows.first().map(|row| format!("{} {:.12}", cell(row, 0), digest(cell(row, 1)))))
     }
 
     async fn current_schema(&mut self) -> Result<Option<String>> {
