@@ -66,7 +66,7 @@ impl Removal for Archive {
         rows: u64,
         opened: &mut Vec<PartitionSegment>,
     ) -> Flow<bool> {
-        let scanner = Walk::ByKey.scanner(Range::whole(Order::Key), attempt.run.sizes);
+        let scanner = Walk::Key.scanner(Range::whole(Order::Key), attempt.run.sizes);
         let mut segment_reader = SegmentReader::new(attempt, attempt.reader.clone(), info, scanner)
             .in_full_segments(attempt);
         while !segment_reader.is_done() {

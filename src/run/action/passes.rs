@@ -149,7 +149,7 @@ async fn walk_all(
 
     let mut waits = WAITS.iter();
     let (mut referenced, mut generations) = (u64::MAX, 0);
-    let mut may_scan = attempt.walk == Walk::ByAge;
+    let mut may_scan = attempt.walk == Walk::Age;
     loop {
         failpoint::reach("before-recount").await;
         let enough = if waits.len() == 0 { u64::MAX } else { 100_000 };

@@ -109,7 +109,8 @@ impl World {
             store_faults,
             partial_rollbacks,
         };
-        weather.redacts = weather.home == Home::Nowhere && !weather.has_children && seed % 3 > 0;
+        weather.redacts =
+            weather.home == Home::Nowhere && !weather.has_children && !seed.is_multiple_of(3);
         let mut world = Self {
             dice,
             weather,

@@ -17,32 +17,32 @@ pub const FIRST_LOOK_ROWS: usize = 2_000;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Walk {
     /// Along the key, from end to end.
-    ByKey,
+    Key,
     /// Along the key or the positions where expired rows lie close together, and along the age
     /// index elsewhere.
-    ByAge,
+    Age,
     /// Through the table's pages, from end to end, where the key would jump between them.
-    ByPosition,
+    Position,
 }
 
 impl Walk {
     /// The walk that costs least. An export goes by key, since it leaves its rows behind.
     pub fn choose(selection: &Selection, action: Action) -> Self {
         if selection.age_index.is_some() && action.changes_source() {
-            Walk::ByAge
+            Walk::Age
         } else if selection.positions == PositionUse::Always {
-            Walk::ByPosition
+            Walk::Position
         } else {
-            Walk::ByKey
+            Walk::Key
         }
     }
 
     /// The order in which the whole table is counted.
     pub fn order(self) -> Order {
         match self {
-            Walk::ByKey => Order::Key,
-            Walk::ByAge => Order::Age,
-            Walk::ByPosition => Order::Position,
+            Walk::Key => Order::Key,
+            Walk::Age => Order::Age,
+            Walk::Position => Order::Position,
         }
     }
 
@@ -50,7 +50,7 @@ impl Walk {
     /// behind a count by position, but not behind one by key.
     pub fn order_after(self, spared: &Kept) -> Order {
         match self {
-            Walk::ByPosition if spared.locked + spared.changed > 0 => Order::Key,
+            Walk::Position if spared.locked + spared.changed > 0 => Order::Key,
             _ => self.order(),
         }
     }
@@ -58,9 +58,9 @@ impl Walk {
     /// The index's name, for `plan`.
     pub fn index(self, selection: &Selection) -> Option<String> {
         match self {
-            Walk::ByKey => selection.family.root().key_index.clone(),
-            Walk::ByAge => selection.age_index.clone(),
-            Walk::ByPosition => None,
+            Walk::Key => selection.family.root().key_index.clone(),
+            Walk::Age => selection.age_index.clone(),
+            Walk::Position => None,
         }
     }
 
@@ -71,20 +71,20 @@ impl Walk {
         has_resumed: bool,
     ) -> Result<Option<Range>> {
         Ok(match self {
-            Walk::ByKey | Walk::ByPosition if has_resumed => None,
-            Walk::ByPosition => source.range_of_positions(u64::MAX).await?,
-            Walk::ByKey => source
+            Walk::Key | Walk::Position if has_resumed => None,
+            Walk::Position => source.range_of_positions(u64::MAX).await?,
+            Walk::Key => source
                 .last_key()
                 .await?
                 .map(|end| Range { end: Some(end), ..Range::whole(Order::Key) }),
-            Walk::ByAge => source.dense_range().await?.or(Some(Range::whole(Order::Age))),
+            Walk::Age => source.dense_range().await?.or(Some(Range::whole(Order::Age))),
         })
     }
 
     pub fn scanner(self, range: Range, sizes: Sizes) -> Scanner {
         let ends_when_sparse = match self {
-            Walk::ByKey | Walk::ByPosition => false,
-            Walk::ByAge => match range.order {
+            Walk::Key | Walk::Position => false,
+            Walk::Age => match range.order {
                 Order::Key => true,
                 Order::Age => false,
                 Order::Position => matches!(range.start, Bound::Included(_)),
@@ -97,10 +97,10 @@ impl Walk {
     /// this covers only the rest of the pass, and so gives a lower bound.
     pub fn search_for_oldest(self, left: Option<Range>, sizes: Sizes) -> (Range, usize) {
         match self {
-            Walk::ByKey | Walk::ByPosition => {
+            Walk::Key | Walk::Position => {
                 (left.unwrap_or(Range::whole(self.order())), sizes.max_window)
             }
-            Walk::ByAge => (Range::whole(Order::Age), FIRST_LOOK_ROWS),
+            Walk::Age => (Range::whole(Order::Age), FIRST_LOOK_ROWS),
         }
     }
 }
