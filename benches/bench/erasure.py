@@ -57,6 +57,8 @@ def archiving(lab: Lab, table: Table, remembers: bool) -> Callable[[], Result]:
         write_policy(lab, table)
         if remembers:
             remember_many(lab)
+        # What the setup wrote must not be flushed at the run's expense.
+        os.sync()
         result = timed(lab.command("run", "--json"))
         lab.check_files("data", table.expired)
         return result
@@ -97,5 +99,8 @@ def erasure(lab: Lab, engine: str) -> None:
         f"Ebbtide, {REMEMBERED:,} erasures": archiving(lab, table, True),
     }
     plain, remembering = in_turn(lab.runs, contenders)
+    # The difference is small, so each contender goes first in half of the rounds.
+    more = in_turn(lab.runs, dict(reversed(contenders.items())))
+    remembering, plain = remembering + more[0], plain + more[1]
     report("times as long", ratio(remembering, plain), most=1.1)
     report_memory(plain, remembering)
