@@ -37,12 +37,11 @@ fn beside_application<T>(sandbox: &Sandbox, slowed: f64, work: impl FnOnce() -> 
     std::thread::scope(|scope| {
         let _ending = Ending(&is_over);
         scope.spawn(|| {
-            let (session, mut first) = (sandbox.session(), "0".to_owned());
+            let (session, mut first) = (sandbox.session(), String::new());
             let sleep = sandbox.engine.pick("pg_sleep", "SLEEP", "");
             while !is_over.load(Ordering::Relaxed) {
-                // Passing over deleted rows would slow it during the run's rests too.
-                let lowest = format!("SELECT min(id) FROM events WHERE id >= {first}");
-                let now = session.text(&format!("SELECT ({lowest}), {sleep}(0.003)"));
+                let now =
+                    session.text(&format!("SELECT (SELECT min(id) FROM events), {sleep}(0.003)"));
                 if std::mem::replace(&mut first, now) != first {
                     session.sql(&format!("SELECT {sleep}({slowed})"));
                 }
