@@ -83,7 +83,7 @@ impl Timetable {
             // These wait for a person. An early try could also carry a run past its `max_rows`.
             Outcome::Stuck | Outcome::Refused => scheduled.max(retry),
         };
-        self.failures = if outcome > Outcome::Stopped { self.failures + 1 } else { 0 };
+        self.failures = if outcome.has_gone_wrong() { self.failures + 1 } else { 0 };
         self.times_busy = 0;
         self.newest = Some(run.started);
     }

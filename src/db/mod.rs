@@ -19,7 +19,7 @@ mod sqlite;
 pub mod survey;
 
 pub use address::{place, redacted};
-pub use connect::connect;
+pub use connect::{Pool, connect};
 pub use dialect::AgeTests;
 pub use dialect::age::holds_numbers;
 #[cfg(test)]

@@ -14,6 +14,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// The run failed, was refused or got stuck.
+    pub fn has_gone_wrong(self) -> bool {
+        self > Outcome::Stopped
+    }
+
     pub fn exit_code(self) -> u8 {
         match self {
             Outcome::Complete => 0,

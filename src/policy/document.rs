@@ -52,14 +52,11 @@ impl<'a> Document<'a> {
         let breaks = self.line_index(at);
         let lines: Vec<_> = self.text.lines().take(breaks + 1).map(str::trim).collect();
         // A list can go on for many lines after its key.
-        let in_command =
-            lines.iter().rfind(|line| bare_key(line).is_some() || line.starts_with('['));
+        let opening = lines.iter().rfind(|line| bare_key(line).is_some() || line.starts_with('['));
+        let is_in_secret =
+            opening.and_then(|line| bare_key(line)).is_some_and(|key| has_any(key, &SECRET_KEYS));
         let line = match lines.get(breaks).copied().unwrap_or_default() {
-            line if bare_key(line).is_none()
-                && in_command.is_some_and(|it| it.starts_with("password_command")) =>
-            {
-                "…".to_owned()
-            }
+            line if bare_key(line).is_none() && is_in_secret => "…".to_owned(),
             line => without_secrets(line),
         };
         let (path, number) = (self.path.display(), breaks + 1);

@@ -73,6 +73,7 @@ fn no_error_shows_a_password() {
         "url_file = 'mysql://u:hunter2@h/d'",
         "url = 'sqlite:a'\npassword = 'hunter2'",
         "url = 'sqlite:a'\nreplicas = [\n'mysql://u:hunter2@h/d']",
+        "url = 'sqlite:a'\nreplicas = [\n'host=h user=u hunter2']",
         "url = 'sqlite:a'\n[policies.p]\ndatabase = 'mysql://u:hunter2@h/d'",
     ] {
         let message = refusal(&format!("archive = 'a'\n[databases.x]\n{line}"));

@@ -2,8 +2,10 @@
 
 use super::Finding;
 use crate::db::Driver;
+use crate::db::driver::{Index, TableProperties};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::failpoint;
+use crate::model::schema::TableName;
 use crate::policy::Policy;
 
 /// One policy under inspection, and what has been found so far.
@@ -11,9 +13,36 @@ pub struct Checks<'a> {
     pub(super) driver: &'a mut dyn Driver,
     pub(super) policy: &'a Policy,
     pub(super) findings: Vec<Finding>,
+    properties: Vec<(TableName, TableProperties)>,
+    indexes: Vec<(TableName, Vec<Index>)>,
 }
 
-impl Checks<'_> {
+impl<'a> Checks<'a> {
+    pub(super) fn new(driver: &'a mut dyn Driver, policy: &'a Policy) -> Self {
+        let (findings, properties, indexes) = Default::default();
+        Self { driver, policy, findings, properties, indexes }
+    }
+
+    /// Read once for all checks. They come after the fingerprint, which shows any later change.
+    pub(super) async fn properties(&mut self, table: &TableName) -> Result<TableProperties> {
+        if let Some((_, known)) = self.properties.iter().find(|(name, _)| name == table) {
+            return Ok(known.clone());
+        }
+        let properties = self.driver.properties(table).await?;
+        self.properties.push((table.clone(), properties.clone()));
+        Ok(properties)
+    }
+
+    /// Read once too.
+    pub(super) async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>> {
+        if let Some((_, known)) = self.indexes.iter().find(|(name, _)| name == table) {
+            return Ok(known.clone());
+        }
+        let indexes = self.driver.indexes(table).await?;
+        self.indexes.push((table.clone(), indexes.clone()));
+        Ok(indexes)
+    }
+
     pub(super) fn deletes(&self) -> bool {
         self.policy.action.removes_rows()
     }

@@ -22,8 +22,8 @@ pub async fn check(checks: &mut Checks<'_>, config: &Config, root: &Table) -> Re
         Err(error) if error.kind == Kind::Damage => return Ok(()),
         log => log?,
     };
-    let runs = log.recent_runs();
-    if runs.iter().all(|run| run.policy != policy.name) {
+    if !log.has_run(&policy.name) {
+        let runs = log.recent_runs();
         let mut message =
             format!("{} newly matches {pattern} of policy {}", root.label, matched.set.name);
         message

@@ -31,7 +31,7 @@ use self::shapes::positions;
 use self::shapes::{keyless, large_objects, polymorphic, unlink};
 use crate::db::PositionUse;
 use crate::db::driver::PendingIndex;
-use crate::db::{self, Driver, Role, Selection};
+use crate::db::{Driver, Pool, Role, Selection};
 use crate::model::error::Result;
 use crate::model::failpoint;
 use crate::model::schema::{Family, Table};
@@ -39,11 +39,22 @@ use crate::policy::{Config, Policy};
 
 /// Makes every check, and changes nothing. Fails only if it cannot look.
 pub async fn inspect(config: &Config, policy: &Policy) -> Result<Inspection> {
+    let pool = Pool::default();
+    let inspection = inspect_through(&pool, config, policy).await;
+    pool.close().await;
+    inspection
+}
+
+/// The same, and leaves its connection in the pool.
+pub async fn inspect_through(pool: &Pool, config: &Config, policy: &Policy) -> Result<Inspection> {
     // MySQL will not even plan a DELETE in a session that cannot write.
     let role = if policy.action.changes_source() { Role::Delete } else { Role::Read };
-    let mut driver = db::connect(&policy.database.url, role).await?;
+    let mut driver = pool.take(&policy.database, role).await?;
     let inspection = run_checks(&mut *driver, config, policy).await;
-    driver.close().await;
+    match inspection {
+        Ok(_) => pool.give_back(&policy.database, role, driver).await,
+        Err(_) => driver.close().await,
+    }
     inspection
 }
 
@@ -67,7 +78,7 @@ async fn run_checks(
     policy: &Policy,
 ) -> Result<Inspection> {
     let server = driver.server().await?;
-    let mut checks = Checks { driver, policy, findings: Vec::new() };
+    let mut checks = Checks::new(driver, policy);
     waivers::check(&mut checks);
     server::check(&mut checks, &server).await?;
     storage::check(&mut checks, config, &server).await?;

@@ -132,8 +132,8 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// It failed, was refused or got stuck.
-    pub fn has_gone_wrong(&self) -> bool {
-        self.outcome > Outcome::Stopped
+    /// As the archive keeps it, with nothing that a server may have quoted from a row.
+    pub fn storable(&self) -> Self {
+        Self { message: self.cause.clone(), head: None, ..self.clone() }
     }
 }

@@ -30,10 +30,8 @@ impl Baseline {
         }
         self.rests.push_front(rest);
         self.rests.truncate(RESTS_KEPT);
-        let tail = |rest: &[Latency]| {
-            Latencies::new(rest.to_vec()).exceeded_by(TAILS[1]).unwrap_or_default()
-        };
-        let mut rests: Vec<_> = self.rests.iter().map(|rest| (tail(rest), rest)).collect();
+        let mut rests: Vec<_> =
+            self.rests.iter().map(|rest| (tail_of(rest.clone()), rest)).collect();
         rests.sort_by(|a, b| a.0.total_cmp(&b.0));
         rests.truncate((rests.len() - 1).max(1));
         self.latencies = Latencies::new(rests.into_iter().flat_map(|it| it.1).copied().collect());
@@ -56,6 +54,11 @@ impl Baseline {
         let ratio = |tail| Some(working.exceeded_by(tail)? / self.latencies.exceeded_by(tail)?);
         TAILS.into_iter().filter_map(ratio).reduce(f64::max)
     }
+}
+
+/// The 99th percentile, in seconds.
+pub fn tail_of(latencies: Vec<Latency>) -> f64 {
+    Latencies::new(latencies).exceeded_by(TAILS[1]).unwrap_or_default()
 }
 
 /// The slowest first.

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::baseline::{Baseline, TAILS, weight};
+use super::baseline::{Baseline, TAILS, tail_of, weight};
 use crate::model::latency::Latency;
 
 const FIRST_RATE: f64 = 10_000.0;
@@ -74,6 +74,11 @@ impl LatencyBudget {
         self.keep_within(0.0, LEAD * self.rate());
         self.recent.extend(latencies);
         self.recent.drain(..self.recent.len().saturating_sub(MEASURED));
+    }
+
+    /// How long the slower statements have taken of late, while we worked.
+    pub fn working_tail(&self) -> Duration {
+        Duration::from_secs_f64(tail_of(self.recent.iter().copied().collect()))
     }
 
     pub fn measured(&self) -> Option<f64> {

@@ -30,6 +30,8 @@ const REST: (Duration, Duration) = (Duration::from_millis(300), Duration::from_m
 /// After a batch the server is still busy: it writes pages, and InnoDB purges. That takes this
 /// long, and more in proportion to how hard we worked.
 const AFTERMATH: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(500));
+/// A statement that a batch has slowed must not count towards a rest, which waits this long for it.
+const LONGEST_STRAGGLER: Duration = Duration::from_millis(500);
 /// A gap that something else causes counts as a rest once it has lasted this long.
 const CHANCE_REST: Duration = Duration::from_millis(500);
 /// If the rate falls by this factor, a rest shows at once whether we are the cause.
@@ -48,6 +50,8 @@ pub struct Pace {
     /// The batches and reads that are running.
     running: usize,
     quiet_from: Instant,
+    /// How long after a batch a statement that it slowed may still be running.
+    straggler: Duration,
     next_rest: Instant,
     /// The highest rate since the last rest.
     peak_rate: f64,
@@ -79,6 +83,7 @@ impl Pace {
             read_at: now,
             running: 0,
             quiet_from: now,
+            straggler: Duration::ZERO,
             next_rest: now,
             peak_rate: 0.0,
             resting: Stretch::default(),
@@ -121,7 +126,7 @@ impl Pace {
             return;
         }
         let wait = if now >= self.next_rest { Duration::ZERO } else { CHANCE_REST };
-        let is_quiet = self.running == 0 && now >= self.quiet_from + wait;
+        let is_quiet = self.running == 0 && now >= self.quiet_from + wait.max(self.straggler);
         let stretch = if is_quiet { &mut self.resting } else { &mut self.working };
         stretch.latencies.extend(activity.latencies);
         stretch.time += time;
@@ -146,6 +151,7 @@ impl Pace {
         let was_tried = std::mem::take(&mut self.was_tried);
         self.peak_rate = self.peak_rate.max(self.budget.rate());
         self.budget.steer(&latencies, time, self.max_slowdown, was_tried);
+        self.straggler = self.budget.working_tail().min(LONGEST_STRAGGLER);
         if self.budget.rate() * SUSPECT_FALL < self.peak_rate {
             self.next_rest = self.next_rest.min(now);
         }

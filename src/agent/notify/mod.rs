@@ -48,7 +48,7 @@ impl Notifier {
     }
 
     pub fn run_ended(&mut self, config: &Arc<Config>, policy: &Arc<Policy>, summary: &Summary) {
-        if summary.has_gone_wrong() {
+        if summary.outcome.has_gone_wrong() {
             self.failing.insert(key(policy));
         } else if shows_recovery(summary) {
             self.failing.remove(&key(policy));

@@ -123,11 +123,11 @@ impl Teller {
         summary: &Summary,
     ) -> Result<()> {
         let before = self.memory.read(config, policy).await;
-        let now = match summary.has_gone_wrong() {
+        let now = match summary.outcome.has_gone_wrong() {
             true => Some(Failure::of(summary)),
             false => before.clone().filter(|_| !shows_recovery(summary)),
         };
-        if summary.has_gone_wrong() && now == before {
+        if summary.outcome.has_gone_wrong() && now == before {
             return Ok(());
         }
         // While the patterns gave no table, it was their stand-in that failed.

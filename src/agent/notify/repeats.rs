@@ -29,7 +29,9 @@ impl Topic {
         policy.matched.as_ref()?;
         let failure = match occasion {
             Occasion::Recovered => None,
-            _ if summary.has_gone_wrong() => Some(Failure::on_any_table(summary, &policy.table)),
+            _ if summary.outcome.has_gone_wrong() => {
+                Some(Failure::on_any_table(summary, &policy.table))
+            }
             Occasion::Ended(_) => return None,
         };
         let (database, policy) = (policy.database.name.clone(), policy.section_name().to_owned());

@@ -329,6 +329,10 @@ impl Log {
         self.with_state(|state| state.runs.clone())
     }
 
+    pub fn has_run(&self, policy: &str) -> bool {
+        self.with_state(|state| state.runs.iter().any(|run| run.policy == policy))
+    }
+
     /// How many parts of an export are finished, if it is its policy's newest.
     pub fn copy_parts(&self, run: &str) -> u64 {
         self.with_state(|state| {

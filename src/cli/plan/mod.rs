@@ -14,7 +14,7 @@ use crate::model::error::{Error, Kind, Result};
 use crate::model::outcome::Outcome;
 use crate::model::words::counted;
 use crate::ops::plan::grants::Scripts;
-use crate::ops::plan::{AsOf, preview};
+use crate::ops::plan::{AsOf, Shared, preview};
 use crate::policy::Config;
 
 #[derive(Default, clap::Args)]
@@ -51,9 +51,10 @@ pub async fn plan(config: &Config, args: &Args, json: bool) -> Result<u8> {
     }
     let is_fleet = policies.len() > 1 && !args.sql && !json;
     let (mut worst, mut remarked, mut plans) = (Outcome::Complete, HashSet::new(), Vec::new());
+    let mut shared = Shared::default();
     for (index, policy) in policies.iter().enumerate() {
         let (name, database) = (&policy.name, &policy.database.name);
-        let mut result = preview(config, policy, args.as_of.as_ref()).await;
+        let mut result = preview(config, policy, args.as_of.as_ref(), &mut shared).await;
         if let Ok(preview) = &mut result
             && remarked.insert((policy.section_name(), database))
         {
@@ -79,6 +80,7 @@ pub async fn plan(config: &Config, args: &Args, json: bool) -> Result<u8> {
             }
         }
     }
+    shared.pool.close().await;
     if is_fleet {
         output::line(fleet::describe(&plans));
         let count = plans.iter().filter(|plan| !plan.would_run()).count() as u64;

@@ -42,7 +42,8 @@ pub trait Settings: Client {
     async fn quoting(&mut self) -> Result<Quoting>;
 
     /// Readies a new connection for the statements of a policy, whose `where` is `clause`.
-    async fn prepare_session(&mut self, family: &Family, clause: Option<&str>) -> Result<()>;
+    /// Returns whether it changed a setting.
+    async fn prepare_session(&mut self, family: &Family, clause: Option<&str>) -> Result<bool>;
 
     /// Makes sure that the result of a subquery on one window is hashed, and not read for each row.
     async fn allow_hashed_subqueries(&mut self) -> Result<()> {

@@ -31,13 +31,15 @@ impl Settings for Mysql {
     /// MySQL compares a TIMESTAMP with a literal by the session's wall clock, so a walk along one
     /// is exact only in a zone that never repeats an hour. Preflight allows no such walk where the
     /// policy's `where` needs a zone that does.
-    async fn prepare_session(&mut self, family: &Family, clause: Option<&str>) -> Result<()> {
+    async fn prepare_session(&mut self, family: &Family, clause: Option<&str>) -> Result<bool> {
         let has_instants =
             family.tables().flat_map(|it| &it.columns).any(|it| it.kind == Type::TimestampUtc);
-        if has_instants && !clause.is_some_and(|clause| depends_on_zone(clause, family.root())) {
+        let needs_utc =
+            has_instants && !clause.is_some_and(|clause| depends_on_zone(clause, family.root()));
+        if needs_utc {
             self.execute("SET time_zone = '+00:00'").await?;
         }
-        Ok(())
+        Ok(needs_utc)
     }
 
     async fn repeats_hours(&mut self, root: &Table, clause: &str) -> Result<bool> {

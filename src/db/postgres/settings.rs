@@ -23,12 +23,12 @@ impl Settings for Postgres {
         Ok(Quoting { backslash_escapes, ansi_quotes: true })
     }
 
-    async fn prepare_session(&mut self, family: &Family, _clause: Option<&str>) -> Result<()> {
+    async fn prepare_session(&mut self, family: &Family, _clause: Option<&str>) -> Result<bool> {
         // A scan that joins another's starts in the middle of the table.
         if family.is_walked_by_position() {
             self.execute("SET synchronize_seqscans = off").await?;
         }
-        Ok(())
+        Ok(family.is_walked_by_position())
     }
 
     async fn allow_hashed_subqueries(&mut self) -> Result<()> {

@@ -18,11 +18,13 @@ const ROWS_PER_PAGE: u64 = 2;
 
 pub async fn dense_range(session: &mut Session) -> Result<Option<Range>> {
     let selection = session.sql.selection.clone();
-    if selection.age_index.is_none() || selection.family.keyless().is_some() {
+    if selection.age_index.is_none() || selection.family.is_walked_by_index() {
         return Ok(None);
     }
-    if let Some(range) = around_samples(session, Order::Key).await? {
-        return Ok(Some(range));
+    let is_keyless = selection.family.is_walked_by_position();
+    let stand_in = if is_keyless { Order::Position } else { Order::Key };
+    if let Some(range) = around_samples(session, stand_in).await? {
+        return Ok(Some(Range { order: Order::Key, ..range }));
     }
     if selection.positions != PositionUse::Never {
         if let Some(range) = around_samples(session, Order::Position).await? {
@@ -31,8 +33,8 @@ pub async fn dense_range(session: &mut Session) -> Result<Option<Range>> {
         let expired = session.estimate().await?.unwrap_or_default();
         return range_of_positions(session, expired).await;
     }
-    // Random keys spread the expired rows evenly, and InnoDB stores rows in key order.
-    if session.sql.dialect.engine().speaks_mysql() {
+    // The expired rows may be spread evenly, and these tables are stored in the order of the walk.
+    if is_keyless || session.sql.dialect.engine().speaks_mysql() {
         let whole = Range::whole(Order::Key);
         if session.count(&whole, SAMPLE * SPARSE).await?.removable >= SAMPLE as u64 {
             return Ok(session.last_key().await?.map(|end| Range { end: Some(end), ..whole }));

@@ -29,19 +29,41 @@ pub struct Session {
     pub(super) has_redacted: bool,
     /// The table's file when the last walk by position began.
     pub(super) file_number: Option<String>,
+    /// The connection was set up for this selection, and would misread another.
+    has_own_settings: bool,
 }
 
 impl Session {
     pub async fn open(endpoint: &Endpoint, role: Role, selection: &Arc<Selection>) -> Result<Self> {
-        let mut driver = connect(endpoint, role).await?;
-        driver.prepare_session(&selection.family, selection.clause.as_deref()).await?;
+        Self::prepare(connect(endpoint, role).await?, role, selection).await
+    }
+
+    /// Binds a connection that has only the settings of its role.
+    pub async fn prepare(
+        mut driver: Box<dyn Driver>,
+        role: Role,
+        selection: &Arc<Selection>,
+    ) -> Result<Self> {
+        let mut has_own_settings =
+            driver.prepare_session(&selection.family, selection.clause.as_deref()).await?;
         if selection.in_place.is_some() && role == Role::Delete {
             driver.overwrite_old_values().await?;
+            has_own_settings = true;
         }
         if selection.looks_at_other_rows() {
             driver.allow_hashed_subqueries().await?;
+            has_own_settings = true;
         }
-        Ok(Self::new(driver, selection.clone()))
+        Ok(Self { has_own_settings, ..Self::new(driver, selection.clone()) })
+    }
+
+    /// Ends a session that has only read. Its connection comes back if it can serve another.
+    pub async fn into_reusable(mut self) -> Option<Box<dyn Driver>> {
+        if self.has_own_settings {
+            self.driver.close().await;
+            return None;
+        }
+        Some(self.driver)
     }
 
     pub fn new(driver: Box<dyn Driver>, selection: Arc<Selection>) -> Self {
@@ -55,6 +77,7 @@ impl Session {
             pages_per_row: 0.0,
             has_redacted: false,
             file_number: None,
+            has_own_settings: false,
         }
     }
 

@@ -20,6 +20,9 @@ use crate::model::selector::Hold;
 /// Conditions on the root table, which statements call by its own name, as the user's clause may.
 #[derive(Clone, Debug)]
 pub struct Predicate {
+    /// Under `action = "redact"`, whether a rule has yet to be applied. It is tested first, since most
+    /// old rows are done and an age in text costs far more to read.
+    pub pending: Option<String>,
     pub age: Option<AgeTests>,
     pub clause: Option<String>,
     /// Under `retain_from`, the result of [`periods::state`].
@@ -112,18 +115,15 @@ impl Predicate {
             .in_place
             .as_ref()
             .map(|_| redaction::pending(dialect, table, &family.members[0].redacted));
-        let clause = selection.clause.as_ref().map(|clause| format!("({clause})"));
         Ok(Self {
+            pending,
             age,
             is_stable: selection.clause.is_none()
                 && !selection.looks_at_other_rows()
                 && holds.is_empty()
                 && minimums.is_empty()
                 && selection.references.is_empty(),
-            clause: pending
-                .into_iter()
-                .chain(clause)
-                .reduce(|one, other| format!("{one} AND {other}")),
+            clause: selection.clause.as_ref().map(|clause| format!("({clause})")),
             period: selection.periods.as_ref().map(period).transpose()?,
             surplus: selection.newest.as_ref().map(surplus).transpose()?,
             held: any(holds),
@@ -146,8 +146,13 @@ impl Predicate {
 
     /// The part of `expired` that looks only at the row itself.
     pub fn old(&self) -> String {
-        let age = self.age.as_ref().map(|age| format!("({})", age.before));
-        all(age.into_iter().chain(self.clause.clone()).collect())
+        self.with_age(self.age.as_ref().map(|age| age.before.as_str()))
+    }
+
+    /// The rows that the policy is about, and that pass this test of their age.
+    fn with_age(&self, test: Option<&str>) -> String {
+        let tests = [self.pending.clone(), test.map(|it| format!("({it})")), self.clause.clone()];
+        all(tests.into_iter().flatten().collect())
     }
 
     /// Expired and not kept. No planner can use an index for it, so the walk's own index is used.
@@ -189,8 +194,7 @@ impl Predicate {
 
     /// Rows that the policy is about, but whose age cannot be read.
     pub fn ageless(&self) -> Option<String> {
-        let ageless = format!("({})", self.age.as_ref()?.ageless);
-        Some(all([ageless].into_iter().chain(self.clause.clone()).collect()))
+        Some(self.with_age(Some(&self.age.as_ref()?.ageless)))
     }
 }
 

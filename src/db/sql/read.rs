@@ -64,7 +64,11 @@ impl SqlBuilder {
 
     /// Whether ranges in this order are of physical positions.
     pub fn walks_positions(&self, order: Order) -> bool {
-        order == Order::Position || self.selection.family.is_walked_by_position()
+        match order {
+            Order::Key => self.selection.family.is_walked_by_position(),
+            Order::Age => false,
+            Order::Position => true,
+        }
     }
 
     pub fn count_backward_steps(&self, rows: usize) -> String {

@@ -20,8 +20,8 @@ impl Settings for Sqlite {
         Ok(Quoting { backslash_escapes: false, ansi_quotes: true })
     }
 
-    async fn prepare_session(&mut self, _family: &Family, _clause: Option<&str>) -> Result<()> {
-        Ok(())
+    async fn prepare_session(&mut self, _family: &Family, _clause: Option<&str>) -> Result<bool> {
+        Ok(false)
     }
 
     async fn repeats_hours(&mut self, _root: &Table, _clause: &str) -> Result<bool> {

@@ -138,8 +138,7 @@ async fn under_former_names(config: &Config, policy: &Policy, own: &Log) -> Resu
         if table == own.table() && policy.shards.contains(&database) {
             continue;
         }
-        let runs = store.log(&database, &table).await?.recent_runs();
-        if runs.iter().any(|run| run.policy == policy.name) {
+        if store.log(&database, &table).await?.has_run(&policy.name) {
             places.push(format!("what policy {} archived under {database}/{table}", policy.name));
         }
     }

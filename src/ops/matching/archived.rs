@@ -65,7 +65,7 @@ fn unless_damaged(answer: Result<bool>) -> Result<bool> {
 
 async fn has_worked_on(store: &Store, policy: &Policy, label: &str) -> Result<bool> {
     let log = store.log(&policy.database.name, label).await?;
-    if log.recent_runs().iter().any(|run| run.policy == policy.name)
+    if log.has_run(&policy.name)
         || log.minimums().iter().any(|minimum| minimum.rule.policy == policy.name)
     {
         return Ok(true);

@@ -36,5 +36,5 @@ pub async fn not_yet_run(config: &Config) -> Vec<String> {
 async fn has_run(config: &Config, policy: &Policy) -> Option<bool> {
     let archive = Archive::for_reading(config).ok()?;
     let log = archive.log(&policy.database.name, policy.state()?.label()?).await.ok()?;
-    Some(log.recent_runs().iter().any(|run| run.policy == policy.name))
+    Some(log.has_run(&policy.name))
 }

@@ -3,6 +3,7 @@
 mod forecast;
 pub mod grants;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::archive::Archive;
 use crate::db::source::{Chains, Partitions, PeriodCounts, Reader, Scope, Session, Source};
-use crate::db::{Order, Role, Selection, Server};
+use crate::db::{Order, Pool, Role, Selection, Server};
 use crate::destination::table;
 use crate::holds::HoldIndex;
 use crate::holds::escapes::TablesInUse;
@@ -118,8 +119,35 @@ impl Preview {
     }
 }
 
-pub async fn preview(config: &Config, policy: &Policy, as_of: Option<&AsOf>) -> Result<Preview> {
-    let mut inspection = preflight::inspect(config, policy).await?;
+/// What the previews of several tables share.
+#[derive(Default)]
+pub struct Shared {
+    pub pool: Pool,
+    /// What the throttle can see, for each section of the policy file and each database.
+    signals: HashMap<(String, String), Vec<Finding>>,
+}
+
+impl Shared {
+    async fn signals(&mut self, policy: &Policy) -> Vec<Finding> {
+        let key = (policy.section_name().to_owned(), policy.database.name.clone());
+        if let Some(known) = self.signals.get(&key) {
+            return known.clone();
+        }
+        // An account may have too few connections for the monitor's as well.
+        self.pool.close().await;
+        let findings = monitor::inspect(policy).await;
+        self.signals.insert(key, findings.clone());
+        findings
+    }
+}
+
+pub async fn preview(
+    config: &Config,
+    policy: &Policy,
+    as_of: Option<&AsOf>,
+    shared: &mut Shared,
+) -> Result<Preview> {
+    let mut inspection = preflight::inspect_through(&shared.pool, config, policy).await?;
     let as_of = as_of.map(|as_of| as_of.instant(policy, inspection.server.now)).transpose()?;
     let now = as_of.unwrap_or(inspection.server.now);
     if let Some(rule) = inspection.draft.as_mut().and_then(|draft| draft.periods.as_mut()) {
@@ -153,15 +181,20 @@ pub async fn preview(config: &Config, policy: &Policy, as_of: Option<&AsOf>) -> 
         partitions: Vec::new(),
     };
     preview.findings.extend(as_of.and(forecast::caveat(policy)));
-    for finding in monitor::inspect(policy).await {
+    for finding in shared.signals(policy).await {
         preview.grants.extend(finding.grant.clone());
         preview.findings.push(finding);
     }
     let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
-    let mut session = Session::open(&policy.database.url, Role::Read, &selection).await?;
+    let driver = shared.pool.take(&policy.database, Role::Read).await?;
+    let mut session = Session::prepare(driver, Role::Read, &selection).await?;
     let looked =
         look(config, policy, &selection, &mut session, &inspection.server, &mut preview).await;
-    session.close().await;
+    if looked.is_err() {
+        session.close().await;
+    } else if let Some(driver) = session.into_reusable().await {
+        shared.pool.give_back(&policy.database, Role::Read, driver).await;
+    }
     // What preflight refused may well keep the rows from being counted.
     if !preview.is_refused() {
         preview.note("count", looked)?;

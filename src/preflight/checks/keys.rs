@@ -23,7 +23,7 @@ pub async fn check(
     let mut scans_children = false;
     let mut indexes = Vec::new();
     for table in family.tables() {
-        indexes.push(checks.driver.indexes(&table.name).await?);
+        indexes.push(checks.indexes(&table.name).await?);
     }
     root_key(checks, family, &indexes[0]).await?;
     for (member, own) in family.members.iter().zip(&indexes) {
@@ -46,7 +46,7 @@ pub async fn check(
         }
     }
     for Reference { from, join, .. } in references {
-        match checks.driver.indexes(from).await {
+        match checks.indexes(from).await {
             Ok(indexes) if !is_indexed(&indexes, join, "") => {
                 let table = label(family.root(), from);
                 let message = format!(

@@ -98,7 +98,7 @@ async fn clearing(
     let mut self_updating = checks.driver.self_updating_columns(&key.from).await?;
     self_updating.retain(|name| !columns.contains(name));
     let spares_heirs = resolved.family.root().engine == Engine::Postgres
-        && !checks.driver.properties(&key.from).await?.is_partitioned;
+        && !checks.properties(&key.from).await?.is_partitioned;
     Ok(Some(Clearing { columns, self_updating, spares_heirs, is_unlinked }))
 }
 
@@ -110,7 +110,7 @@ async fn cascade_remedy(checks: &mut Checks<'_>, family: &Family, from: &str) ->
             "To remove its rows with their parents, add: children = [{from:?}]. \
              To keep the parents that it references: keep_referenced_by = [{from:?}]"
         )
-    } else if checks.driver.properties(&root.name).await?.heirs.is_empty() {
+    } else if checks.properties(&root.name).await?.heirs.is_empty() {
         format!("Give {label} a primary key first. A table with no key can have no children.")
     } else {
         format!(

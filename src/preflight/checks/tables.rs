@@ -24,7 +24,7 @@ pub async fn check(
     let mut standing = Standing { are_tables: true, shows_all_rows: true, auto_increment: None };
     let mut hiding = Vec::new();
     for (position, table) in family.tables().enumerate() {
-        let properties = checks.driver.properties(&table.name).await?;
+        let properties = checks.properties(&table.name).await?;
         if let Some(what) = &properties.not_a_table {
             let finding = Finding::refusal("table_kind", format!("{} is {what}", table.label));
             checks.add(finding.remedy("Name the ordinary table that holds the rows."));
@@ -61,7 +61,7 @@ pub async fn check(
     }
     for reference in references.iter().filter(|_| family.root().engine == Engine::Postgres) {
         let from = label(family.root(), &reference.from);
-        if !hiding.contains(&from) && checks.driver.properties(&reference.from).await?.hides_rows {
+        if !hiding.contains(&from) && checks.properties(&reference.from).await?.hides_rows {
             hiding.push(from);
         }
     }
@@ -78,7 +78,7 @@ pub async fn check(
 /// Whether the server has a key for it, which need not be one that a run can walk.
 async fn has_key(checks: &mut Checks<'_>, table: &Table) -> Result<bool> {
     let is_required = |name: &str| table.find(name).is_some_and(|at| !table.columns[at].nullable);
-    let indexes = checks.driver.indexes(&table.name).await?;
+    let indexes = checks.indexes(&table.name).await?;
     Ok(indexes.iter().any(|it| it.unique && it.columns.iter().all(|(name, _)| is_required(name))))
 }
 

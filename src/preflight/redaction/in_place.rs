@@ -161,7 +161,7 @@ async fn hidden_references(
     if resolved.sees_all_keys && unseen.is_none() {
         return Ok(());
     }
-    let indexes = checks.driver.indexes(&table.name).await?;
+    let indexes = checks.indexes(&table.name).await?;
     let mut indexed =
         indexes.iter().flat_map(|index| &index.columns).map(|(name, _)| name.as_str());
     let Some(name) = indexed.find(|name| changed.contains(name)) else { return Ok(()) };

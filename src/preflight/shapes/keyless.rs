@@ -25,7 +25,7 @@ pub async fn check(
     let Some(keyless) = family.keyless() else {
         return if root.key.is_empty() { no_stand_in(checks, family).await } else { Ok(()) };
     };
-    let heirs = checks.driver.properties(&root.name).await?.heirs;
+    let heirs = checks.properties(&root.name).await?.heirs;
     let (cause, remedy) = match heirs.is_empty() {
         true => ("has no key", "Add a primary key, or a unique index on NOT NULL columns."),
         false => ("has no key that covers its heirs", "Write a policy for each inheriting table."),
@@ -36,9 +36,10 @@ pub async fn check(
     }
     let message = match &root.key_index {
         Some(index) => format!("{} {cause}, so it is walked by the index {index}", root.label),
-        None => {
+        None if keyless.spans_tables => {
             format!("{} {cause}, so each run reads all of it in its physical order", root.label)
         }
+        None => format!("{} {cause}, so its rows are found by their physical order", root.label),
     };
     checks.add(Finding::note(CHECK, message));
     if readable && family.is_walked_by_index() {
@@ -103,7 +104,7 @@ async fn no_stand_in(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
             (", and PostgreSQL can walk a table by position only from version 14".to_owned(), None)
         }
         Engine::Mysql | Engine::Mariadb => {
-            let indexes = checks.driver.indexes(&root.name).await?;
+            let indexes = checks.indexes(&root.name).await?;
             let reasons: String = indexes.iter().map(|index| why_unusable(root, index)).collect();
             (format!(", and no index to walk it by{reasons}"), how_to_index(checks, family).await?)
         }
@@ -175,9 +176,13 @@ async fn coarse_index(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
     Ok(())
 }
 
-/// The age index that a walk can use. With no key, that can only be the index which stands in.
+/// The age index that a walk can use. With no key, InnoDB can use only the index which stands in.
 pub fn age_index(family: &Family, age: Option<&str>, index: Option<String>) -> Option<String> {
     let Some(keyless) = family.keyless() else { return index };
+    if family.is_walked_by_position() {
+        // Rows of several tables that share a position must be met together.
+        return index.filter(|_| !keyless.spans_tables);
+    }
     let first = keyless.walk.first().filter(|part| !part.descending)?;
     let leads = Some(family.root().columns[first.column].name.as_str()) == age;
     index.and(family.root().key_index.clone()).filter(|_| leads)

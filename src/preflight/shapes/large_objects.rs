@@ -163,7 +163,7 @@ async fn sharing(
     let account =
         checks.driver.account().await?.filter(|_| family.position_of(&sharer.table).is_none());
     let grant = account.map(|account| account.grant(&[Privilege::Select], &sharer.table));
-    let is_hidden = checks.driver.properties(&sharer.table).await?.hides_rows;
+    let is_hidden = checks.properties(&sharer.table).await?.hides_rows;
     if is_hidden || !checks.driver.has_privilege(&Privilege::Select, &sharer.table).await? {
         let message = format!(
             "this account cannot read all of {table}.{column}, which may name the same large objects"
@@ -175,7 +175,7 @@ async fn sharing(
         checks.add(Finding::refusal("grants", message).remedy(remedy));
         return Ok(grant);
     }
-    let indexes = checks.driver.indexes(&sharer.table).await?;
+    let indexes = checks.indexes(&sharer.table).await?;
     if indexes.iter().all(|index| index.columns.first().is_none_or(|(first, _)| first != column)) {
         let message = format!(
             "{table}.{column} has no index, so each batch scans it for rows that share an object"

@@ -20,7 +20,7 @@ pub async fn choose(checks: &mut Checks<'_>, selection: &Selection) -> Result<Po
         && family.keyless().is_none()
         && !family.has_children();
     if !is_plain
-        || checks.driver.properties(&root.name).await?.is_partitioned
+        || checks.properties(&root.name).await?.is_partitioned
         || checks.driver.pages(&root.name).await?.is_none()
     {
         return Ok(PositionUse::Never);

@@ -41,7 +41,7 @@ struct Intent {
     at_least: Option<u64>,
 }
 
-/// Returns whether it changed the table's fingerprint, as it does on PostgreSQL.
+/// Returns whether it changed the table's fingerprint, as dropping a partition's own trigger does.
 pub async fn drop_expired(
     attempt: &Attempt,
     removal: &dyn Removal,
@@ -51,7 +51,7 @@ pub async fn drop_expired(
         return Ok(false);
     };
     let candidates = attempt.leader.lock().await.expired_partitions(at).await?;
-    let mut has_changed = false;
+    let mut has_dropped = false;
     let (checkpoints, place) =
         (&attempt.run.logs.checkpoints, attempt.run.logs.place(attempt.table()));
     let unfinished = checkpoints.unfinished_partitions(&place).await;
@@ -65,9 +65,16 @@ pub async fn drop_expired(
             checkpoints.save_unfinished_partition(&place, &partition.name.name).await;
         }
         attempt.reader.lock().await.look_at(PartitionView::Table);
-        has_changed |= result?;
+        has_dropped |= result?;
     }
-    Ok(has_changed && attempt.leader.lock().await.partitions_are_tables())
+    let mut leader = attempt.leader.lock().await;
+    if !has_dropped || !leader.partitions_are_tables() {
+        return Ok(false);
+    }
+    let (Some(driver), root) = (leader.driver(), attempt.selection.family.root()) else {
+        return Ok(false);
+    };
+    Ok(driver.fingerprint(&[&root.name]).await? != attempt.selection.fingerprint)
 }
 
 async fn remove(

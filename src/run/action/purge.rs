@@ -156,16 +156,16 @@ impl PurgeBatches<'_> {
         let Some((window, is_full)) = self.scanner.window(&mut **source, rows).await? else {
             return Ok(None);
         };
-        // Keys that were read by position cannot be turned back into a range.
-        let is_by_position = window.order == Order::Position;
-        if self.is_dense && (is_full || is_by_position) {
+        // InnoDB must know how many rows a range has, or it locks the one past its end.
+        if self.is_dense && (is_full || !self.attempt.server.engine.speaks_mysql()) {
             return Ok(Some(Batch::Range(window, rows)));
         }
         let keys = source.read_keys(&window).await?;
         let is_dense = self.scanner.observe(window.order, rows, keys.len());
         // The last window is seldom full, and is as dense as the one before.
         self.is_dense = (is_dense || self.is_dense) && selection.allows_ranges();
-        match is_by_position && self.is_dense {
+        // Keys that were read by position cannot be turned back into a range.
+        match window.order == Order::Position && self.is_dense {
             true => self.scanner.left = before,
             false => self.listed = Arc::new(Roster::of_keys(keys)),
         }

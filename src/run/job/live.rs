@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use crate::archive::Store;
 use crate::db::source::{Session, Source};
-use crate::db::{Role, Selection};
+use crate::db::{Pool, Role, Selection};
 use crate::destination::Destination;
 use crate::destination::table::{Witness, register};
 use crate::holds::erasures::{ErasureScreen, Erasures};
@@ -25,6 +25,8 @@ pub struct LiveEnvironment {
     pub config: Arc<Config>,
     pub policy: Arc<Policy>,
     pub store: Store,
+    /// Hands preflight's connection on to the first worker.
+    pub pool: Pool,
     pub progress: Arc<Progress>,
     pub wrap_gate: tokio::sync::Mutex<Option<GateWrapper>>,
     pub monitor: OnceCell<(Monitor, Arc<dyn Gate>)>,
@@ -36,7 +38,9 @@ pub struct LiveEnvironment {
 #[async_trait]
 impl Environment for LiveEnvironment {
     async fn inspect(&self) -> (Option<String>, Result<Plan>) {
-        let inspection = preflight::inspect(&self.config, &self.policy).await;
+        // Each attempt connects anew, since the address may by now lead to another server.
+        self.pool.close().await;
+        let inspection = preflight::inspect_through(&self.pool, &self.config, &self.policy).await;
         self.shut_out.store(inspection.is_err(), Ordering::Relaxed);
         let was_primary = self.monitor.initialized() && self.policy.action.changes_source();
         let (label, plan) = match inspection {
@@ -57,7 +61,11 @@ impl Environment for LiveEnvironment {
     }
 
     async fn connect(&self, role: Role, selection: &Arc<Selection>) -> Result<Box<dyn Source>> {
-        let session = Session::open(&self.policy.database.url, role, selection).await;
+        let session = async {
+            let driver = self.pool.take(&self.policy.database, role).await?;
+            Session::prepare(driver, role, selection).await
+        };
+        let session = session.await;
         self.shut_out.store(session.is_err(), Ordering::Relaxed);
         let mut session = session?;
         if self.is_erasure && role == Role::Delete {

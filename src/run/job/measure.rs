@@ -21,7 +21,9 @@ pub async fn measure(run: &RunState, family: &Family, leader: &mut dyn Source, e
         Err(_) => false,
     };
     let Some(driver) = leader.driver().filter(|_| has_time && run.chosen.is_none()) else { return };
-    let has_freed = run.stats.totals(|totals| totals.deleted + totals.redacted > 0);
+    // A dropped partition leaves no room behind.
+    let has_freed =
+        run.stats.totals(|totals| totals.deleted + totals.redacted > totals.rows_in_partitions);
     let (storage, tables) =
         (storage_of(driver.dialect().engine()), Vec::from_iter(family.tables()));
     match tokio::time::timeout(PATIENCE, storage.usage(driver, &tables, has_freed)).await {

@@ -27,7 +27,7 @@ pub async fn drive(run: Arc<RunState>) -> Summary {
         summarize(&run.policy, totals, &run.stats.progress, started, ending.as_ref())
     });
     summary.was_shut_out = summary.outcome == Outcome::Refused && run.environment.is_shut_out();
-    let mut stored = storable(&summary, ending.as_ref());
+    let mut stored = summary.storable();
     let is_logged = record(&run, &stored, &mut summary.head).await.unwrap_or_else(|error| {
         tracing::warn!("the run's summary is not in the log: {error}");
         if summary.outcome == Outcome::Complete {
@@ -35,19 +35,15 @@ pub async fn drive(run: Arc<RunState>) -> Summary {
             (summary.outcome, summary.reason) = (ending.reason.outcome(), Some(ending.reason));
             summary.message = Some(ending.message.clone());
             summary.cause = Some(ending.cause.clone());
-            stored = storable(&summary, Some(&ending));
+            stored = summary.storable();
         }
         false
     });
     // A run that found the table taken, or was stopped before it began, says nothing of the table.
-    if !is_logged && summary.outcome > Outcome::Stopped {
+    if !is_logged && summary.outcome.has_gone_wrong() {
         unlogged::save(&run.logs.archive.store, &run.policy, &stored).await;
     }
     summary
-}
-
-pub fn storable(summary: &Summary, ending: Option<&Ending>) -> Summary {
-    Summary { message: ending.map(|it| it.cause.clone()), head: None, ..summary.clone() }
 }
 
 async fn attempts(run: &Arc<RunState>) -> Option<Ending> {

@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use super::ending::Ending;
 use super::live::{GateWrapper, LiveEnvironment};
-use super::retry::{drive, storable};
+use super::retry::drive;
 use super::summarize::summarize;
 use super::unlogged;
 use crate::archive::Archive;
@@ -62,7 +62,7 @@ async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
                 ending.as_ref(),
             );
             if let Ok(archive) = Archive::for_reading(&config) {
-                unlogged::save(&archive.store, &policy, &storable(&summary, ending.as_ref())).await;
+                unlogged::save(&archive.store, &policy, &summary.storable()).await;
             }
             return summary;
         }
@@ -72,6 +72,7 @@ async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
         config: config.clone(),
         policy: policy.clone(),
         store: logs.archive.store.clone(),
+        pool: Default::default(),
         progress: progress.clone(),
         wrap_gate: wrap_gate.into(),
         monitor: Default::default(),
@@ -92,7 +93,8 @@ async fn run_live(job: Job, chosen: Option<ChosenRows>) -> Summary {
         chosen,
     };
     let summary = drive(Arc::new(run)).await;
-    if summary.has_gone_wrong() && policy.state() == Some(&MatchState::Unlisted) {
+    environment.pool.close().await;
+    if summary.outcome.has_gone_wrong() && policy.state() == Some(&MatchState::Unlisted) {
         unlogged::save_for_members(&environment.store, &config, &policy, &summary).await;
     }
     if let Some((monitor, _)) =

@@ -56,7 +56,7 @@ pub async fn save_for_members(
     stand_in: &Policy,
     summary: &Summary,
 ) {
-    let summary = Summary { message: summary.cause.clone(), ..summary.clone() };
+    let summary = summary.storable();
     for policy in &config.policies {
         if let Some(MatchState::Unconfirmed { label }) = policy.state()
             && (policy.section_name(), &policy.database.name)

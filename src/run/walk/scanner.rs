@@ -175,7 +175,10 @@ impl Scanner {
             self.window = 1;
             return Ok(Some(oversized(family)));
         }
-        if window.order == Order::Position {
+        // Along the age index, a position that stands in for a key may have got a new row meanwhile.
+        if window.order == Order::Position
+            || window.order == Order::Age && family.is_walked_by_position()
+        {
             (roots, positions) = self.first_met(family, roots, positions);
         }
         let page = ScannedPage { is_dense, positions, covered, ..ScannedPage::default() };
@@ -219,7 +222,7 @@ impl Scanner {
 
     /// Leaves out each row that an update has moved ahead of the walk since this segment took it.
     fn first_met(&mut self, family: &Family, roots: Rows, positions: Rows) -> (Rows, Rows) {
-        let keys = roots.project(family.root().key_columns());
+        let keys = roots.project(family.key_columns());
         let is_new: Vec<bool> = keys.iter().map(|key| self.seen.insert(family_id(key))).collect();
         if !is_new.contains(&false) {
             return (roots, positions);

@@ -1,7 +1,9 @@
 //! What `plan` and `status` print.
 
-use super::{create, with_tables};
-use crate::support::{Engine, Output, Proxy, Sandbox, each_engine, on_engines};
+use super::{column, create, with_tables};
+use crate::support::{
+    Engine, Output, Proxy, Sandbox, Server, each_engine, each_server, on_engines, wait_until,
+};
 
 /// The first word of each line of the table that the output starts with.
 fn listed(output: &Output) -> Vec<&str> {
@@ -83,4 +85,52 @@ fn a_forecast_moves_holds_minimums_and_each_tenants_period() {
     let rows = ["+150d", "+300d", "+3y", "2501-01-01"].map(|it| plan(it).json()["rows"].clone());
     assert_eq!(rows, [0, 1, 2, 3]);
     plan("+3y").says("reads the database's own clock").says("max_rows");
+}
+
+#[test]
+fn the_tables_of_a_pattern_share_their_connections() {
+    let s = Sandbox::new(Engine::Postgres);
+    let names: Vec<String> = (0..12).map(|n| format!("log_{n}")).collect();
+    create(&s, &Vec::from_iter(names.iter().map(String::as_str)));
+    let plan = with_tables(&s, &["log_*"]).ebbtide("plan --json").exits(0);
+    assert_eq!(column(&plan, "rows"), serde_json::json!(vec![2; 12]));
+    let here = "WHERE datname = current_database()";
+    wait_until("its sessions have ended", || s.count(&format!("pg_stat_activity {here}")) == 1);
+    assert!((2..12).contains(&s.int(&format!("SELECT sessions FROM pg_stat_database {here}"))));
+}
+
+each_server!(an_account_with_one_connection_can_plan_them_all);
+
+fn an_account_with_one_connection_can_plan_them_all(engine: Engine) {
+    let s = Sandbox::new(engine);
+    create(&s, &["log_a", "log_b", "log_c"]);
+    let user = s.create_user();
+    let (name, database) = (&user.name, &s.database);
+    s.sql(&engine.pick(
+        format!("GRANT ALL ON log_a, log_b, log_c TO {name}; ALTER ROLE {name} CONNECTION LIMIT 1"),
+        format!(
+            "GRANT ALL ON {database}.* TO {name}; GRANT PROCESS ON *.* TO {name};
+             ALTER USER {name} WITH MAX_USER_CONNECTIONS 1"
+        ),
+        String::new(),
+    ));
+    let plan = with_tables(s.connect_by(&user.url), &["log_*"]).ebbtide("plan --json").exits(0);
+    assert_eq!(column(&plan, "rows"), serde_json::json!([2, 2, 2]));
+}
+
+/// The first table is read in UTC, and the second's `where` needs the server's zone.
+#[test]
+fn one_tables_zone_does_not_pass_to_the_next() {
+    let server = Server::private(Engine::Mariadb, &["default_time_zone=+05:00"]);
+    let s = Sandbox::on(&server);
+    for (table, seen) in [("log_a", "DATETIME"), ("log_b", "TIMESTAMP")] {
+        s.sql(&format!(
+            "CREATE TABLE {table} (id INT PRIMARY KEY, created_at TIMESTAMP NULL, seen {seen} NULL);
+             SET time_zone = '+05:00';
+             INSERT INTO {table} VALUES (1, '2001-01-01', '2020-01-01 02:00'),
+                (2, '2001-01-01', '2020-01-02 02:00'), (3, NULL, NULL)"
+        ));
+    }
+    with_tables(&s, &["log_*"]).policy("where = \"seen < '2020-01-02'\"");
+    assert_eq!(column(&s.ebbtide("plan --json").exits(0), "rows"), serde_json::json!([1, 1]));
 }

@@ -264,3 +264,22 @@ fn a_large_partition_is_detached_unread_only_where_its_bounds_decide() {
     run.wait().exits(0).says("its bounds have changed");
     assert_eq!(sandbox.ints("SELECT id FROM events"), [41]);
 }
+
+#[test]
+fn a_run_checks_its_table_again_only_if_the_drop_has_changed_it() {
+    for has_trigger in [false, true] {
+        let sandbox = partitioned(Engine::Postgres);
+        if has_trigger {
+            sandbox.sql(
+                "CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN OLD; END';
+                 CREATE TRIGGER own AFTER DELETE ON p1 FOR EACH ROW EXECUTE FUNCTION nothing()",
+            );
+            sandbox.policy("allow_triggers = ['own']");
+        }
+        let output = sandbox.ebbtide("run --json").exits(0);
+        let counts =
+            ["deleted", "partitions_dropped", "retries"].map(|it| output.json()[it].clone());
+        assert_eq!(counts, [30, 2, 0]);
+        assert_eq!(output.mentions("checking the table again"), has_trigger, "{output}");
+    }
+}

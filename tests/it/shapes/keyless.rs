@@ -25,7 +25,7 @@ fn samples(engine: Engine, index: &str) -> Sandbox {
         format!("{}, {}, {n}", n % 4, if n % 4 == 3 { YOUNG } else { OLD + n / 8 })
     });
     s.sql(&format!("CREATE TABLE samples (item INTEGER, clock BIGINT, val DOUBLE PRECISION); INSERT INTO samples VALUES {rows}"));
-    if engine.speaks_mysql() && !index.is_empty() {
+    if engine != Engine::Sqlite && !index.is_empty() {
         s.sql(&format!("CREATE INDEX samples_index ON samples ({index})"));
     }
     by_clock(&s, "samples");

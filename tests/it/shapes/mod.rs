@@ -3,6 +3,7 @@
 mod chains;
 mod inheritance;
 mod keyless;
+mod keyless_by_age;
 mod large_objects;
 mod pointers;
 mod polymorphic;

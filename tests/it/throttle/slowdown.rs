@@ -24,9 +24,13 @@ fn budgeted(server: &Server, rows: u64) -> Sandbox {
     sandbox
 }
 
-/// Runs `work` beside an application whose statements take 3 ms, or `slowed` seconds just after
-/// a row has been deleted.
-fn beside_application<T>(sandbox: &Sandbox, slowed: f64, work: impl FnOnce() -> T) -> T {
+/// Runs `work` beside an application whose statements take `usual` seconds, or `slowed` seconds
+/// just after a row has been deleted.
+fn beside_application<T>(
+    sandbox: &Sandbox,
+    (usual, slowed): (f64, f64),
+    work: impl FnOnce() -> T,
+) -> T {
     struct Ending<'a>(&'a AtomicBool);
     impl Drop for Ending<'_> {
         fn drop(&mut self) {
@@ -37,14 +41,14 @@ fn beside_application<T>(sandbox: &Sandbox, slowed: f64, work: impl FnOnce() -> 
     std::thread::scope(|scope| {
         let _ending = Ending(&is_over);
         scope.spawn(|| {
-            let (session, mut first) = (sandbox.session(), String::new());
+            let (session, mut first) = (sandbox.session(), "1".to_owned());
             let sleep = sandbox.engine.pick("pg_sleep", "SLEEP", "");
             while !is_over.load(Ordering::Relaxed) {
-                let now =
-                    session.text(&format!("SELECT (SELECT min(id) FROM events), {sleep}(0.003)"));
-                if std::mem::replace(&mut first, now) != first {
-                    session.sql(&format!("SELECT {sleep}({slowed})"));
-                }
+                let row = session.rows(&format!(
+                    "SELECT id, {sleep}(CASE WHEN id = {first} THEN {usual} ELSE {slowed} END)
+                     FROM (SELECT min(id) AS id FROM events) AS lowest"
+                ));
+                first.clone_from(&row[0][0]);
                 has_begun.store(true, Ordering::Relaxed);
             }
         });
@@ -69,7 +73,8 @@ fn a_budget_that_cannot_be_met_leaves_a_floor(server: &Server) {
     let sandbox = budgeted(server, 100_000);
     sandbox.unset("throttle.max_slowdown").policy("action = 'purge'");
     sandbox.throttle("max_rows_per_second = 1000");
-    let summary = beside_application(&sandbox, 0.12, || {
+    // Its statements are so few that more than 1% are slow, however far apart the batches are.
+    let summary = beside_application(&sandbox, (0.03, 0.3), || {
         let mut run = start(&sandbox);
         wait_for_signal(&sandbox, &mut run, "max_rows_per_second", false);
         sandbox.ebbtide("throttle --max-slowdown 2x").exits(0).says("max_slowdown = 2");
@@ -93,7 +98,7 @@ fn archiving_copying_and_restoring_are_paced(server: &Server) {
     sandbox.unset("throttle.max_slowdown");
     sandbox.throttle("windows = [{ days = 'mon-sun', max_slowdown = 3 }]");
     sandbox.configure("[policies.all]\ndatabase = 'main'\ntable = 'events'\naction = 'copy'");
-    beside_application(&sandbox, 0.003, || {
+    beside_application(&sandbox, (0.003, 0.003), || {
         for command in ["run all", "run old", "restore old"] {
             let output = logging(&sandbox, command).run().exits(0);
             // Without a budget, the first batch has 500 rows.
@@ -115,7 +120,7 @@ fn an_account_that_cannot_see_is_cautious_and_told_the_grant(server: &Server) {
         user.name
     ));
     sandbox.connect_by(&user.url).policy("action = 'copy'");
-    beside_application(&sandbox, 0.003, || {
+    beside_application(&sandbox, (0.003, 0.003), || {
         sandbox.ebbtide("run").exits(0).says("cautious rate").says("GRANT ");
         let plan = sandbox.ebbtide("plan --json").exits(0).says("cautious rate").json();
         plan["grants"]
@@ -132,7 +137,7 @@ fn an_account_that_cannot_see_is_cautious_and_told_the_grant(server: &Server) {
 fn a_run_that_is_out_of_time_says_that_the_budget_and_the_deadline_conflict() {
     let sandbox = budgeted(&Server::shared(Engine::Postgres), 40_000);
     sandbox.policy("action = 'purge'").throttle("max_batch = 1");
-    let output = beside_application(&sandbox, 0.12, || sandbox.ebbtide("run --for 6s"));
+    let output = beside_application(&sandbox, (0.003, 0.12), || sandbox.ebbtide("run --for 6s"));
     output.exits(3).says("max_slowdown = 2 and the run's deadline conflict");
 }
 

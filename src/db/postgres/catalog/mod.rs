@@ -81,16 +81,18 @@ impl Catalog for Postgres {
 
     async fn inbound_keys(&mut self, table: &TableName) -> Result<Visible<ForeignKey>> {
         // Each partition, on either side, has a copy of its parent's constraint.
+        // As joins, these lookups take ten times as long to plan.
         let sql = format!(
-            "{} SELECT k.oid, conname, n.nspname, relname, confdeltype, own.attname, other.attname,
-                       home.nspname, oprname
-             FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid
-               JOIN pg_namespace n ON n.oid = relnamespace
-               CROSS JOIN generate_subscripts(conkey, 1) part
-             JOIN pg_operator o ON o.oid = conpfeqop[part]
-             JOIN pg_namespace home ON home.oid = oprnamespace
-               JOIN pg_attribute own ON own.attrelid = conrelid AND own.attnum = conkey[part]
-               JOIN pg_attribute other ON other.attrelid = confrelid AND other.attnum = confkey[part]
+            "{} SELECT k.oid, conname,
+               (SELECT nspname FROM pg_namespace WHERE oid =
+                 (SELECT relnamespace FROM pg_class WHERE oid = conrelid)),
+               (SELECT relname FROM pg_class WHERE oid = conrelid), confdeltype,
+               (SELECT attname FROM pg_attribute WHERE attrelid = conrelid AND attnum = conkey[part]),
+               (SELECT attname FROM pg_attribute WHERE attrelid = confrelid AND attnum = confkey[part]),
+               (SELECT nspname FROM pg_namespace WHERE oid =
+                 (SELECT oprnamespace FROM pg_operator WHERE oid = conpfeqop[part])),
+               (SELECT oprname FROM pg_operator WHERE oid = conpfeqop[part])
+             FROM pg_constraint k CROSS JOIN generate_subscripts(conkey, 1) part
              WHERE contype = 'f' AND confrelid IN (TABLE tree) AND NOT EXISTS (
                SELECT FROM pg_constraint p WHERE p.oid = k.conparentid AND p.confrelid IN (TABLE tree))
              ORDER BY conname, k.oid, part",

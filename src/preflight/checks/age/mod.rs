@@ -124,7 +124,7 @@ async fn index(
         }
         None => {}
     }
-    let indexes = checks.driver.indexes(&root.name).await?;
+    let indexes = checks.indexes(&root.name).await?;
     let leads = |index: &&driver::Index| {
         let first = index.columns.first().is_some_and(|(name, _)| *name == column.name);
         first && index.ordered && !index.prefixed

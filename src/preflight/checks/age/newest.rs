@@ -58,7 +58,7 @@ async fn find(
         check_comparable(checks, root, &columns).await?;
     }
 
-    let indexes = checks.driver.indexes(&root.name).await?;
+    let indexes = checks.indexes(&root.name).await?;
     let usable = indexes.iter().filter(|index| index.ordered && !index.prefixed);
     let best =
         usable.map(|index| (fit(root, index, &columns, order), index)).max_by_key(|(fit, _)| *fit);

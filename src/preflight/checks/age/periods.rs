@@ -51,7 +51,7 @@ async fn find(
         ))
         .advise("Name a table that is neither the policy's own nor one of its children."));
     }
-    if checks.driver.properties(&settings.name).await?.hides_rows {
+    if checks.properties(&settings.name).await?.hides_rows {
         return Err(Error::refused(format!(
             "row security may hide rows of {label}, and their periods with them"
         ))
@@ -81,7 +81,7 @@ async fn find(
         join.push((ours.name.clone(), theirs.name.clone()));
     }
     let columns: Vec<_> = join.iter().map(|(_, theirs)| theirs.as_str()).collect();
-    let indexes = checks.driver.indexes(&settings.name).await?;
+    let indexes = checks.indexes(&settings.name).await?;
     if !indexes
         .iter()
         .any(|it| it.unique && it.columns.iter().all(|(name, _)| columns.contains(&&**name)))

@@ -1,5 +1,9 @@
 //! Opens a connection to the engine that a URL names.
 
+mod pool;
+
+pub use pool::Pool;
+
 use super::address::Address;
 use super::driver::{Driver, Role};
 use super::link::login;
