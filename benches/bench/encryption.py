@@ -5,7 +5,7 @@ import hashlib
 import json
 
 from .lab import Lab
-from .measure import Result, check, in_turn, output, ratio, report, report_memory, timed
+from .measure import Result, check, in_both_orders, output, ratio, report, report_memory, timed
 from .servers import SCRIPT
 from .speed import reference
 
@@ -31,10 +31,7 @@ def encryption(lab: Lab, engine: str) -> None:
         "In the clear": lab.ebbtide(table, "archive", workers),
         "Encrypted": table.removing(encrypted),
     }
-    plain, ours = in_turn(lab.runs, contenders)
-    # The difference is small, so each contender goes first in half of the rounds.
-    more = in_turn(lab.runs, dict(reversed(contenders.items())))
-    ours, plain = ours + more[0], plain + more[1]
+    plain, ours = in_both_orders(lab.runs, contenders)
     report("time against an archive in the clear", ratio(ours, plain), most=1.1)
     report("size against that archive", ratio(ours, plain, "file bytes a row"))
     report_memory(ours)

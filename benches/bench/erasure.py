@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .lab import Lab, Table
-from .measure import Result, check, in_turn, output, ratio, report, report_memory, timed
+from .measure import Result, check, in_both_orders, in_turn, output, ratio, report, report_memory, timed
 
 REMEMBERED = 10_000
 SUBJECT = '[[subjects.account]]\ndatabase = "main"\ntable = "events"\ncolumn = "account_id"'
@@ -98,9 +98,6 @@ def erasure(lab: Lab, engine: str) -> None:
         "Ebbtide, no erasures": archiving(lab, table, False),
         f"Ebbtide, {REMEMBERED:,} erasures": archiving(lab, table, True),
     }
-    plain, remembering = in_turn(lab.runs, contenders)
-    # The difference is small, so each contender goes first in half of the rounds.
-    more = in_turn(lab.runs, dict(reversed(contenders.items())))
-    remembering, plain = remembering + more[0], plain + more[1]
+    plain, remembering = in_both_orders(lab.runs, contenders)
     report("times as long", ratio(remembering, plain), most=1.1)
     report_memory(plain, remembering)

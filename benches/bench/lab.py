@@ -74,6 +74,9 @@ class Table:
     def statement(self, sql: str) -> Callable[[], Result]:
         return self.removing(lambda: timed(self.engine.client("work"), sql))
 
+    def one_delete(self) -> Callable[[], Result]:
+        return self.statement(f"DELETE FROM events WHERE {self.is_expired()}")
+
 
 class Lab(ExitStack):
     def __init__(self, binary: Path, runs: int, scale: float, out: Path) -> None:

@@ -70,6 +70,12 @@ def in_turn(runs: int, contenders: dict[str, Callable[[], Result]]) -> list[list
     return list(results.values())
 
 
+def in_both_orders(runs: int, contenders: dict[str, Callable[[], Result]]) -> list[list[Result]]:
+    """For a small difference: twice the rounds, with each contender first in half of them."""
+    forward, backward = in_turn(runs, contenders), in_turn(runs, dict(reversed(contenders.items())))
+    return [one + other for one, other in zip(forward, reversed(backward))]
+
+
 def describe(name: str, results: list[Result]) -> None:
     times = [result.seconds for result in results]
     line = f"  {name:32} {median(times):8.3f} s ({min(times):.3f} to {max(times):.3f})"

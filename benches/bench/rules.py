@@ -22,12 +22,15 @@ def against_age(lab: Lab, plain: Table, ruled: Table, tenfold: Table | None) -> 
         }
         if tenfold and action == "archive":
             contenders["Ebbtide, ten times the rows"] = lab.ebbtide(tenfold, action)
+            contenders["One DELETE"] = ruled.one_delete()
+            contenders["One DELETE, ten times the rows"] = tenfold.one_delete()
         by_age, by_rule, *large = in_turn(lab.runs, contenders)
         rate = ratio(by_age, by_rule) * ruled.expired / plain.expired
         report(f"{action}: the rule's rate against a plain age", rate, least=0.5)
         if large:
             report("times as long", ratio(large[0], by_rule), most=12)
-        report_memory(by_rule, *large)
+            report("times as long, for one DELETE", ratio(large[2], large[1]))
+        report_memory(by_rule, *large[:1])
 
 
 def newest_tables(lab: Lab, engine: str, rows: int, groups: int) -> tuple[Table, Table]:

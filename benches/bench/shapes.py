@@ -12,7 +12,7 @@ def against_one_delete(lab: Lab, table: Table, targets: tuple[float | None, floa
     peer, purge, archive = in_turn(
         lab.runs,
         {
-            "One DELETE": table.statement(f"DELETE FROM events WHERE {table.is_expired()}"),
+            "One DELETE": table.one_delete(),
             "Ebbtide, purge": lab.ebbtide(table, "purge"),
             "Ebbtide, archive": lab.ebbtide(table, "archive"),
         },
@@ -43,9 +43,12 @@ def no_key(lab: Lab, engine: str) -> None:
     contenders = {
         "Ebbtide, purge": lab.ebbtide(table, "purge"),
         "Ebbtide, ten times the rows": lab.ebbtide(large, "purge"),
+        "One DELETE": table.one_delete(),
+        "One DELETE, ten times the rows": large.one_delete(),
     }
-    small, tenfold = in_turn(lab.runs, contenders)
+    small, tenfold, small_peer, large_peer = in_turn(lab.runs, contenders)
     report("times as long", ratio(tenfold, small), most=12)
+    report("times as long, for one DELETE", ratio(large_peer, small_peer))
     report_memory(tenfold)
 
 
@@ -98,7 +101,7 @@ def partition(lab: Lab, engine: str) -> None:
             f"Ebbtide, {action} in batches": lab.ebbtide(table, action),
             f"Ebbtide, {action} and drop": lab.ebbtide(table, action, keys="drop_partitions = true"),
         }
-        contenders["One DELETE"] = table.statement(f"DELETE FROM events WHERE {table.is_expired()}")
+        contenders["One DELETE"] = table.one_delete()
         batches, drop, peer = in_turn(lab.runs, contenders)
         report(f"{action}: the drop's rate against batches", ratio(batches, drop))
         least = 2 if (engine, action) == ("postgres", "purge") else None

@@ -6,7 +6,7 @@ from functools import partial
 
 from . import peers
 from .lab import MILLION, UNTIL_IDLE, Lab, Table
-from .measure import Result, check, in_turn, ratio, report, report_memory, timed
+from .measure import Result, check, in_both_orders, in_turn, ratio, report, report_memory, timed
 from .servers import Mysql
 
 
@@ -140,8 +140,5 @@ def change_count(lab: Lab, engine: str) -> None:
             f"{action}, unchecked": lab.ebbtide(table, action, workers, 'waive = ["changes"]'),
             f"{action}, checked": lab.ebbtide(table, action, workers),
         }
-        unchecked, checked = in_turn(lab.runs, contenders)
-        # The difference is small, so each contender goes first in half of the rounds.
-        more = in_turn(lab.runs, dict(reversed(contenders.items())))
-        checked, unchecked = checked + more[0], unchecked + more[1]
+        unchecked, checked = in_both_orders(lab.runs, contenders)
         report(f"rate of a checked {action}", ratio(unchecked, checked), least=0.95)

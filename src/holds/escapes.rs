@@ -125,7 +125,10 @@ impl TablesInUse<'_> {
         };
         let whole: Vec<_> =
             index.places.iter().filter_map(|it| Some((it, it.every_table_of.as_ref()?))).collect();
-        for (set, member) in members.iter().filter(|_| !whole.is_empty()).filter(is_reached) {
+        if whole.is_empty() {
+            return Ok(());
+        }
+        for (set, member) in members.iter().filter(is_reached) {
             let binding = index.places.iter().filter(|it| is_here(it) && is_on(it, member));
             let binding: HashSet<_> = binding.map(whole_id).collect();
             let misses = |(place, name): &&(&HoldPlace, &String)| {

@@ -6,6 +6,7 @@ mod message;
 mod outbox;
 mod post;
 mod repeats;
+mod teller;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use self::outbox::{Item, Outbox, shows_recovery};
+use self::outbox::{Item, Outbox};
 use self::post::Request;
+use self::teller::shows_recovery;
 use super::{MeterKey, key};
 use crate::model::error::{Error, Result};
 use crate::model::outcome::Outcome;

@@ -88,3 +88,25 @@ impl Repeats {
         due.filter(|group| !group.others.is_empty()).map(message).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_others_are_told_once_the_gathering_is_over() {
+        let config = Arc::new(Config::parse("archive = 'a'", "/ebbtide.toml".as_ref()).unwrap());
+        let (policy, database) = ("logs".to_owned(), "main".to_owned());
+        let topic = Topic { policy, database, occasion: Occasion::Recovered, failure: None };
+        let (mut repeats, started) = (Repeats::default(), Instant::now());
+        repeats.note_told(topic, &config);
+        repeats.0[0].others.push(("logs/b".to_owned(), None));
+        assert!(repeats.take_due(false).is_empty());
+
+        tokio::time::sleep_until(repeats.next_due().unwrap()).await;
+        let due = repeats.take_due(false);
+        assert_eq!((due.len(), started.elapsed().as_secs()), (1, 300));
+        assert!(due[0].1["text"].as_str().unwrap().contains("logs/b"));
+        assert!(repeats.next_due().is_none());
+    }
+}

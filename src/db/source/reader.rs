@@ -172,7 +172,7 @@ impl Reader for Session {
                 Some("i") => counts.highest_id += count,
                 Some("k") => counts.newest += count,
                 Some("p") => counts.no_period += count,
-                Some("n") if range.order != Order::Age => counts.no_age += count,
+                Some("n") if self.sql.meets_ageless(range.order)? => counts.no_age += count,
                 _ => {}
             }
         }

@@ -117,10 +117,11 @@ pub trait Reader: Send {
     /// The families that have these keys now, expired or not, as `family` describes them.
     async fn present(&mut self, family: &Family, keys: &Rows) -> Result<Roster>;
 
-    /// Counts the range's first `rows` rows. In age order it does not see rows with no age.
+    /// Counts the range's first `rows` rows. In age order it sees only those rows with no age
+    /// that lie among the old ones.
     async fn count(&mut self, range: &Range, rows: usize) -> Result<RowCounts>;
 
-    /// Counts rows with no age through the age index, up to a limit.
+    /// Counts the other rows with no age through the age index, up to a limit.
     async fn count_ageless(&mut self) -> Result<u64>;
 
     /// The age of the range's oldest removable row.

@@ -95,8 +95,10 @@ impl SqlBuilder {
     /// Whether a row's age is all that decides, and [`Self::count_ageless`] is quick.
     pub fn goes_by_age_alone(&self) -> Result<bool> {
         let predicate = self.predicate()?;
-        let is_quick =
-            |age: &AgeTests| self.selection.age_index.is_some() || age.ageless_ranges.is_empty();
+        let is_quick = |age: &AgeTests| {
+            !age.has_ageless_among_old
+                && (self.selection.age_index.is_some() || age.ageless_ranges.is_empty())
+        };
         Ok(predicate.is_stable
             && predicate.highest.is_none()
             && predicate.age.as_ref().is_some_and(is_quick))
@@ -204,7 +206,13 @@ impl SqlBuilder {
         }))
     }
 
-    /// One count for each range of the age index that may hold rows with no age.
+    /// Whether a count in this order meets rows with no age that [`Self::count_ageless`] leaves out.
+    pub fn meets_ageless(&self, order: Order) -> Result<bool> {
+        let age = self.predicate()?.age.as_ref();
+        Ok(order != Order::Age || age.is_some_and(|age| age.has_ageless_among_old))
+    }
+
+    /// One count for each other range of the age index that may hold rows with no age.
     pub fn count_ageless(&self) -> Result<Vec<String>> {
         let predicate = self.predicate()?;
         let (Some(age), Some(ageless)) = (&predicate.age, predicate.ageless()) else {

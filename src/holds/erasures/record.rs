@@ -223,8 +223,11 @@ pub async fn encrypt(store: &Store, key: &EncryptionKey, writes: bool) -> Result
 
 /// Deletes what a versioned bucket keeps of the record's earlier files, if today's are sound.
 pub async fn remove_old_versions(store: &Store) -> Result<()> {
+    if store.is_folder() {
+        return Ok(());
+    }
     let folder = store.within(FOLDER);
-    let Some(file) = read(store).await?.pop().filter(|_| !store.is_folder()) else { return Ok(()) };
+    let Some(file) = read(store).await?.pop() else { return Ok(()) };
     let versions = match store.old_versions(FOLDER).await {
         Err(_) if !folder.is_versioned(&file.name).await? => return Ok(()),
         versions => versions?,

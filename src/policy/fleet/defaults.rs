@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
+
 use crate::model::error::Result;
 use crate::model::selector::age_column::AgeFormat;
 use crate::policy::document::{Field, Section};
 use crate::policy::lookup::find_database;
 use crate::policy::retention::keys::{read_keep_newest, read_retain_from};
 use crate::policy::units::{parse_share, parse_zone};
-use crate::policy::{Action, Database, Format, Retention, Schedule, rule};
+use crate::policy::{Action, CountFrom, Database, Format, Retention, Schedule, parse_date, rule};
 
 /// A key also overrides the default of one that it cannot stand beside.
 const RIVALS: [(&str, &str); 5] = [
@@ -32,6 +34,15 @@ const FREE_TEXT: [&str; 9] = [
     "legal_basis",
 ];
 const FLAGS: [&str; 3] = ["guard_formulas", "keep_highest_id", "drop_partitions"];
+const LISTS: [&str; 7] = [
+    "tables",
+    "exclude",
+    "allow_triggers",
+    "keep_referenced_by",
+    "unlink",
+    "large_objects",
+    "waive",
+];
 
 /// Checks the values, so that a mistake shows even where no policy takes the key.
 pub fn read<'a>(
@@ -53,12 +64,25 @@ pub fn read<'a>(
             "age_format" => _ = field.choice(&AgeFormat::NAMED)?,
             "retain" | "keep_archive" | "keep_at_least" => _ = field.parsed(Retention::parse)?,
             "age_zone" | "schedule_zone" => _ = field.parsed(parse_zone)?,
-            "schedule" => _ = field.parsed(|it| Schedule::parse(it, jiff::tz::TimeZone::UTC))?,
+            "schedule" => _ = field.parsed(|it| Schedule::parse(it, TimeZone::UTC))?,
             "retain_from" => _ = read_retain_from(field)?,
             "keep_newest" => _ = read_keep_newest(field)?,
             "max_rows" => _ = field.whole(1, u64::MAX)?,
             "max_share" => _ = field.parsed(parse_share)?,
+            "before" => _ = field.parsed(|it| parse_date(it, &TimeZone::UTC))?,
+            "count_from" => _ = field.parsed(|it| CountFrom::parse(it, TimeZone::UTC))?,
+            "year_ends" => {
+                field.parsed(|it| {
+                    CountFrom::parse("end of year", TimeZone::UTC)?.with_year_end(it)
+                })?;
+            }
+            "children" => _ = rule::read_children(field, "", &[])?,
+            "into" => _ = rule::read_into(field, databases)?,
+            "redact" => _ = rule::redact::read(field)?,
+            "description" | "owner" | "legal_basis" => _ = rule::read_note(field)?,
+            "table" | "age_column" | "expires_column" | "where" => _ = field.text()?,
             key if FLAGS.contains(&key) => _ = field.flag()?,
+            key if LISTS.contains(&key) => _ = field.names::<Vec<_>>()?,
             _ => {}
         }
     }

@@ -78,6 +78,13 @@ fn mistakes_are_refused_with_their_line() {
         (policy("tables = ['a*']\nchildren = ['{schema}.c']"), "with its schema"),
         (policy("tables = ['a*']\n[policies.'p/b']\ntable = 'b'"), "tables of policy p"),
         (format!("{DEFAULTS}keep_archive = 'long'"), "is not a period"),
+        ("[defaults]\nbefore = 'soon'".to_owned(), "soon"),
+        (format!("{DEFAULTS}count_from = 'easter'"), "easter"),
+        (format!("{DEFAULTS}year_ends = '13-45'"), "13-45"),
+        (format!("{DEFAULTS}into = {{ database = 'shpo', table = 'h' }}"), "shpo"),
+        (format!("{DEFAULTS}redact = {{ ip = 'smudge' }}"), "smudge"),
+        (format!("{DEFAULTS}children = ['a', 'a']"), "listed twice"),
+        (format!("{DEFAULTS}unlink = 5"), "unlink"),
         (
             "[defaults]\nretain = '1 year'
             [policies.p]\ndatabase = 'shop'\ntable = 't'\naction = 'purge'\nwhere = 'done'"

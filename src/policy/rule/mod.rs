@@ -163,7 +163,7 @@ fn read_clause(text: &str, shards: &[Arc<Database>]) -> Result<String> {
     Ok(text.to_owned())
 }
 
-fn read_children(field: Field<'_>, root: &str, shards: &[Arc<Database>]) -> Result<Vec<Child>> {
+pub fn read_children(field: Field<'_>, root: &str, shards: &[Arc<Database>]) -> Result<Vec<Child>> {
     let items = field.items();
     if items.len() > MAX_CHILDREN {
         return Err(field.must_be(format!("at most {MAX_CHILDREN} tables")));
@@ -202,7 +202,7 @@ fn read_child(item: Field<'_>, shards: &[Arc<Database>]) -> Result<Child> {
 }
 
 /// Every entry of a run repeats it.
-fn read_note(field: Field<'_>) -> Result<String> {
+pub fn read_note(field: Field<'_>) -> Result<String> {
     match field.text()? {
         text if text.chars().count() > MAX_NOTE_CHARACTERS => {
             Err(field.must_be(format!("at most {MAX_NOTE_CHARACTERS} characters")))
@@ -211,7 +211,7 @@ fn read_note(field: Field<'_>) -> Result<String> {
     }
 }
 
-fn read_into(field: Field<'_>, databases: &Databases) -> Result<IntoTable> {
+pub fn read_into(field: Field<'_>, databases: &Databases) -> Result<IntoTable> {
     let section = field.section(&["database", "table"])?;
     let database = find_database(section.need("database")?, databases)?;
     Ok(IntoTable { database, table: section.need("table")?.text()? })

@@ -95,6 +95,7 @@ async fn purge_range(
         listed: Arc::default(),
         next: 0,
         is_dense: false,
+        is_solid: false,
         windows: 0,
         oversized: 0,
         tally: None,
@@ -125,6 +126,8 @@ struct PurgeBatches<'a> {
     listed: Arc<Roster>,
     next: usize,
     is_dense: bool,
+    /// Every row of the last window was removable.
+    is_solid: bool,
     windows: usize,
     oversized: u64,
     tally: Option<Tally>,
@@ -151,25 +154,32 @@ impl PurgeBatches<'_> {
         }
         self.listed = Arc::default();
         // Passing over rows deletes nothing, so only a range that is deleted is cut to the batch.
-        let rows = if self.is_dense { rows } else { self.scanner.widen().max(rows) };
+        let goes_unread = self.is_dense && (self.is_solid || !self.meets_neighbours());
+        let rows = if goes_unread { rows } else { self.scanner.widen().max(rows) };
         let before = self.scanner.left.clone();
         let Some((window, is_full)) = self.scanner.window(&mut **source, rows).await? else {
             return Ok(None);
         };
         // InnoDB must know how many rows a range has, or it locks the one past its end.
-        if self.is_dense && (is_full || !self.attempt.server.engine.speaks_mysql()) {
+        if goes_unread && (is_full || !self.attempt.server.engine.speaks_mysql()) {
             return Ok(Some(Batch::Range(window, rows)));
         }
         let keys = source.read_keys(&window).await?;
         let is_dense = self.scanner.observe(window.order, rows, keys.len());
         // The last window is seldom full, and is as dense as the one before.
-        self.is_dense = (is_dense || self.is_dense) && selection.allows_ranges();
+        self.is_dense = (is_dense || self.is_dense && !is_full) && selection.allows_ranges();
+        self.is_solid = keys.len() >= rows;
         // Keys that were read by position cannot be turned back into a range.
         match window.order == Order::Position && self.is_dense {
             true => self.scanner.left = before,
             false => self.listed = Arc::new(Roster::of_keys(keys)),
         }
         Ok(None)
+    }
+
+    /// InnoDB stops short of the next worker's first row only if it is told how many rows go.
+    fn meets_neighbours(&self) -> bool {
+        self.attempt.server.engine.speaks_mysql() && self.attempt.gate.workers() > 1
     }
 
     async fn seal(&mut self) -> Result<()> {
@@ -214,6 +224,7 @@ impl BatchSource for PurgeBatches<'_> {
             let is_dense = self.scanner.observe(range.order, *rows, outcome.counts[0] as usize);
             // Keys that were read from a sparse window must not go as a range.
             self.is_dense &= is_dense;
+            self.is_solid &= outcome.counts[0] >= *rows as u64;
         }
         self.counts.resize(self.counts.len().max(outcome.counts.len()), 0);
         self.counts.iter_mut().zip(&outcome.counts).for_each(|(total, rows)| *total += rows);

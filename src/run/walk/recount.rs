@@ -69,7 +69,7 @@ impl Recount {
         }
         self.counts += counts;
         if self.is_done() && self.order == Order::Age {
-            self.counts.no_age = source.count_ageless().await?;
+            self.counts.no_age += source.count_ageless().await?;
         }
         Ok(window)
     }

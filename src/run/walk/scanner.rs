@@ -20,6 +20,10 @@ const MAX_PAGE_BYTES: usize = 12 << 20;
 /// A window this long, and mostly young, shows that a dense stretch has ended.
 const TELLING_WINDOW: usize = 1_000;
 
+/// A range of keys costs less than a list of them while it passes over no more rows than this for
+/// each that it deletes.
+const ROWS_PER_LISTED_KEY: usize = 3;
+
 /// About how many rows PostgreSQL passes over in the time that it takes to find one by its key.
 const ROWS_PER_LOOKUP: usize = 32;
 
@@ -103,7 +107,7 @@ impl Scanner {
             self.left = None;
         }
         match order {
-            Order::Key => removable * 2 >= covered,
+            Order::Key => removable * ROWS_PER_LISTED_KEY >= covered,
             Order::Age => false,
             Order::Position => removable * ROWS_PER_LOOKUP >= covered,
         }

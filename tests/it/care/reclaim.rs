@@ -251,6 +251,7 @@ fn sqlite_says_first_that_it_blocks_and_a_long_vacuum_needs_consent() {
          DELETE FROM t WHERE id % 4 = 0",
     );
     sandbox.policy_where("t", "id < 0").ebbtide("reclaim --yes").exits(2).says("--allow-blocking");
+    sandbox.ebbtide("reclaim").says("each of these would be refused");
     let command = sandbox.command("reclaim --yes --allow-blocking");
     let mut reclaim = command.hold_at("reclaim-locked").spawn();
     reclaim.wait_at("reclaim-locked");

@@ -28,7 +28,7 @@ fn a_run_its_metrics_and_the_status_give_the_same_space(engine: Engine) {
     sandbox.ebbtide("run").exits(0).says("in the database").says("0 B added to the archive");
     let status = sandbox.ebbtide("status --json").exits(0).json();
     assert_eq!(status["space"]["reusable_bytes"], space["reusable_bytes"]);
-    sandbox.ebbtide("status").exits(0).says("of it reusable");
+    sandbox.ebbtide("status").exits(0).says("of it reusable").says("after the last run");
 }
 
 #[test]

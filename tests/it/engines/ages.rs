@@ -233,3 +233,19 @@ fn a_database_clock_that_is_ahead_is_refused(engine: Engine) {
     }
     refused(s.connect_by(&user.url)).says("clock is ahead");
 }
+
+crate::support::on_engines!([mariadb, sqlite]: rows_with_no_age_are_counted_once_among_many_that_stay);
+
+/// The old rows take more than one window, and an unreadable age lies before, among and after them.
+fn rows_with_no_age_are_counted_once_among_many_that_stay(engine: Engine) {
+    let s = Sandbox::with_events(engine, 60_000);
+    s.sql(engine.pick("", "SET sql_mode = ''", "SELECT 1"));
+    s.sql("UPDATE events SET created_at = '2010-05-05 00:00:00'");
+    let before = engine.pick("", "0000-00-00", "");
+    for (id, age) in [(1, before), (2, "2001-00-01"), (3, "2015-00-01")] {
+        s.sql(&format!("UPDATE events SET created_at = '{age}' WHERE id = {id}"));
+    }
+    s.ebbtide("hold add old --reason all").exits(0);
+    let kept = s.run()["kept"].clone();
+    assert_eq!([&kept["no_age"], &kept["held"]], [3, 59_997]);
+}

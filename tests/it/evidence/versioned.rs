@@ -70,6 +70,11 @@ fn encrypting_on_s3_leaves_no_version_of_the_record_of_erasures_in_the_clear() {
     let files = versions(&bucket, ".erasures/");
     s.encrypt_with("a.key").ebbtide("encrypt --yes").exits(0).says(".erasures: encrypted");
     assert_eq!(versions(&bucket, ".erasures/"), files);
+    let denied = in_front_of(&bucket, |it| {
+        it.query("versions").map(|_| Reply::error(403, "AccessDenied", ""))
+    });
+    let gaps = through(&s, &denied, "encrypt --yes --json").json()["not_covered"].to_string();
+    assert!(gaps.contains("record of erasures may remain"), "{gaps}");
     s.unset("encryption_key").ebbtide("subject find buyer=user2@example.org").exits(2);
 }
 

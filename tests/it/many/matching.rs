@@ -28,6 +28,9 @@ fn each_match_has_its_own_log_and_a_newcomer_is_announced(engine: Engine) {
     assert_eq!(column(&second, "newly_matches"), json!([null, null, null, "LOG_*"]));
     assert!(second.mentions("log_c newly matches") && !second.mentions("log_a newly"), "{second}");
     s.ebbtide("verify").exits(0);
+
+    s.write("ebbtide.toml", s.read("ebbtide.toml").replace("policies.old", "policies.new"));
+    s.ebbtide("plan new/log_a").exits(0).says("and policy old/log_a ran on it last");
 }
 
 each_engine!(history_and_restored_tables_are_never_matched);

@@ -44,8 +44,11 @@ fn a_server_that_grants_few_connections_gets_fewer_workers(engine: Engine) {
 on_engines!([mysql, mariadb]: a_worker_never_meets_the_locks_of_its_neighbour);
 
 fn a_worker_never_meets_the_locks_of_its_neighbour(engine: Engine) {
-    let sandbox = Sandbox::with_events(engine, 20_000);
-    sandbox.policy("action = 'purge'\nretain = '1 day'").throttle("workers = 4\nmax_batch = 50");
-    let summary = sandbox.run();
-    assert_eq!([&summary["deleted"], &summary["retries"]], [20_000, 0]);
+    for (is_young, expired) in [("1 = 0", 20_000), ("id % 8 = 1", 17_500)] {
+        let sandbox = Sandbox::with_events(engine, 20_000);
+        sandbox.sql(&format!("UPDATE events SET created_at = '2037-01-01' WHERE {is_young}"));
+        sandbox.policy("action = 'purge'\nretain = '1 day'");
+        let summary = sandbox.throttle("workers = 4\nmax_batch = 50").run();
+        assert_eq!([&summary["deleted"], &summary["retries"]], [expired, 0]);
+    }
 }

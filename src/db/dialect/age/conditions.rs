@@ -13,6 +13,8 @@ pub struct AgeTests {
     pub before_range: String,
     /// Disjoint ranges of that index in which to look for `ageless`.
     pub ageless_ranges: Vec<String>,
+    /// `before_range` is one more such range. It may be long, so it is counted window by window.
+    pub has_ageless_among_old: bool,
     /// Shorter ranges that may stand for `before_range`, each only if those before it may.
     pub narrowings: Vec<Narrowing>,
     /// An expression that orders readable ages from old to young, whatever the instant.

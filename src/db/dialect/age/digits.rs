@@ -26,7 +26,7 @@ pub fn tests(engine: Engine, c: &str, column: &Column, count: usize, limit: &Lim
                 [&first.to_string(), bound, &far].map(|number| format!("{quote}{number}{quote}"));
             (
                 format!("{c} >= {first} AND {c} < {bound}"),
-                vec![format!("{c} < {bound}"), format!("{c} >= {far}")],
+                vec![format!("{c} < {first}"), format!("{c} >= {far}")],
                 Vec::new(),
             )
         }
@@ -40,6 +40,7 @@ pub fn tests(engine: Engine, c: &str, column: &Column, count: usize, limit: &Lim
         bound: bound.clone(),
         before_range,
         ageless_ranges,
+        has_ageless_among_old: narrowings.is_empty(),
         narrowings,
         is_unsorted: engine == Engine::Sqlite,
     }

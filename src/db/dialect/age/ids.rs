@@ -54,11 +54,14 @@ pub fn tests(
         _ => (text, vec![upper_case]),
     };
     let Storage { readable, measure, bound, end, far } = storage;
+    // A narrowing shortens the walk, which then no longer covers all of this.
+    let old = (!narrowings.is_empty()).then(|| below(&end));
     AgeTests {
         before: format!("{readable} AND {measure} < {bound}"),
         ageless: format!("NOT ({readable})"),
         before_range: below(&end),
-        ageless_ranges: vec![below(&end), format!("{c} >= {far}")],
+        has_ageless_among_old: old.is_none(),
+        ageless_ranges: old.into_iter().chain([format!("{c} >= {far}")]).collect(),
         is_unsorted: !narrowings.is_empty(),
         narrowings,
         measure,
