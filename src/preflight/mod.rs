@@ -174,10 +174,14 @@ async fn check_family(
     if reads_itself {
         keyless::refuse_first_match(checks, family);
     }
-    let age_index = keyless::age_index(family, age.as_ref().map(|age| &*age.column), age_index);
-    if let (Some(in_place), Some(PendingIndex::Found { condition, .. })) = (&mut in_place, pending)
-    {
-        in_place.index_condition = age_index.is_some().then_some(condition);
+    let condition = match pending {
+        Some(PendingIndex::Found { condition, .. }) => Some(condition),
+        _ => None,
+    };
+    let index = (age_index, condition.as_deref());
+    let age_index = keyless::age_index(checks, family, age.as_ref(), index).await?;
+    if let Some(in_place) = &mut in_place {
+        in_place.index_condition = condition.filter(|_| age_index.is_some());
     }
     let changes::Counters { counters, counts_cascades } =
         changes::check(checks, &resolved, accepted, reads_itself).await?;

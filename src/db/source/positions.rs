@@ -38,6 +38,12 @@ impl Position {
     }
 }
 
+/// Takes an age and a position, and gives that age with a position past every row.
+pub(super) fn after_equal_ages(boundary: &Key) -> Key {
+    let last = Position { page: u32::MAX, item: u16::MAX }.key();
+    Key([boundary.row().split(1).0.0, last.row().0].concat())
+}
+
 /// How many of the first `keys` keys belong to a row that is stored before that of the key before.
 pub async fn count_backward_steps(
     driver: &mut dyn Driver,

@@ -11,6 +11,7 @@ use super::dense;
 use super::first_match::FirstMatch;
 use super::holds::add_operators;
 use super::periods::days_in_use;
+use super::positions::after_equal_ages;
 use super::redactor::Redactor;
 use super::referrers::{ChainOrder, Referrers};
 use super::session::Session;
@@ -72,6 +73,13 @@ impl Reader for Session {
             return self.position_boundary(range, rows).await;
         }
         self.driver.fetch_key(&self.sql.boundary(range, rows)?).await
+    }
+
+    fn firm_boundary(&self, order: Order, boundary: Key) -> Key {
+        match order == Order::Age && self.sql.selection.family.is_walked_by_position() {
+            true => after_equal_ages(&boundary),
+            false => boundary,
+        }
     }
 
     fn walks_positions(&self, order: Order) -> bool {

@@ -95,6 +95,11 @@ pub trait Reader: Send {
     /// The position of the range's `rows`-th row, removable or not.
     async fn boundary(&mut self, range: &Range, rows: usize) -> Result<Option<Key>>;
 
+    /// A boundary at or after this one, across which no row can move while its age stays the same.
+    fn firm_boundary(&self, _order: Order, boundary: Key) -> Key {
+        boundary
+    }
+
     /// Whether ranges in this order are of physical positions. A boundary may then come after fewer rows than
     /// were asked for, and only a range that a boundary ends is sure to be quick to read.
     fn walks_positions(&self, _order: Order) -> bool {

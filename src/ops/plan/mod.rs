@@ -128,6 +128,14 @@ pub struct Shared {
 }
 
 impl Shared {
+    /// A destination's connections are not the pool's, and may count against the same account.
+    async fn pool_for(&self, policy: &Policy) -> &Pool {
+        if policy.into.is_some() {
+            self.pool.close().await;
+        }
+        &self.pool
+    }
+
     async fn signals(&mut self, policy: &Policy) -> Vec<Finding> {
         let key = (policy.section_name().to_owned(), policy.database.name.clone());
         if let Some(known) = self.signals.get(&key) {
@@ -147,7 +155,8 @@ pub async fn preview(
     as_of: Option<&AsOf>,
     shared: &mut Shared,
 ) -> Result<Preview> {
-    let mut inspection = preflight::inspect_through(&shared.pool, config, policy).await?;
+    let mut inspection =
+        preflight::inspect_through(shared.pool_for(policy).await, config, policy).await?;
     let as_of = as_of.map(|as_of| as_of.instant(policy, inspection.server.now)).transpose()?;
     let now = as_of.unwrap_or(inspection.server.now);
     if let Some(rule) = inspection.draft.as_mut().and_then(|draft| draft.periods.as_mut()) {
@@ -186,7 +195,7 @@ pub async fn preview(
         preview.findings.push(finding);
     }
     let Some(selection) = inspection.draft.map(Arc::new) else { return Ok(preview) };
-    let driver = shared.pool.take(&policy.database, Role::Read).await?;
+    let driver = shared.pool_for(policy).await.take(&policy.database, Role::Read).await?;
     let mut session = Session::prepare(driver, Role::Read, &selection).await?;
     let looked =
         look(config, policy, &selection, &mut session, &inspection.server, &mut preview).await;

@@ -204,7 +204,9 @@ pub async fn pending_index(
     family: &Family,
 ) -> Result<Option<PendingIndex>> {
     let (root, policy) = (&family.members[0], checks.policy);
-    let age = policy.age.as_ref().filter(|_| policy.expiry.is_some() && root.keyless.is_none());
+    let can_choose_index =
+        family.keyless().is_none_or(|it| family.is_walked_by_position() && !it.spans_tables);
+    let age = policy.age.as_ref().filter(|_| policy.expiry.is_some() && can_choose_index);
     let Some(age) = age.and_then(|age| root.table.find(&age.column)) else { return Ok(None) };
     let pending = redaction::pending(&*checks.driver.dialect(), &root.table, &root.redacted);
     checks

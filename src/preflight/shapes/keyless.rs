@@ -3,7 +3,8 @@
 use crate::db::Reference;
 use crate::db::driver::Index;
 use crate::model::error::{Kind, Result};
-use crate::model::schema::{Engine, Family, Keyless, Table};
+use crate::model::schema::{Column, Engine, Family, Keyless, Table};
+use crate::model::selector::age_column::Age;
 use crate::policy::Action;
 use crate::preflight::Finding;
 use crate::preflight::checks::references::label;
@@ -14,6 +15,8 @@ const CHECK: &str = "key";
 /// Rows that share an index's value leave in one transaction, so they must be few.
 const MAX_TIED_ROWS: u64 = 50_000;
 const SAMPLED_ROWS: u64 = 200_000;
+/// No index orders rows of one age by position, so each window along the age index sorts them all.
+const MAX_EQUAL_AGES: u64 = 5_000;
 
 pub async fn check(
     checks: &mut Checks<'_>,
@@ -177,13 +180,58 @@ async fn coarse_index(checks: &mut Checks<'_>, family: &Family) -> Result<()> {
 }
 
 /// The age index that a walk can use. With no key, InnoDB can use only the index which stands in.
-pub fn age_index(family: &Family, age: Option<&str>, index: Option<String>) -> Option<String> {
-    let Some(keyless) = family.keyless() else { return index };
-    if family.is_walked_by_position() {
-        // Rows of several tables that share a position must be met together.
-        return index.filter(|_| !keyless.spans_tables);
+/// `condition` is what a statement must say to use a partial index.
+pub async fn age_index(
+    checks: &mut Checks<'_>,
+    family: &Family,
+    age: Option<&Age>,
+    (index, condition): (Option<String>, Option<&str>),
+) -> Result<Option<String>> {
+    let root = family.root();
+    let Some(keyless) = family.keyless() else { return Ok(index) };
+    let (Some(age), Some(index)) = (age.and_then(|age| root.find(&age.column)), index) else {
+        return Ok(None);
+    };
+    if family.is_walked_by_index() {
+        let leads = keyless.walk.first().is_some_and(|it| it.column == age && !it.descending);
+        return Ok(root.key_index.clone().filter(|_| leads));
     }
-    let first = keyless.walk.first().filter(|part| !part.descending)?;
-    let leads = Some(family.root().columns[first.column].name.as_str()) == age;
-    index.and(family.root().key_index.clone()).filter(|_| leads)
+    // Rows of several tables that share a position must be met together.
+    if keyless.spans_tables {
+        return Ok(None);
+    }
+    let age = &root.columns[age];
+    if has_many_equal_ages(checks, root, age, condition).await? {
+        let message = format!(
+            "over {MAX_EQUAL_AGES} rows share one value of {}, so each run reads all of {}",
+            age.name, root.label
+        );
+        checks.add(Finding::note("age_index", message));
+        return Ok(None);
+    }
+    Ok(Some(index))
+}
+
+/// Tries the oldest age, and the commonest in PostgreSQL's statistics.
+async fn has_many_equal_ages(
+    checks: &mut Checks<'_>,
+    root: &Table,
+    age: &Column,
+    condition: Option<&str>,
+) -> Result<bool> {
+    let dialect = checks.driver.dialect();
+    let (table, column) = (dialect.table(&root.name), dialect.name(&age.name));
+    let [schema, name, attribute] =
+        [&root.name.schema, &root.name.name, &age.name].map(|it| dialect.text(it));
+    let (condition, declared) = (condition.unwrap_or("true"), &age.declared);
+    let ages = format!(
+        "((SELECT {column} FROM {table} WHERE {condition} ORDER BY {column} LIMIT 1)
+          UNION ALL SELECT (most_common_vals::text::text[])[1]::{declared} FROM pg_stats
+          WHERE schemaname = {schema} AND tablename = {name} AND attname = {attribute}) AS _s (_age)
+         WHERE EXISTS (SELECT FROM {table} WHERE {column} = _s._age AND {condition} OFFSET {MAX_EQUAL_AGES})"
+    );
+    match checks.driver.has_rows(&ages).await {
+        Err(error) if matches!(error.kind, Kind::Interrupted | Kind::Denied) => Ok(true),
+        found => found,
+    }
 }

@@ -56,7 +56,7 @@ impl Recount {
             None => {
                 if let Some(boundary) = source.boundary(&left, self.window).await? {
                     let rest;
-                    (window, rest) = left.split(boundary);
+                    (window, rest) = left.split(source.firm_boundary(self.order, boundary));
                     self.left = Some(rest);
                 }
                 // Rows may have arrived since the probe, and none must be skipped.

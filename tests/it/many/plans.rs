@@ -99,22 +99,32 @@ fn the_tables_of_a_pattern_share_their_connections() {
     assert!((2..12).contains(&s.int(&format!("SELECT sessions FROM pg_stat_database {here}"))));
 }
 
-each_server!(an_account_with_one_connection_can_plan_them_all);
+each_server!(the_connections_that_plan_one_table_can_plan_them_all);
 
-fn an_account_with_one_connection_can_plan_them_all(engine: Engine) {
+fn the_connections_that_plan_one_table_can_plan_them_all(engine: Engine) {
+    plan_with_connections(engine, 1, "");
+    let into = "into = { database = 'main', table = 'h_{table}' }\nwaive = ['durability']";
+    plan_with_connections(engine, 2, into);
+}
+
+fn plan_with_connections(engine: Engine, limit: u8, keys: &str) {
     let s = Sandbox::new(engine);
     create(&s, &["log_a", "log_b", "log_c"]);
     let user = s.create_user();
     let (name, database) = (&user.name, &s.database);
     s.sql(&engine.pick(
-        format!("GRANT ALL ON log_a, log_b, log_c TO {name}; ALTER ROLE {name} CONNECTION LIMIT 1"),
+        format!(
+            "GRANT ALL ON log_a, log_b, log_c TO {name}; GRANT CREATE ON SCHEMA public TO {name};
+             ALTER ROLE {name} CONNECTION LIMIT {limit}"
+        ),
         format!(
             "GRANT ALL ON {database}.* TO {name}; GRANT PROCESS ON *.* TO {name};
-             ALTER USER {name} WITH MAX_USER_CONNECTIONS 1"
+             ALTER USER {name} WITH MAX_USER_CONNECTIONS {limit}"
         ),
         String::new(),
     ));
-    let plan = with_tables(s.connect_by(&user.url), &["log_*"]).ebbtide("plan --json").exits(0);
+    with_tables(s.connect_by(&user.url), &["log_*"]).policy(keys);
+    let plan = s.ebbtide("plan --json").exits(0);
     assert_eq!(column(&plan, "rows"), serde_json::json!([2, 2, 2]));
 }
 

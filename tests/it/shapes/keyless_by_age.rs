@@ -125,7 +125,49 @@ fn redaction_takes_each_expired_row_once() {
         let s = samples(is_old);
         s.sql("UPDATE samples SET note = 'personal'");
         s.policy("action = 'redact'\nredact = { note = 'null' }");
+        if expired == SCATTERED.1 {
+            s.sql(
+                "DROP INDEX by_age; CREATE INDEX pending ON samples (clock) WHERE note IS NOT NULL",
+            );
+            assert_eq!(s.ebbtide("plan --json").exits(0).json()["index"], "pending");
+        }
         assert_eq!([&s.run()["redacted"], &s.run()["redacted"]], [expired, 0]);
         assert_eq!(s.count(&format!("samples WHERE (note IS NULL) <> ({is_old})")), 0);
     }
+}
+
+#[test]
+fn an_index_whose_ages_are_mostly_equal_is_not_walked() {
+    let (oldest, commonest) = ("n <= 5001", "n > 6000");
+    for (is_equal, analysis) in [(oldest, "SELECT 1"), (commonest, "ANALYZE samples")] {
+        let s = samples("true");
+        let age = if is_equal == oldest { OLD - 1 } else { OLD + 9 };
+        s.sql(&format!("UPDATE samples SET clock = {age} WHERE {is_equal}; {analysis}"));
+        let plan = s.ebbtide("plan --json").exits(0).says("rows share one value of clock").json();
+        assert!(plan["index"].is_null(), "{plan}");
+        s.run();
+        assert_each_once(&s);
+    }
+}
+
+/// The recount's first window would end among the rows of the last age, and the rewrite moves the
+/// one that was locked to a lower position.
+#[test]
+fn a_row_that_a_rewrite_moves_during_the_recount_is_still_found() {
+    let s = Sandbox::new(Engine::Postgres);
+    s.sql(&format!(
+        "CREATE TABLE samples (n int, clock bigint) WITH (autovacuum_enabled = off);
+         INSERT INTO samples SELECT n, {OLD} + least(n, 59000) FROM generate_series(1, 62000) n;
+         CREATE INDEX ON samples (clock)"
+    ));
+    by_clock(&s, "samples");
+    s.policy(PURGE).policy("where = 'n <= 10000 OR n = 62000'");
+    let application = s.session();
+    application.sql("BEGIN; SELECT 1 FROM samples WHERE n = 62000 FOR UPDATE");
+    let mut run = s.command("run --json").hold_at("recount-window").spawn();
+    run.wait_at("recount-window");
+    application.sql("COMMIT");
+    s.sql("VACUUM FULL samples");
+    run.release("recount-window");
+    assert_eq!(run.wait().exits(0).json()["deleted"], 10_001);
 }
