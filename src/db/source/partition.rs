@@ -3,11 +3,12 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 
+use super::positions::windows_of_pages;
 use super::session::Session;
 use super::traits::{Partitions, Reader, RowCounts};
 use crate::db::dialect::age::ids::id_at;
-use crate::db::driver::Partition;
-use crate::db::sql::{PartitionView, column_of};
+use crate::db::driver::{Partition, cell, first_row, parse_count};
+use crate::db::sql::{PartitionView, Range, column_of};
 use crate::model::error::{Kind, Result};
 use crate::model::row::Value;
 use crate::model::schema::{Column, Table, TableName, Type};
@@ -71,12 +72,18 @@ impl Partitions for Session {
         Ok(is_by_age && self.count_ageless().await? == 0)
     }
 
-    async fn count_pages(
-        &mut self,
-        table: &TableName,
-        first: u32,
-    ) -> Result<Option<(RowCounts, Option<u32>)>> {
-        self.count_window(table, first).await
+    async fn page_windows(&mut self, table: &TableName) -> Result<Option<Vec<Range>>> {
+        Ok(self.driver.pages(table).await?.map(windows_of_pages))
+    }
+
+    async fn count_pages(&mut self, view: PartitionView<'_>, window: &Range) -> Result<RowCounts> {
+        let before = self.sql.from.clone();
+        self.look_at(view);
+        let sql = self.sql.count_removable(window);
+        self.sql.from = before;
+        let rows = self.driver.query(&sql?).await?;
+        let count = |column| parse_count(cell(first_row(&rows), column));
+        Ok(RowCounts { seen: count(0)?, removable: count(1)?, ..RowCounts::default() })
     }
 
     async fn holds_highest_id(&mut self) -> Result<bool> {

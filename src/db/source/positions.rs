@@ -3,13 +3,11 @@
 use std::ops::Bound;
 
 use super::session::Session;
-use super::traits::RowCounts;
-use crate::db::driver::{Driver, cell, first_row, parse_count};
+use crate::db::driver::Driver;
 use crate::db::selection::Selection;
 use crate::db::sql::{Order, Range, SqlBuilder};
 use crate::model::error::{Error, Kind, Result};
 use crate::model::row::{Key, Value};
-use crate::model::schema::TableName;
 
 /// The most pages in one window, however few rows they have. That is 128 MiB of each table.
 const MAX_PAGES: u32 = 16_384;
@@ -36,6 +34,17 @@ impl Position {
         Value::Text(&format!("({},{})", self.page, self.item)).encode(&mut key);
         Key(key)
     }
+}
+
+/// Cuts a table of this many pages into windows. The last has no end, in case the table grows.
+pub(super) fn windows_of_pages(pages: u32) -> Vec<Range> {
+    let (length, key) = (MAX_PAGES / 2, |page| Position { page, item: 0 }.key());
+    let window = |first: u32| Range {
+        order: Order::Position,
+        start: Bound::Excluded(key(first)),
+        end: first.checked_add(length).filter(|next| *next < pages).map(key),
+    };
+    (0..pages.max(1)).step_by(length as usize).map(window).collect()
 }
 
 /// Takes an age and a position, and gives that age with a position past every row.
@@ -72,28 +81,6 @@ impl Session {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Counts one window of the table in view, and gives the first page of the next.
-    pub(super) async fn count_window(
-        &mut self,
-        table: &TableName,
-        first: u32,
-    ) -> Result<Option<(RowCounts, Option<u32>)>> {
-        let Some(pages) = self.driver.pages(table).await? else { return Ok(None) };
-        let next = Some(first.saturating_add(MAX_PAGES / 2)).filter(|next| *next < pages);
-        let key = |page| Position { page, item: 0 }.key();
-        let range = Range {
-            order: Order::Position,
-            start: Bound::Excluded(key(first)),
-            end: next.map(key),
-        };
-        let rows = self.driver.query(&self.sql.count_removable(&range)?).await?;
-        let count = |column| parse_count(cell(first_row(&rows), column));
-        Ok(Some((
-            RowCounts { seen: count(0)?, removable: count(1)?, ..RowCounts::default() },
-            next,
-        )))
     }
 
     /// The end of a window that has at most `rows` rows, unless more share its one position. `None`

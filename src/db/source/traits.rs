@@ -11,7 +11,7 @@ use super::periods::PeriodCounts;
 use super::referrers::{ChainOrder, CircleKeys, Referrers};
 use crate::db::driver::{Driver, Partition, Server};
 use crate::db::sql::{Order, PartitionView, Range, Span};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::row::{Key, Roster, Rows};
 use crate::model::schema::{Family, Table, TableName};
 use crate::model::selector::Hold;
@@ -217,14 +217,18 @@ pub trait Partitions: Send {
         Ok(false)
     }
 
-    /// Counts the rows of the table in view in a window that starts at this page, and gives the
-    /// next window's. `None` where a table cannot be read by its pages.
+    /// Ranges of positions that together cover a table. `None` where it cannot be read by its pages.
+    async fn page_windows(&mut self, _table: &TableName) -> Result<Option<Vec<Range>>> {
+        Ok(None)
+    }
+
+    /// Counts the rows in one of those windows, and those of them that are removable.
     async fn count_pages(
         &mut self,
-        _table: &TableName,
-        _first: u32,
-    ) -> Result<Option<(RowCounts, Option<u32>)>> {
-        Ok(None)
+        _view: PartitionView<'_>,
+        _window: &Range,
+    ) -> Result<RowCounts> {
+        Err(Error::failed("the table cannot be read by its pages"))
     }
 
     /// Whether removing the rows in view would make the server give out their automatic ids again.

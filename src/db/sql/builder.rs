@@ -18,6 +18,7 @@ use crate::model::schema::{Engine, KeyPart};
 use crate::model::selector::Hold;
 
 /// Which rows a session's statements see.
+#[derive(Clone, Copy)]
 pub enum PartitionView<'a> {
     Table,
     Attached(&'a Partition),

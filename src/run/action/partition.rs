@@ -3,19 +3,20 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::steps::{PartitionSegment, Removal};
 use crate::archive::{Event, Log, PartitionStep, SegmentInfo, Unsealed};
 use crate::db::source::{RowCounts, Source};
-use crate::db::{Order, Partition, PartitionView, Server, ServerId};
+use crate::db::{Order, Partition, PartitionView, Range, Server, ServerId};
 use crate::destination::counts::counts;
 use crate::model::error::{Context, Kind, Result};
 use crate::model::failpoint;
 use crate::model::outcome::Reason;
 use crate::model::row::{Fate, Rows};
-use crate::model::schema::{Table, TableName};
+use crate::model::schema::Table;
 use crate::model::words::counted;
 use crate::run::attempt::Attempt;
 use crate::run::context::backoff;
@@ -91,7 +92,7 @@ async fn remove(
     let at_least = is_proved_by_bounds(attempt, partition).await?.then_some(SAMPLE_ROWS as u64);
     let rows = match at_least {
         Some(_) => None,
-        None => removable_rows(attempt, PartitionView::Attached(partition)).await?,
+        None => removable_rows(attempt, PartitionView::Attached(partition), cutoff).await?,
     };
     if rows.or(at_least).is_none() {
         return Ok(false);
@@ -161,7 +162,8 @@ async fn take_and_drop(
         return Ok(None);
     }
     failpoint::reach("partition-detached").await;
-    let Some(rows) = removable_rows(attempt, PartitionView::Private(partition)).await? else {
+    let Some(rows) = removable_rows(attempt, PartitionView::Private(partition), cutoff).await?
+    else {
         return Ok(None);
     };
     let info = SegmentInfo {
@@ -236,32 +238,12 @@ async fn is_proved_by_bounds(attempt: &Attempt, partition: &Partition) -> Result
     reader.bounds_suffice().await
 }
 
-/// Counts the rows in view, until one of them may not go.
-async fn count_rows(
-    attempt: &Attempt,
-    table: &TableName,
-    reader: &mut dyn Source,
-) -> Flow<RowCounts> {
-    let (mut counts, mut page) = (RowCounts::default(), Some(0));
-    let mut by_key = Recount::new(Order::Key, attempt.run.sizes.max_window * 4);
-    let mut has_pages = reader.partitions_are_tables();
-    while page.is_some() && !by_key.is_done() && counts.removable == counts.seen {
-        let _turn = attempt.stop.read_turn().await?;
-        if let Some(first) = page.filter(|_| has_pages)
-            && let Some((more, next)) = reader.count_pages(table, first).await?
-        {
-            counts += more;
-            page = next;
-        } else {
-            by_key.step(reader).await?;
-            (counts, has_pages) = (by_key.counts, false);
-        }
-    }
-    Ok(counts)
-}
-
 /// How many rows there are, if every one of them may go.
-async fn removable_rows(attempt: &Attempt, view: PartitionView<'_>) -> Result<Option<u64>, Halt> {
+async fn removable_rows(
+    attempt: &Attempt,
+    view: PartitionView<'_>,
+    cutoff: Option<Timestamp>,
+) -> Flow<Option<u64>> {
     let table = match view {
         PartitionView::Table => &attempt.selection.family.root().name,
         PartitionView::Attached(partition) => &partition.name,
@@ -269,12 +251,55 @@ async fn removable_rows(attempt: &Attempt, view: PartitionView<'_>) -> Result<Op
     };
     let mut reader = attempt.reader.lock().await;
     reader.look_at(view);
-    let RowCounts { seen: rows, removable, .. } = count_rows(attempt, table, &mut **reader).await?;
+    let windows = match reader.partitions_are_tables() {
+        true => reader.page_windows(table).await?,
+        false => None,
+    };
     drop(reader);
-    if removable != rows {
-        return Ok(None);
+    let RowCounts { seen: rows, removable, .. } = match windows {
+        Some(windows) => count_by_pages(attempt, view, &windows, cutoff).await?,
+        None => count_by_key(attempt).await?,
+    };
+    Ok((removable == rows && rows <= attempt.budget.left()).then_some(rows))
+}
+
+/// Counts until a row may not go. The first worker, which is idle, takes every other window of a
+/// detached partition if the throttle allows a second one.
+async fn count_by_pages(
+    attempt: &Attempt,
+    view: PartitionView<'_>,
+    windows: &[Range],
+    cutoff: Option<Timestamp>,
+) -> Flow<RowCounts> {
+    let mut sources = vec![&attempt.reader];
+    if matches!(view, PartitionView::Private(_)) && !Arc::ptr_eq(&attempt.reader, &attempt.leader) {
+        attempt.leader.lock().await.set_scope(&attempt.scope(cutoff)).await?;
+        sources.push(&attempt.leader);
     }
-    Ok((rows <= attempt.budget.left()).then_some(rows))
+    let (mut counts, mut left) = (RowCounts::default(), windows);
+    while !left.is_empty() && counts.removable == counts.seen {
+        let _turn = attempt.stop.read_turn().await?;
+        let round;
+        (round, left) =
+            left.split_at(attempt.gate.workers().clamp(1, sources.len()).min(left.len()));
+        let counting = sources.iter().zip(round).map(|(source, window)| async move {
+            source.lock().await.count_pages(view, window).await
+        });
+        for more in join_all(counting).await {
+            counts += more?;
+        }
+    }
+    Ok(counts)
+}
+
+/// Counts the rows in the reader's view, until one of them may not go.
+async fn count_by_key(attempt: &Attempt) -> Flow<RowCounts> {
+    let mut recount = Recount::new(Order::Key, attempt.run.sizes.max_window * 4);
+    while !recount.is_done() && recount.counts.removable == recount.counts.seen {
+        let _turn = attempt.stop.read_turn().await?;
+        recount.step(&mut **attempt.reader.lock().await).await?;
+    }
+    Ok(recount.counts)
 }
 
 async fn seal(

@@ -283,3 +283,23 @@ fn a_run_checks_its_table_again_only_if_the_drop_has_changed_it() {
         assert_eq!(output.mentions("checking the table again"), has_trigger, "{output}");
     }
 }
+
+/// With one row a page, the partition takes three windows of pages, and the worker counts the second.
+#[test]
+fn two_connections_check_every_row_of_a_detached_partition() {
+    for (changed, dropped, deleted) in [(0, 2, 17_030), (12_000, 1, 17_029), (17_100, 1, 17_029)] {
+        let sandbox = partitioned(Engine::Postgres);
+        sandbox.sql(
+            "ALTER TABLE p1 SET (fillfactor = 10);
+             INSERT INTO events SELECT n, '2001-06-06', repeat('x', 500) FROM generate_series(101, 17100) n",
+        );
+        assert!(sandbox.int("SELECT pg_relation_size('p1') / 8192") > 16_384);
+        sandbox.policy("action = 'purge'\nwhere = \"note <> 'keep'\"").throttle("workers = 2");
+        let run = held_at(&sandbox, "partition-logged");
+        sandbox.sql(&format!("UPDATE events SET note = 'keep' WHERE id = {changed}"));
+        run.release("partition-logged");
+        let summary = run.wait().exits(0).json();
+        assert_eq!([&summary["partitions_dropped"], &summary["deleted"]], [dropped, deleted]);
+        assert_eq!(sandbox.count("events WHERE note = 'keep'"), i64::from(changed > 0));
+    }
+}
