@@ -171,3 +171,27 @@ fn a_row_that_a_rewrite_moves_during_the_recount_is_still_found() {
     run.release("recount-window");
     assert_eq!(run.wait().exits(0).json()["deleted"], 10_001);
 }
+
+#[test]
+fn the_commonest_age_is_read_in_any_type() {
+    for (kind, old, young, format) in [
+        ("date", "2001-01-01", "2999-01-01", ""),
+        ("timestamptz(3)", "2001-01-01 10:00:00.5+02", "infinity", ""),
+        ("numeric(14, 3)", "1000000000.25", "4000000000", "age_format = 'unix_seconds'"),
+        (
+            "text COLLATE \"C\"",
+            "01ARZ3NDEKTSV4RRFFQ69G5FAV",
+            "03ARZ3NDEKTSV4RRFFQ69G5FAV",
+            "age_format = 'ulid'",
+        ),
+    ] {
+        let s = Sandbox::new(Engine::Postgres);
+        s.sql(&format!(
+            "CREATE TABLE events (created_at {kind}); CREATE INDEX by_age ON events (created_at);
+             INSERT INTO events SELECT '{old}' FROM generate_series(1, 30);
+             INSERT INTO events SELECT '{young}' FROM generate_series(1, 10); ANALYZE events"
+        ));
+        assert_eq!(s.policy(format).ebbtide("plan --json").exits(0).json()["index"], "by_age");
+        assert_eq!((s.run()["archived"].as_i64(), s.count("events")), (Some(30), 10), "{kind}");
+    }
+}
