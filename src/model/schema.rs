@@ -409,6 +409,12 @@ impl Family {
         self.keyless().is_some() && !self.is_walked_by_position()
     }
 
+    /// Whether the root can be walked along any index on its age. Rows that share what stands in
+    /// for a key must be met together, which rules that out.
+    pub fn can_walk_by_age(&self) -> bool {
+        self.keyless().is_none_or(|it| self.is_walked_by_position() && !it.spans_tables)
+    }
+
     pub fn is_redacted(&self) -> bool {
         self.members.iter().any(|member| !member.redacted.is_empty())
     }

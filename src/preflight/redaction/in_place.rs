@@ -204,9 +204,7 @@ pub async fn pending_index(
     family: &Family,
 ) -> Result<Option<PendingIndex>> {
     let (root, policy) = (&family.members[0], checks.policy);
-    let can_choose_index =
-        family.keyless().is_none_or(|it| family.is_walked_by_position() && !it.spans_tables);
-    let age = policy.age.as_ref().filter(|_| policy.expiry.is_some() && can_choose_index);
+    let age = policy.age.as_ref().filter(|_| policy.expiry.is_some() && family.can_walk_by_age());
     let Some(age) = age.and_then(|age| root.table.find(&age.column)) else { return Ok(None) };
     let pending = redaction::pending(&*checks.driver.dialect(), &root.table, &root.redacted);
     checks

@@ -196,8 +196,7 @@ pub async fn age_index(
         let leads = keyless.walk.first().is_some_and(|it| it.column == age && !it.descending);
         return Ok(root.key_index.clone().filter(|_| leads));
     }
-    // Rows of several tables that share a position must be met together.
-    if keyless.spans_tables {
+    if !family.can_walk_by_age() {
         return Ok(None);
     }
     let age = &root.columns[age];

@@ -23,15 +23,6 @@ fn samples(is_old: &str) -> Sandbox {
     s
 }
 
-#[track_caller]
-fn assert_each_once(s: &Sandbox) {
-    let mut numbers = [s.archived("main/samples", "n"), s.ints("SELECT n FROM samples")].concat();
-    numbers.sort_unstable();
-    assert!(numbers.into_iter().eq(1..=ROWS));
-    assert_eq!(s.count(&format!("samples WHERE clock < {YOUNG}")), 0);
-    s.ebbtide("verify").exits(0);
-}
-
 /// The rows that scans of the table's pages have read, once every other session has reported.
 fn rows_scanned(s: &Sandbox) -> i64 {
     s.disconnect();
@@ -80,7 +71,7 @@ fn rows_that_move_or_change_after_their_copy_leave_once() {
         ] {
             let s = samples(is_old);
             run_around(&s, change).exits(0);
-            assert_each_once(&s);
+            assert_each_once(&s, "samples", ROWS);
             let found = s.ebbtide("find old --match n=6000").exits(0);
             assert_eq!(found.mentions("changed"), change.contains("changed"), "{found}");
         }
@@ -103,7 +94,7 @@ fn crashes_lose_and_repeat_nothing() {
             crash_at(&s, step);
         }
         s.run();
-        assert_each_once(&s);
+        assert_each_once(&s, "samples", ROWS);
     }
 }
 
@@ -146,7 +137,7 @@ fn an_index_whose_ages_are_mostly_equal_is_not_walked() {
         let plan = s.ebbtide("plan --json").exits(0).says("rows share one value of clock").json();
         assert!(plan["index"].is_null(), "{plan}");
         s.run();
-        assert_each_once(&s);
+        assert_each_once(&s, "samples", ROWS);
     }
 }
 

@@ -96,6 +96,17 @@ fn by_clock(sandbox: &Sandbox, table: &str) {
         .policy(&format!("table = '{table}'\nage_column = 'clock'\nage_format = 'unix_seconds'"));
 }
 
+/// Each `n` from 1 to `rows` is in the table or its files once, and no expired row is left.
+#[track_caller]
+fn assert_each_once(sandbox: &Sandbox, table: &str, rows: i64) {
+    let mut numbers = sandbox.archived(&format!("main/{table}"), "n");
+    numbers.extend(sandbox.ints(&format!("SELECT n FROM {table}")));
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(1..=rows));
+    assert_eq!(sandbox.count(&format!("{table} WHERE clock < {YOUNG}")), 0);
+    sandbox.ebbtide("verify").exits(0);
+}
+
 /// The sum of a field over the seals in a table's log.
 fn sealed(sandbox: &Sandbox, table: &str, field: &str) -> u64 {
     let entries = sandbox.files(format!("archive/main/{table}/log")).into_iter();

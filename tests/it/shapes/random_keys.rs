@@ -1,6 +1,8 @@
 //! Tables whose keys say nothing of where a row is stored, or of how old it is.
 
-use super::{FILES, INTO, OLD, PURGE, YOUNG, by_clock, contents, crash_at, run_around};
+use super::{
+    FILES, INTO, OLD, PURGE, YOUNG, assert_each_once, by_clock, contents, crash_at, run_around,
+};
 use crate::support::{Engine, Sandbox, on_engines, wait_until};
 
 const ROWS: i64 = 12_000;
@@ -31,16 +33,6 @@ fn key_lookups(sandbox: &Sandbox, deleted: i64) -> i64 {
     sandbox.int("SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'items_pkey'")
 }
 
-#[track_caller]
-fn assert_each_once(sandbox: &Sandbox) {
-    let mut numbers =
-        [sandbox.archived("main/items", "n"), sandbox.ints("SELECT n FROM items")].concat();
-    numbers.sort_unstable();
-    assert!(numbers.into_iter().eq(1..=ROWS));
-    assert_eq!(sandbox.count(&format!("items WHERE clock < {YOUNG}")), 0);
-    sandbox.ebbtide("verify").exits(0);
-}
-
 #[test]
 fn expired_rows_go_by_position_whether_they_lie_together_or_among_young_ones() {
     for (is_old, expired) in [("n <= 6000", 6_000), ("n % 6 = 0", 2_000)] {
@@ -62,7 +54,7 @@ fn with_no_age_index_scattered_keys_are_walked_by_position_and_restored() {
     let before = contents(&sandbox, "items");
     sandbox.ebbtide("plan").exits(0).says("physical order").says("6,000");
     sandbox.run();
-    assert_each_once(&sandbox);
+    assert_each_once(&sandbox, "items", ROWS);
     sandbox.ebbtide("restore old --in-place").exits(0);
     assert_eq!(contents(&sandbox, "items"), before);
 }
@@ -77,7 +69,7 @@ fn rows_that_move_or_change_after_their_copy_leave_once_and_as_they_were_last() 
     ] {
         let sandbox = scattered("n <= 6000");
         run_around(&sandbox, change).exits(0);
-        assert_each_once(&sandbox);
+        assert_each_once(&sandbox, "items", ROWS);
         let found = sandbox.ebbtide("find old --match n=5000").exits(0);
         assert_eq!(found.mentions("changed"), change.contains("changed"), "{found}");
     }
@@ -101,7 +93,7 @@ fn a_crash_in_a_walk_by_position_loses_and_repeats_nothing() {
         sandbox.sql("VACUUM FULL items");
     }
     sandbox.run();
-    assert_each_once(&sandbox);
+    assert_each_once(&sandbox, "items", ROWS);
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn a_budget_that_cannot_be_met_leaves_a_floor(server: &Server) {
         wait_for_signal(&sandbox, &mut run, "max_rows_per_second", false);
         sandbox.ebbtide("throttle --max-slowdown 2x").exits(0).says("max_slowdown = 2");
         run.wait_for_log("max_slowdown and the run's deadline conflict");
-        // On a busy machine, a few stalls during the rests can hide it for a while.
+        // The figure covers only recent statements, so one reading may not show it.
         run.wait_until("status shows the slowdown", || {
             status(&sandbox)["progress"]["slowdown"].as_f64() > Some(2.0)
         });
